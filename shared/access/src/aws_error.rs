@@ -25,13 +25,18 @@ where
     let status = error
         .raw_response()
         .map_or(0, |response| response.status().as_u16());
+    let is_throttle = status == 429
+        || matches!(
+            code,
+            "Throttling" | "ThrottlingException" | "RequestLimitExceeded"
+        );
     let cause = match code {
         _ if code.starts_with("AccessDenied") => Cause::MissingIamRight,
         "UnauthorizedOperation" => Cause::MissingIamRight,
         "ResourceNotFoundException" | "ParameterNotFound" => Cause::NotFound,
         "ResourceExistsException" => Cause::Conflict,
-        "Throttling" | "ThrottlingException" | "RequestLimitExceeded" => Cause::Unavailable,
-        _ if (400..500).contains(&status) && status != 429 => Cause::Rejected,
+        _ if is_throttle => Cause::Unavailable,
+        _ if (400..500).contains(&status) => Cause::Rejected,
         _ => Cause::Unavailable,
     };
     let details = error.message().unwrap_or("no details");
@@ -45,9 +50,9 @@ where
         request_id: error.request_id().map(str::to_owned),
     };
     Failure {
-        cause,
-        message,
         aws: Some(said.into()),
+        is_throttle,
+        ..Failure::new(cause, message)
     }
 }
 

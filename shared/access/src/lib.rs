@@ -28,5 +28,6 @@ pub mod reporter;
 pub mod requeue;
 mod self_managed;
 mod telemetry;
+pub mod throttle;
 
 pub use context::Context;

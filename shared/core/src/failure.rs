@@ -3,6 +3,9 @@
 /// The result of anything that makes a call, or reads what a user wrote.
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
+/// A message can quote a server, a webhook or a payload, and is repeated for each thing that fails.
+const MAX_MESSAGE_BYTES: usize = 8192;
+
 /// Why something failed, sorted by what an operator would do about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
@@ -14,7 +17,7 @@ pub enum Cause {
     MissingIamRight,
     /// EKS has no such cluster.
     NoSuchCluster,
-    /// A call got no answer.
+    /// No connection could be made.
     NoNetworkPath,
     /// A cluster answered 401.
     LoginRefused,
@@ -26,7 +29,7 @@ pub enum Cause {
     NotFound,
     /// The object changed between our read and our write.
     Conflict,
-    /// The server throttled the call, or had a fault of its own.
+    /// The server throttled the call, had a fault of its own, or took the call and never answered.
     Unavailable,
     /// The server understood the request and said no.
     Rejected,
@@ -74,6 +77,8 @@ pub struct Failure {
     pub message: String,
     /// Set if an AWS service answered with an error.
     pub aws: Option<Box<AwsError>>,
+    /// The server turned the call away unread, and asked us to slow down.
+    pub is_throttle: bool,
 }
 
 /// An AWS service's own account of an error.
@@ -90,10 +95,26 @@ pub struct AwsError {
 impl Failure {
     /// A failure that no AWS service reported.
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        let mut message = message.into();
+        if message.len() > MAX_MESSAGE_BYTES {
+            message = format!(
+                "{}…",
+                &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]
+            );
+        }
         Self {
             cause,
-            message: message.into(),
+            message,
             aws: None,
+            is_throttle: false,
+        }
+    }
+
+    /// A call that was turned away by a rate limit.
+    pub fn throttle(message: impl Into<String>) -> Self {
+        Self {
+            is_throttle: true,
+            ..Self::new(Cause::Unavailable, message)
         }
     }
 
@@ -123,5 +144,17 @@ pub fn found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(failure) if failure.cause == Cause::NotFound => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        let message = Failure::new(Cause::Rejected, "€".repeat(MAX_MESSAGE_BYTES)).message;
+        assert!(message.len() <= MAX_MESSAGE_BYTES + "…".len());
+        assert!(message.ends_with("€…"));
     }
 }

@@ -1,0 +1,73 @@
+//! Waits out a rate limit.
+
+use std::time::Duration;
+
+use steward_core::Result;
+use tower::retry::backoff::{Backoff, ExponentialBackoffMaker, MakeBackoff};
+use tower::util::rng::HasherRng;
+
+use crate::deadline::Deadline;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// Callers that were turned away together must not come back together.
+const JITTER: f64 = 1.0;
+
+/// Does `work` again for as long as it is throttled and there is time. A deadline that comes first
+/// is reported as the throttle that used the time up.
+///
+/// The work starts from its first read each time, so no write rests on facts from before a pause.
+pub async fn outlast<T>(deadline: Deadline, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let mut pauses =
+        ExponentialBackoffMaker::new(FIRST_PAUSE, LONGEST_PAUSE, JITTER, HasherRng::new())
+            .expect("the first pause is the shorter")
+            .make_backoff();
+    let mut throttle = None;
+    let attempts = async {
+        loop {
+            match work().await {
+                Err(failure) if failure.is_throttle => throttle = Some(failure),
+                result => return Ok(result),
+            }
+            pauses.next_backoff().await;
+        }
+    };
+    let result = deadline.bound(attempts).await;
+    result.unwrap_or_else(|late| Err(throttle.unwrap_or(late)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use steward_core::{Cause, Failure};
+
+    use super::*;
+
+    async fn after(failures: u32, failure: Failure) -> Result<u32> {
+        let deadline = Deadline::before(SystemTime::UNIX_EPOCH + Duration::from_mins(1));
+        let mut tries = 0;
+        outlast(deadline, async || {
+            tries += 1;
+            if tries > failures {
+                Ok(tries)
+            } else {
+                Err(failure.clone())
+            }
+        })
+        .await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_throttle_is_tried_again() {
+        assert_eq!(after(8, Failure::throttle("429")).await, Ok(9));
+        let fault = Failure::new(Cause::Unavailable, "500");
+        assert_eq!(after(1, fault.clone()).await, Err(fault));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_throttle_that_lasts_to_the_deadline_is_what_is_reported() {
+        let throttle = Failure::throttle("429");
+        assert_eq!(after(u32::MAX, throttle.clone()).await, Err(throttle));
+    }
+}
