@@ -21,6 +21,11 @@ impl Deadline {
         Self(Instant::now() + left.saturating_sub(RESERVE))
     }
 
+    /// One for a single piece of work.
+    pub fn after(limit: Duration) -> Self {
+        Self(Instant::now() + limit)
+    }
+
     /// The earlier of this deadline and `limit` from now.
     pub fn capped(self, limit: Duration) -> Self {
         Self(self.0.min(Instant::now() + limit))

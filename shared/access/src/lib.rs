@@ -29,5 +29,6 @@ pub mod requeue;
 mod self_managed;
 mod telemetry;
 pub mod throttle;
+pub mod turn;
 
 pub use context::Context;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use steward_core::Result;
-use tower::retry::backoff::{Backoff, ExponentialBackoffMaker, MakeBackoff};
+use tokio::time::Instant;
+use tower::retry::backoff::{Backoff, ExponentialBackoff, ExponentialBackoffMaker, MakeBackoff};
 use tower::util::rng::HasherRng;
 
 use crate::deadline::Deadline;
@@ -18,10 +19,7 @@ const JITTER: f64 = 1.0;
 ///
 /// The work starts from its first read each time, so no write rests on facts from before a pause.
 pub async fn outlast<T>(deadline: Deadline, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let mut pauses =
-        ExponentialBackoffMaker::new(FIRST_PAUSE, LONGEST_PAUSE, JITTER, HasherRng::new())
-            .expect("the first pause is the shorter")
-            .make_backoff();
+    let mut pauses = pauses();
     let mut throttle = None;
     let attempts = async {
         loop {
@@ -34,6 +32,30 @@ pub async fn outlast<T>(deadline: Deadline, mut work: impl AsyncFnMut() -> Resul
     };
     let result = deadline.bound(attempts).await;
     result.unwrap_or_else(|late| Err(throttle.unwrap_or(late)))
+}
+
+/// The same for work that must not be cut short: the deadline only ends the waiting between tries.
+pub async fn outlast_between<T>(
+    deadline: Deadline,
+    mut work: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let mut pauses = pauses();
+    loop {
+        let result = work().await;
+        let pause = pauses.next_backoff();
+        let has_time =
+            pause.deadline().saturating_duration_since(Instant::now()) < deadline.time_left();
+        match result {
+            Err(failure) if failure.is_throttle && has_time => pause.await,
+            result => return result,
+        }
+    }
+}
+
+fn pauses() -> ExponentialBackoff {
+    ExponentialBackoffMaker::new(FIRST_PAUSE, LONGEST_PAUSE, JITTER, HasherRng::new())
+        .expect("the first pause is the shorter")
+        .make_backoff()
 }
 
 #[cfg(test)]

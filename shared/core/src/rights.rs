@@ -46,6 +46,13 @@ impl Right {
         }
     }
 
+    /// Whether its calls change an object. Reviews and token requests are sent like writes, but
+    /// only ask.
+    pub fn stores(self) -> bool {
+        let only_asks = self.resource.ends_with("reviews") || self.resource.ends_with("/token");
+        !only_asks && !matches!(self.verb, "get" | "list" | "watch")
+    }
+
     /// The failure of a function that lacks it. `detail` follows the resource's name.
     pub fn missing(self, function: Function, detail: &str) -> Failure {
         let Self { verb, resource, .. } = self;

@@ -15,18 +15,25 @@ use tokio::sync::Semaphore;
 
 use super::login::Caller;
 use super::refusal::refusal;
-use super::transport::clients;
+use super::transport::{clients, never_connected};
 use crate::aws_error::innermost;
 use crate::endpoint::Server;
 use crate::kubeconfig::kubeconfig;
+use crate::turn;
 
 /// Includes a call's retries, which otherwise can outlast the invocation.
 const CALL_LIMIT: Duration = Duration::from_secs(5);
-/// What one process asks of one API server at a time.
+/// A write also waits for admission webhooks, whose backends may have died with the Node. Each may
+/// take 30 seconds to fail open, and the API server gives up on the whole after 34.
+const WRITE_LIMIT: Duration = Duration::from_secs(35);
+/// What one process asks of one API server at a time, besides the calls that have proved slow.
 const MAX_IN_FLIGHT: usize = 16;
+/// The places for those, in the whole process. Without one a slow call keeps its turn.
+static SLOW_CALLS: Semaphore = Semaphore::const_new(128);
 /// After this many unanswered calls in a row the rest fail at once, instead of each waiting out its
 /// limit.
 const MAX_UNANSWERED: u32 = 3;
+const ANSWERED: (u32, Cause) = (0, Cause::Unavailable);
 
 /// One API server, as one user. Every request should go through [`call`](Self::call).
 pub struct Kube {
@@ -38,7 +45,8 @@ pub struct Kube {
     pub single_shot: Client,
     caller: Caller,
     in_flight: Semaphore,
-    unanswered: Cell<u32>,
+    /// How many calls in a row have got no answer, and the cause of the latest.
+    unanswered: Cell<(u32, Cause)>,
     suspect: Cell<bool>,
 }
 
@@ -60,7 +68,7 @@ impl Kube {
         };
         let config =
             kube::Config::try_from(kubeconfig("cluster", server, user)).map_err(|_| unusable())?;
-        let (client, single_shot) = clients(&config, CALL_LIMIT).map_err(|_| unusable())?;
+        let (client, single_shot) = clients(&config, MAX_IN_FLIGHT).map_err(|_| unusable())?;
         Ok(Self::from_clients(function, client, single_shot, caller))
     }
 
@@ -77,7 +85,7 @@ impl Kube {
             single_shot,
             caller,
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
-            unanswered: Cell::new(0),
+            unanswered: Cell::new(ANSWERED),
             suspect: Cell::new(false),
         }
     }
@@ -95,6 +103,11 @@ impl Kube {
         Api::namespaced(self.client.clone(), namespace)
     }
 
+    /// Whether the latest call got no answer, as from a server that is down or out of reach.
+    pub fn is_silent(&self) -> bool {
+        self.unanswered.get() != ANSWERED
+    }
+
     /// Whether a call has failed in a way that a new address, CA or token might fix.
     pub(crate) fn is_suspect(&self) -> bool {
         self.suspect.get()
@@ -110,7 +123,12 @@ impl Kube {
         right: Right,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T> {
-        self.call_within(CALL_LIMIT, right, request).await
+        let limit = if right.stores() {
+            WRITE_LIMIT
+        } else {
+            CALL_LIMIT
+        };
+        self.call_within(limit, right, request).await
     }
 
     /// The same with a time limit of its own, which starts when the call's turn comes.
@@ -120,18 +138,29 @@ impl Kube {
         right: Right,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T> {
-        let _turn = self.in_flight.acquire().await;
-        if self.unanswered.get() >= MAX_UNANSWERED {
-            return Err(self.no_answer(right, "earlier calls got none either"));
+        let turn = self.in_flight.acquire().await;
+        if let (MAX_UNANSWERED.., cause) = self.unanswered.get() {
+            return Err(self.no_answer(cause, right, "earlier calls got none either"));
         }
-        let answer = match tokio::time::timeout(limit, request).await {
+        let mut _slow_place = None;
+        let is_slow = async {
+            tokio::time::sleep(turn::SLOW_AFTER).await;
+            _slow_place = Some(SLOW_CALLS.acquire().await);
+        };
+        let request = tokio::time::timeout(limit, request);
+        let answer = match turn::hold(turn, is_slow, request).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(kube::Error::Api(status))) => Err(self.refusal(right, &status).await),
             Ok(Err(kube::Error::SerdeError(_))) => Err(Failure::new(
                 Cause::Unavailable,
                 format!("{} {}: unreadable reply", right.verb, right.resource),
             )),
-            Ok(Err(error)) => return Err(self.no_answer(right, &innermost(&error))),
+            Ok(Err(error)) if never_connected(&error) => {
+                return Err(self.no_answer(Cause::NoNetworkPath, right, &innermost(&error)));
+            }
+            Ok(Err(error)) => {
+                return Err(self.no_answer(Cause::Unavailable, right, &innermost(&error)));
+            }
             // Missing a short limit shows that the server is slow, not that it is out of reach.
             Err(_) if limit < CALL_LIMIT => {
                 return Err(Failure::new(
@@ -139,9 +168,12 @@ impl Kube {
                     format!("no answer in {limit:?}"),
                 ));
             }
-            Err(_) => return Err(self.no_answer(right, &format!("none in {limit:?}"))),
+            Err(_) => {
+                let why = format!("none in {limit:?}");
+                return Err(self.no_answer(Cause::Unavailable, right, &why));
+            }
         };
-        self.unanswered.set(0);
+        self.unanswered.set(ANSWERED);
         answer
     }
 
@@ -160,15 +192,15 @@ impl Kube {
         Ok(user.unwrap_or_default())
     }
 
-    fn no_answer(&self, Right { verb, resource, .. }: Right, why: &str) -> Failure {
-        self.unanswered.update(|count| count + 1);
+    fn no_answer(&self, cause: Cause, right: Right, why: &str) -> Failure {
+        self.unanswered.update(|(count, _)| (count + 1, cause));
         self.suspect.set(true);
-        let fix = "A private endpoint needs the function in its VPC, with port 443 open to the \
-            control plane";
-        Failure::new(
-            Cause::NoNetworkPath,
-            format!("{verb} {resource} got no answer: {why}. {fix}"),
-        )
+        let mut message = format!("{} {} got no answer: {why}", right.verb, right.resource);
+        if cause == Cause::NoNetworkPath {
+            message += ". A private endpoint needs the function in its VPC, with port 443 open to \
+                the control plane";
+        }
+        Failure::new(cause, message)
     }
 
     async fn refusal(&self, right: Right, status: &Status) -> Failure {

@@ -11,7 +11,7 @@ use kube::Client;
 use kube::client::Body;
 use serde_json::json;
 use steward_core::function::Function;
-use steward_core::rights::GET_NODE;
+use steward_core::rights::{DELETE_NODE, GET_NODE};
 use steward_core::{Cause, Result};
 use tokio::time::{Instant, sleep};
 use tower::retry::Retry;
@@ -33,7 +33,9 @@ fn connect() -> (Kube, Arc<AtomicUsize>) {
         async move {
             let (seconds, code) = match request.uri().path().rsplit('/').next() {
                 Some("silent") => (3600, 200),
+                Some("past-a-webhook") => (30, 200),
                 Some("slow") => (4, 200),
+                Some("busy") => (1, 200),
                 Some("missing") => (0, 404),
                 Some("throttled") => (0, 429),
                 Some("timed-out") => (0, 504),
@@ -60,33 +62,63 @@ async fn get(kube: &Kube, name: &str) -> Result<(), Cause> {
     node.map(drop).map_err(|failure| failure.cause)
 }
 
+async fn delete(kube: &Kube, name: &str) -> Result<()> {
+    let (nodes, params) = (kube.all::<Node>(), Default::default());
+    kube.call(DELETE_NODE, nodes.delete(name, &params))
+        .await
+        .map(drop)
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_call_ends_after_five_seconds_retries_included() {
-    for name in ["silent", "throttled"] {
-        let (kube, started) = (connect().0, Instant::now());
-        assert!(get(&kube, name).await.is_err());
-        assert_eq!(started.elapsed(), 5 * SECOND, "{name}");
-    }
+async fn a_read_ends_after_five_seconds_and_a_write_outlasts_any_webhook() {
+    let (kube, started) = (connect().0, Instant::now());
+    assert_eq!(get(&kube, "silent").await, Err(Cause::Unavailable));
+    assert_eq!(started.elapsed(), 5 * SECOND);
+    assert_eq!(delete(&kube, "past-a-webhook").await, Ok(()));
+
+    let started = Instant::now();
+    let failure = delete(&kube, "silent").await.unwrap_err();
+    assert_eq!(failure.message, "delete nodes got no answer: none in 35s");
+    assert_eq!(started.elapsed(), 35 * SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lasting_throttle_is_named_and_no_write_is_sent_again_on_old_facts() {
+    let ((kube, requests), started) = (connect(), Instant::now());
+    let failure = delete(&kube, "throttled").await.unwrap_err();
+    assert!(failure.is_throttle && failure.message.contains("429"));
+    assert!(requests.load(Ordering::Relaxed) > 1 && started.elapsed() <= 4 * SECOND);
+    assert!(!kube.is_suspect());
 }
 
 #[tokio::test(start_paused = true)]
 async fn sixteen_calls_are_in_flight_and_waiting_for_a_turn_uses_up_no_time_limit() {
     let (kube, requests) = connect();
-    let calls = join_all((0..40).map(|_| get(&kube, "slow")));
-    let after_a_second = async {
-        sleep(SECOND).await;
+    let calls = join_all((0..160).map(|_| get(&kube, "busy")));
+    let at_first = async {
+        sleep(SECOND / 2).await;
         requests.load(Ordering::Relaxed)
     };
-    let (results, in_flight) = tokio::join!(calls, after_a_second);
+    let (results, in_flight) = tokio::join!(calls, at_first);
     assert_eq!(in_flight, 16);
-    assert_eq!(results, [Ok(()); 40]);
+    assert_eq!(results, [Ok(()); 160]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_calls_give_their_turns_to_those_behind_them() {
+    let (kube, started) = (connect().0, Instant::now());
+    let slow = join_all((0..16).map(|_| delete(&kube, "past-a-webhook")));
+    let behind = async { (get(&kube, "well").await, started.elapsed()) };
+    let (slow, behind) = tokio::join!(slow, behind);
+    assert_eq!(behind, (Ok(()), 2 * SECOND));
+    assert!(slow.iter().all(Result::is_ok));
 }
 
 #[tokio::test(start_paused = true)]
 async fn after_three_unanswered_calls_the_rest_fail_unsent() {
     let ((kube, requests), started) = (connect(), Instant::now());
     for name in ["silent", "silent", "silent", "well", "well"] {
-        assert_eq!(get(&kube, name).await, Err(Cause::NoNetworkPath));
+        assert_eq!(get(&kube, name).await, Err(Cause::Unavailable));
     }
     assert_eq!(requests.load(Ordering::Relaxed), 3);
     assert_eq!(started.elapsed(), 15 * SECOND);
@@ -118,12 +150,7 @@ async fn missing_a_short_limit_is_not_held_against_the_server() {
 #[tokio::test(start_paused = true)]
 async fn a_write_that_met_a_504_is_sent_once_and_counts_if_it_landed() {
     let (kube, requests) = connect();
-    let (nodes, params) = (kube.all::<Node>(), Default::default());
-    let delete = nodes.delete("timed-out", &params);
-    let written = kube
-        .call(steward_core::rights::DELETE_NODE, delete)
-        .await
-        .map(drop);
+    let written = delete(&kube, "timed-out").await;
     assert_eq!(requests.load(Ordering::Relaxed), 1);
 
     let landed = unless_it_took_effect(written.clone(), async || Ok(true)).await;

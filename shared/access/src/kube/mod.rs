@@ -6,6 +6,7 @@ mod client_tests;
 mod login;
 mod refusal;
 mod retry;
+mod sockets;
 mod transport;
 
 pub use client::{Kube, unless_it_took_effect};

@@ -2,7 +2,7 @@
 
 use kube::core::Status;
 use steward_core::function::Function;
-use steward_core::rights::Right;
+use steward_core::rights::{EVICT_POD, Right};
 use steward_core::{Cause, Failure};
 
 /// Describes any error but a 401.
@@ -34,5 +34,9 @@ pub fn refusal(function: Function, right: Right, status: &Status) -> Failure {
     };
     let said = [&[summary], &details[..]].concat().join(" ");
     let message = format!("{verb} {resource} answered {}: {said}", status.code);
+    // To an eviction, a 429 is a disruption budget's answer.
+    if status.code == 429 && resource != EVICT_POD.resource {
+        return Failure::throttle(message);
+    }
     Failure::new(cause, message)
 }

@@ -1,10 +1,17 @@
 //! Which requests are sent again.
 
+use std::time::Duration;
+
 use http::{Request, Response, StatusCode};
 use kube::client::Body;
 use kube::client::retry::RetryPolicy;
+use tokio::time::Instant;
 use tower::BoxError;
 use tower::retry::Policy;
+
+/// After this the server's last answer stands. It is under a call's limit, so that the answer is
+/// what gets reported, and short, since the facts behind a write age while it waits.
+const RETRY_FOR: Duration = Duration::from_secs(4);
 
 /// The groups of the reviews, which are POSTs that only ask a question.
 const REVIEWS: [&str; 2] = [
@@ -17,11 +24,18 @@ const REVIEWS: [&str; 2] = [
 /// A 429 turns a request away unread, but a 503 or 504 may come after the write has landed. A
 /// second try would then get 409 or 404, and our own write would pass for someone else's.
 #[derive(Clone)]
-pub struct SafeRetry(RetryPolicy);
+pub struct SafeRetry {
+    policy: RetryPolicy,
+    /// Each request gets a copy of the policy, and sets this in it.
+    first_sent: Option<Instant>,
+}
 
 impl Default for SafeRetry {
     fn default() -> Self {
-        Self(RetryPolicy::server_retry())
+        Self {
+            policy: RetryPolicy::server_retry(),
+            first_sent: None,
+        }
     }
 }
 
@@ -37,11 +51,14 @@ impl<B> Policy<Request<Body>, Response<B>, BoxError> for SafeRetry {
         if is_write(request) && status != StatusCode::TOO_MANY_REQUESTS {
             return None;
         }
-        self.0.retry(request, result)
+        let last_try = self.first_sent? + RETRY_FOR;
+        let pause = self.policy.retry(request, result)?;
+        (pause.deadline() <= last_try).then_some(pause)
     }
 
     fn clone_request(&mut self, request: &Request<Body>) -> Option<Request<Body>> {
-        Policy::<_, Response<B>, _>::clone_request(&mut self.0, request)
+        self.first_sent.get_or_insert_with(Instant::now);
+        Policy::<_, Response<B>, _>::clone_request(&mut self.policy, request)
     }
 }
 

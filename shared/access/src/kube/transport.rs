@@ -1,34 +1,63 @@
 //! The connections under a Kubernetes client.
 
+use std::error::Error;
 use std::time::Duration;
 
+use http::Uri;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::Client;
 use kube::client::{Body, ConfigExt};
 use tower::retry::Retry;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
 use super::retry::SafeRetry;
+use super::sockets::{self, Pool, Socket};
 
-/// One that retries and one that doesn't, over the same connections. kube's ready-made client
-/// leaves Nagle's algorithm on, which stalls a new connection for 40 ms: half of a cold start.
-pub fn clients(config: &kube::Config, connect_limit: Duration) -> kube::Result<(Client, Client)> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(connect_limit));
-    let tls = config.rustls_https_connector_with_connector(tcp)?;
-    let pool = legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .build::<_, Body>(tls);
-    let layers = ServiceBuilder::new()
+/// Under a call's limit, so that a blocked path is told from a server that is slow to answer.
+const CONNECT_LIMIT: Duration = Duration::from_secs(4);
+
+/// The name did not resolve, or nothing accepted a connection at its address.
+#[derive(Debug, thiserror::Error)]
+#[error("no connection")]
+struct NoConnection(#[source] BoxError);
+
+/// One that retries and one that doesn't, over the same connections.
+pub fn clients(config: &kube::Config, max_idle: usize) -> kube::Result<(Client, Client)> {
+    let tls = config.rustls_https_connector_with_connector(service_fn(connect))?;
+    let pool = Pool::new(move || {
+        legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_max_idle_per_host(max_idle)
+            .build::<_, Body>(tls.clone())
+    });
+    let once = ServiceBuilder::new()
         .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?);
-    let once = layers.map_err(BoxError::from).service(pool);
+        .option_layer(config.auth_layer()?)
+        .map_err(BoxError::from)
+        .service_fn(move |request| pool.client().request(request));
     let retrying = Retry::new(SafeRetry::default(), once.clone());
     Ok((
         Client::new(retrying, &config.default_namespace),
         Client::new(once, &config.default_namespace),
     ))
+}
+
+async fn connect(server: Uri) -> Result<TokioIo<Socket>, NoConnection> {
+    let _permit = sockets::permit().await;
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    // Nagle's algorithm stalls a new connection for 40 ms: half of a cold start.
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_LIMIT));
+    let connected = tcp.oneshot(server).await;
+    let stream = connected
+        .map_err(|error| NoConnection(error.into()))?
+        .into_inner();
+    Ok(TokioIo::new(Socket { stream, _permit }))
+}
+
+/// Whether a request failed before it had a connection. A failed TLS handshake had one.
+pub fn never_connected(error: &(dyn Error + 'static)) -> bool {
+    error.is::<NoConnection>() || error.source().is_some_and(never_connected)
 }
