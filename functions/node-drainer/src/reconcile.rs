@@ -1,12 +1,10 @@
 //! One pass over one cluster: find the batch's Nodes, cordon them all, and only then evict.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::future::join_all;
 use steward_access::deadline::Deadline;
 use steward_access::{Context, requeue};
-use steward_core::instance::{Instance, InstanceId};
 use steward_core::{Cause, Failure, Requeue, Result};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::ec2;
@@ -36,7 +34,7 @@ struct Target<'a> {
 struct Pass<'a> {
     context: &'a Context<'a>,
     cluster: &'a IndexedCluster,
-    instances: Result<HashMap<InstanceId, Instance>>,
+    instances: ec2::Described,
     /// No eviction starts after this.
     last_eviction: Deadline,
 }
@@ -50,8 +48,10 @@ pub async fn reconcile_in_cluster(
         Ok(found) => found,
         Err(failure) => return failure.into(),
     };
-    let ids = found.iter().map(|(message, _)| &message.event.instance);
-    let instances = ec2::describe(&cluster.connection.aws, ids).await;
+    let wanted = found
+        .iter()
+        .map(|(message, node)| (message.event.instance.clone(), node.zone.clone()));
+    let instances = ec2::describe(&cluster.connection.aws, &wanted.collect()).await;
     let mut pass = Pass {
         context,
         cluster,
@@ -104,17 +104,12 @@ pub async fn reconcile_in_cluster(
 impl Pass<'_> {
     async fn mark(&self, target: &mut Target<'_>) -> Result<Requeue> {
         let (event, settings) = (&target.message.event, &self.context.config.drain);
-        let instance = self
-            .instances
-            .as_ref()
-            .map_err(Clone::clone)?
-            .get(&event.instance);
+        let instance = self.instances[&event.instance].clone()?;
         let node = match std::mem::replace(&mut target.is_stale, true) {
             true => observe::node_again(self.cluster.kube(), &target.node).await?,
             false => Some(target.node.clone()),
         };
-        let (plan, drain) =
-            plan::node(event, node, instance.copied(), settings, self.context.now());
+        let (plan, drain) = plan::node(event, node, instance, settings, self.context.now());
         target.drain = drain;
         self.execute(target, plan).await
     }

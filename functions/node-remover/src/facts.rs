@@ -1,10 +1,11 @@
 //! What is observed, as plain values. Plans are made from these alone.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use steward_core::Result;
 use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::names::Region;
 use steward_nodes::attachments::Attachment;
+pub use steward_nodes::lease::Lease;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
 
@@ -28,14 +29,6 @@ pub struct Hint {
     pub time: Timestamp,
     /// When we first got the event.
     pub first_seen: Timestamp,
-}
-
-/// A kubelet's heartbeat.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Lease {
-    /// By the kubelet's own clock.
-    pub renewed: Timestamp,
-    pub duration: SignedDuration,
 }
 
 /// Who has the target's Node name.
@@ -65,6 +58,14 @@ pub struct Sighting {
 }
 
 impl Sighting {
+    /// The zone of the target's instance, if its Node tells.
+    pub fn zone(&self) -> Option<&str> {
+        match &self.registration {
+            Registration::Own(node) => node.zone.as_deref(),
+            _ => None,
+        }
+    }
+
     pub fn is_own(&self) -> bool {
         matches!(self.registration, Registration::Own(_))
     }

@@ -2,7 +2,7 @@
 //! about 20 calls a second from an account, so those who ask at the same time share one.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use steward_access::aws::SdkConfig;
 use steward_core::Result;
@@ -15,7 +15,8 @@ pub struct Instances<'a> {
     aws: &'a SdkConfig,
     answers: RefCell<HashMap<InstanceId, Answer>>,
     /// Those that the next call will ask about.
-    wanted: RefCell<BTreeSet<InstanceId>>,
+    wanted: RefCell<ec2::Wanted>,
+    zones: RefCell<HashMap<InstanceId, String>>,
     calling: Mutex<()>,
 }
 
@@ -26,19 +27,24 @@ struct Answer {
 
 impl<'a> Instances<'a> {
     pub fn new(aws: &'a SdkConfig) -> Self {
-        let (answers, wanted, calling) = Default::default();
+        let (answers, wanted, zones, calling) = Default::default();
         Self {
             aws,
             answers,
             wanted,
+            zones,
             calling,
         }
     }
 
-    /// Has the next call ask about this one too.
-    pub fn want(&self, id: &InstanceId) {
+    /// Has the next call ask about this one too. Its zone matters while another is disrupted.
+    pub fn want(&self, id: &InstanceId, zone: Option<&str>) {
+        let mut zones = self.zones.borrow_mut();
+        zones.extend(zone.map(|zone| (id.clone(), zone.to_owned())));
         if self.answer(id, Instant::now()).is_none() {
-            self.wanted.borrow_mut().insert(id.clone());
+            self.wanted
+                .borrow_mut()
+                .insert(id.clone(), zones.get(id).cloned());
         }
     }
 
@@ -48,7 +54,8 @@ impl<'a> Instances<'a> {
             if let Some(answer) = self.answer(id, since) {
                 return answer;
             }
-            self.wanted.borrow_mut().insert(id.clone());
+            let zone = self.zones.borrow().get(id).cloned();
+            self.wanted.borrow_mut().insert(id.clone(), zone);
             let _turn = self.calling.lock().await;
             if self.answer(id, since).is_none() {
                 self.ask().await;
@@ -72,13 +79,10 @@ impl<'a> Instances<'a> {
 
     async fn ask(&self) {
         let (ids, asked) = (self.wanted.take(), Instant::now());
-        let described = ec2::describe(self.aws, &ids).await;
+        // The SDK's futures are large, and every step that may ask would otherwise hold one.
+        let described = Box::pin(ec2::describe(self.aws, &ids)).await;
         let mut answers = self.answers.borrow_mut();
-        for id in ids {
-            let instance = match &described {
-                Ok(instances) => Ok(instances.get(&id).copied()),
-                Err(failure) => Err(failure.clone()),
-            };
+        for (id, instance) in described {
             answers.insert(id, Answer { asked, instance });
         }
     }

@@ -11,6 +11,7 @@ mod facts;
 mod instances;
 mod locate;
 mod observe;
+mod pacing;
 mod plan;
 mod reconcile;
 mod stages;
@@ -28,6 +29,7 @@ use steward_nodes::cluster::ClusterCache;
 #[derive(Default)]
 pub struct Remover {
     clusters: ClusterCache,
+    swept: sweep::LastSwept,
 }
 
 impl Handler for Remover {
@@ -37,7 +39,7 @@ impl Handler for Remover {
         match request {
             Request::Event(payload) => events::handle(context, &self.clusters, payload).await,
             Request::Action(action) if action == "sweep" => {
-                sweep::sweep(context, &self.clusters).await;
+                sweep::sweep(context, &self.clusters, &self.swept).await;
                 Ok(Reply::Report)
             }
             _ => {

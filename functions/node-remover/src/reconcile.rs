@@ -1,26 +1,28 @@
 //! Takes one cluster's targets through observe, plan and execute.
 //!
-//! A round has three stages: the Node's marks, its pods in two waves, and its deletion. Each stage
-//! reads what the one before has changed, and ends for every target before the next begins. Nothing
-//! sleeps inside a round: a target that must wait, as for a volume, says for how long.
+//! A round has three stages: the Node's marks, its pods in two waves, and its deletion. Every target
+//! is marked before any pod goes, and has its first wave before any has its second. A target that
+//! must wait, as for a volume, says for how long, and gets another round.
+//!
+//! One whose pods are slow to delete steps aside, and the others go on without it.
 
 use std::cell::Cell;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use steward_access::{Context, requeue};
+use futures::future::join_all;
+use steward_access::{Context, requeue, turn};
 use steward_core::{Failure, Requeue, Result};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::pods::PodFacts;
-use tokio::time::Instant;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
 
 use crate::execute::{Executor, Shared};
 use crate::facts::{Facts, Sighting, Target, Visibility};
+use crate::pacing::{Barrier, WIDTH, side_by_side};
 use crate::plan::{self, Clearance, Outlook, Plan, Waves};
 use crate::{observe, stages};
 
-/// Targets in flight at once.
-const WIDTH: usize = 16;
 /// Targets that are read before any of them is marked. It keeps a write close to its read.
 const CHUNK: usize = 100;
 
@@ -46,6 +48,14 @@ pub struct Sweep<'a> {
 pub struct Reconciler<'a> {
     shared: Shared<'a>,
     occasion: Occasion<'a>,
+    /// For the stages after the first.
+    turns: Semaphore,
+}
+
+/// How a target's round has ended.
+struct End {
+    result: Result<Requeue>,
+    has_deleted_node: bool,
 }
 
 /// One target, on its way through a round.
@@ -70,10 +80,12 @@ impl<'a> Reconciler<'a> {
         Self {
             shared: Shared::new(context, cluster),
             occasion,
+            turns: Semaphore::new(WIDTH),
         }
     }
 
-    /// Returns when to come back to each target. A failure has been reported.
+    /// Returns when to come back to each target. A failure has been reported, except for a
+    /// throttle in a sweep, which is the sweep's to wait out.
     pub async fn reconcile(&self, targets: Vec<Target>) -> Vec<(Target, Result<Requeue>)> {
         self.repeat(targets, Vec::new()).await
     }
@@ -99,22 +111,17 @@ impl<'a> Reconciler<'a> {
         };
         requeue::repeat(targets, patience, deadline, async |targets| {
             let ends = self.round(targets, std::mem::take(&mut sightings)).await;
-            let note = |(target, (result, was_removed)): (&mut Target, (_, bool))| {
-                target.was_removed |= was_removed;
-                result
+            let note = |(target, end): (&mut Target, End)| {
+                target.was_removed |= end.has_deleted_node;
+                end.result
             };
             targets.iter_mut().zip(ends).map(note).collect()
         })
         .await
     }
 
-    /// `sightings` are those of the first targets, if they need not be read. Returns each target's
-    /// result, and whether its Node was deleted.
-    async fn round(
-        &self,
-        targets: &[Target],
-        sightings: Vec<Sighting>,
-    ) -> Vec<(Result<Requeue>, bool)> {
+    /// `sightings` are those of the first targets, if they need not be read.
+    async fn round(&self, targets: &[Target], sightings: Vec<Sighting>) -> Vec<End> {
         let mut sightings = sightings.into_iter();
         let mut rounds = Vec::new();
         for targets in targets.chunks(CHUNK) {
@@ -125,33 +132,87 @@ impl<'a> Reconciler<'a> {
                 .map(async |(target, facts)| Ok(self.mark(target, facts?).await));
             rounds.extend(side_by_side::<Result<Round<'_>>>(marked).await);
         }
-        side_by_side(
-            rounds
-                .iter_mut()
-                .flatten()
-                .map(|round| self.first_wave(round)),
-        )
-        .await;
-        side_by_side(rounds.iter_mut().flatten().map(Round::second_wave)).await;
-        side_by_side(rounds.iter_mut().flatten().map(|round| self.remove(round))).await;
 
-        let conclude = |(target, round): (&Target, Result<Round<'_>>)| {
-            let was_removed = round
-                .as_ref()
-                .is_ok_and(|round| round.executor.has_deleted_node());
-            let result = Requeue::unless_outdated(round.and_then(|round| round.result));
-            let subject = self
-                .shared
-                .cluster
-                .subject()
-                .node(&target.node)
-                .instance(&target.instance);
-            if let Err(failure) = &result {
-                self.shared.context.report.fail(subject, failure);
+        let (first_waves, ends) = (Barrier::default(), Barrier::default());
+        let mut finishing = Vec::new();
+        for (target, mut round) in targets.iter().zip(rounds) {
+            let (in_first_wave, in_round) = (first_waves.enter(), ends.enter());
+            let (first_waves, ends) = (&first_waves, &ends);
+            finishing.push(async move {
+                if let Ok(round) = &mut round {
+                    self.later_stages(round, in_first_wave, first_waves).await;
+                } else {
+                    drop(in_first_wave);
+                }
+                drop(in_round);
+                self.go_on_alone(target, self.conclude(target, round), ends)
+                    .await
+            });
+        }
+        join_all(finishing).await
+    }
+
+    /// The stages are boxed, so that a target that waits for its turn takes little memory.
+    async fn later_stages(
+        &self,
+        round: &mut Round<'_>,
+        in_first_wave: impl Sized,
+        first_waves: &Barrier,
+    ) {
+        let held_up = round.executor.held_up.clone();
+        let turn = (self.turns.acquire().await, in_first_wave);
+        turn::hold(turn, held_up.wait(), Box::pin(self.first_wave(round))).await;
+        first_waves.passed().await;
+
+        let turn = self.turns.acquire().await;
+        let the_rest = Box::pin(async {
+            round.second_wave().await;
+            self.remove(round).await;
+        });
+        turn::hold(turn, held_up.wait(), the_rest).await;
+    }
+
+    /// The next round begins when this one `ends` for all. While a straggler puts that off, a
+    /// target that is due has rounds of its own.
+    async fn go_on_alone(&self, target: &Target, mut end: End, ends: &Barrier) -> End {
+        while let Ok(Requeue::After(delay)) = end.result {
+            let is_due = async {
+                self.shared.straggler.wait().await;
+                sleep(delay.max(turn::SLOW_AFTER)).await;
+            };
+            tokio::select! {
+                biased;
+                () = ends.passed() => break,
+                () = is_due => {}
             }
-            (result, was_removed)
-        };
-        targets.iter().zip(rounds).map(conclude).collect()
+            let alone = [Target {
+                was_removed: target.was_removed || end.has_deleted_node,
+                ..target.clone()
+            }];
+            let next = Box::pin(self.round(&alone, Vec::new())).await.remove(0);
+            end.result = next.result;
+            end.has_deleted_node |= next.has_deleted_node;
+        }
+        end
+    }
+
+    fn conclude(&self, target: &Target, round: Result<Round<'_>>) -> End {
+        let has_deleted_node = round
+            .as_ref()
+            .is_ok_and(|round| round.executor.has_deleted_node());
+        let result = Requeue::unless_outdated(round.and_then(|round| round.result));
+        let is_sweep = matches!(self.occasion, Occasion::Sweep(_));
+        if let Err(failure) = &result
+            && !(is_sweep && failure.is_throttle)
+        {
+            let subject = self.shared.cluster.subject().node(&target.node);
+            let report = self.shared.context.report;
+            report.fail(subject.instance(&target.instance), failure);
+        }
+        End {
+            result,
+            has_deleted_node,
+        }
     }
 
     /// Reads every Node first, and then asks EC2 about them all in one call.
@@ -169,7 +230,7 @@ impl<'a> Reconciler<'a> {
                 None => observe::sighting(cluster.kube(), target).await?,
             };
             let leftovers = observe::leftovers(cluster, target, &sighting).await?;
-            instances.want(&target.instance);
+            instances.want(&target.instance, sighting.zone());
             Ok((sighting, leftovers))
         };
         let reads = targets
@@ -259,21 +320,7 @@ impl Round<'_> {
     }
 
     async fn execute(&mut self, plan: Result<Plan>) {
-        let latest = async { self.executor.execute(plan?).await }.await;
+        let latest = async { Box::pin(self.executor.execute(plan?)).await }.await;
         self.result = Requeue::of_all([self.result.clone(), latest]);
     }
-}
-
-/// Runs [`WIDTH`] at a time, and returns their outputs in their order. A slow one keeps only its
-/// own place, where `buffered` would have those behind it wait.
-async fn side_by_side<T>(work: impl Iterator<Item = impl Future<Output = T>>) -> Vec<T> {
-    let numbered = work
-        .enumerate()
-        .map(async |(number, work)| (number, work.await));
-    let mut outputs: Vec<_> = stream::iter(numbered)
-        .buffer_unordered(WIDTH)
-        .collect()
-        .await;
-    outputs.sort_by_key(|(number, _)| *number);
-    outputs.into_iter().map(|(_, output)| output).collect()
 }

@@ -1,20 +1,23 @@
 //! Compares every Node and EBS attachment with EC2, to catch what the events missed. The lists only
 //! choose the targets. Each is then read afresh and reconciled, exactly as for an event.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use steward_access::Context;
+use steward_access::deadline::Deadline;
 use steward_access::fleet::{CONCURRENCY, Member};
+use steward_access::{Context, throttle};
+use steward_core::config::Cluster;
 use steward_core::instance::InstanceId;
 use steward_core::marks::Marks;
 use steward_core::metric::Metric;
 use steward_core::report::Subject;
-use steward_core::{Outcome, Result};
+use steward_core::{Cause, Failure, Outcome, Result};
 use steward_nodes::attachments::Attachment;
-use steward_nodes::cluster::{ClusterCache, IndexedCluster};
+use steward_nodes::cluster::{ClusterCache, IndexedCluster, SORTED_AT_ONCE};
 use steward_nodes::ec2;
 use steward_nodes::node::{NodeFacts, Readiness};
 
@@ -28,11 +31,28 @@ type Suspects = BTreeSet<(String, InstanceId)>;
 /// All that is kept of each Node, so that memory stays small in a large cluster.
 struct Listed {
     instance: InstanceId,
+    zone: Option<String>,
     is_marked: bool,
     is_established_and_ready: bool,
 }
 
-pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache) {
+/// When each cluster last had a sweep that the deadline did not cut short.
+#[derive(Default)]
+pub struct LastSwept(RefCell<HashMap<Cluster, Timestamp>>);
+
+impl LastSwept {
+    /// Ties are broken at random, so that no cluster is last in every new process.
+    fn longest_unswept_first(&self, mut members: Vec<Member>) -> Vec<Member> {
+        let (swept, random) = (self.0.borrow(), RandomState::new());
+        members.sort_by_cached_key(|member| {
+            let cluster = member.as_ref().ok()?;
+            Some((swept.get(cluster).copied(), random.hash_one(cluster)))
+        });
+        members
+    }
+}
+
+pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastSwept) {
     let Context { config, report, .. } = context;
     let deletions_left = Cell::new(config.nodes.max_unknown_deletions);
     let visit = async |member: Member| {
@@ -48,11 +68,22 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache) {
             };
             sweep_cluster(context, &opened, &deletions_left).await
         };
-        if let Err(failure) = context.deadline.bound(work).await {
+        let result = context.deadline.bound(work).await;
+        if !result
+            .as_ref()
+            .is_err_and(|failure| failure.cause == Cause::OutOfTime)
+        {
+            swept.0.borrow_mut().insert(cluster.clone(), context.now());
+        }
+        if let Err(failure) = result {
             report.fail_cluster(Subject::cluster(&cluster), &failure);
         }
     };
-    let members = context.fleet.members(config, |_| true);
+    let members = context
+        .fleet
+        .members(config, |_| true)
+        .ready_chunks(SORTED_AT_ONCE);
+    let members = members.flat_map(|members| stream::iter(swept.longest_unswept_first(members)));
     members.for_each_concurrent(CONCURRENCY, visit).await;
     report.set(Metric::SweepFailed, report.first_cause().is_some().into());
 }
@@ -63,26 +94,37 @@ async fn sweep_cluster(
     deletions_left: &Cell<usize>,
 ) -> Result<()> {
     let now = context.now();
-    let mut suspects = Suspects::new();
-    let nodes = list_nodes(context, cluster, now, &mut suspects).await?;
-    suspects.extend(list_leftovers(cluster, &nodes).await?);
-    let ids = nodes.values().map(|node| &node.instance);
-    let instances = ec2::describe(&cluster.connection.aws, ids).await?;
+    // Ends before the invocation's, so that a throttle that lasts is what gets reported.
+    let patience = context.deadline.for_starting();
+    let (nodes, mut suspects) = throttle::outlast_between(patience, async || {
+        let mut suspects = Suspects::new();
+        let nodes = list_nodes(context, cluster, now, &mut suspects).await?;
+        suspects.extend(list_leftovers(cluster, &nodes).await?);
+        Ok((nodes, suspects))
+    })
+    .await?;
+    let instances = describe(cluster, &nodes, patience).await;
 
+    let answer = |node: &Listed| {
+        instances
+            .get(&node.instance)
+            .and_then(|answer| answer.clone().ok())
+    };
     let is_missed =
-        |node: &Listed| node.is_established_and_ready && !instances.contains_key(&node.instance);
+        |node: &Listed| node.is_established_and_ready && answer(node).flatten().is_none();
     let visibility = Visibility {
         region: cluster.connection.cluster.region.clone(),
-        sees_some: !instances.is_empty(),
+        sees_some: nodes.values().any(|node| answer(node).flatten().is_some()),
         misses_a_ready_one: nodes.values().any(is_missed),
         deletions_left: deletions_left.get(),
     };
     let total = nodes.len();
     for (name, node) in nodes {
-        let is_alive = instances
-            .get(&node.instance)
-            .is_some_and(|instance| instance.state.is_alive());
-        if node.is_marked || !is_alive {
+        // Nothing can be done about a Node of which EC2 says nothing, as in a disrupted zone.
+        let Some(instance) = answer(&node) else {
+            continue;
+        };
+        if node.is_marked || !instance.is_some_and(|instance| instance.state.is_alive()) {
             suspects.insert((name, node.instance));
         }
     }
@@ -101,15 +143,55 @@ async fn sweep_cluster(
         as_of: now,
         was_removed: false,
     };
-    let targets = suspects.into_iter().map(target).collect();
+    let mut targets: Vec<_> = suspects.into_iter().map(target).collect();
     let sweep = Sweep {
         visibility,
         deletions_left,
     };
-    Reconciler::new(context, cluster, Occasion::Sweep(sweep))
-        .reconcile(targets)
-        .await;
-    Ok(())
+    let reconciler = Reconciler::new(context, cluster, Occasion::Sweep(sweep));
+    throttle::outlast_between(patience, async || {
+        let mut throttle = Ok(());
+        for (target, result) in reconciler.reconcile(std::mem::take(&mut targets)).await {
+            if let Err(
+                failure @ Failure {
+                    is_throttle: true, ..
+                },
+            ) = result
+            {
+                targets.push(target);
+                throttle = Err(failure);
+            }
+        }
+        throttle
+    })
+    .await?;
+    instances
+        .into_values()
+        .try_for_each(|answer| answer.map(drop))
+}
+
+/// Asks EC2 about every Node's instance, and again about those for which it is throttled.
+async fn describe(
+    cluster: &IndexedCluster,
+    nodes: &HashMap<String, Listed>,
+    patience: Deadline,
+) -> ec2::Described {
+    let with_zone = |node: &Listed| (node.instance.clone(), node.zone.clone());
+    let mut wanted: ec2::Wanted = nodes.values().map(with_zone).collect();
+    let mut described = ec2::Described::new();
+    let _last_throttle = throttle::outlast_between(patience, async || {
+        described.extend(ec2::describe(&cluster.connection.aws, &wanted).await);
+        wanted.retain(|id, _| {
+            described[id]
+                .as_ref()
+                .is_err_and(|failure| failure.is_throttle)
+        });
+        wanted
+            .keys()
+            .try_for_each(|id| described[id].clone().map(drop))
+    })
+    .await;
+    described
 }
 
 /// The Nodes that name an instance, by name. Our own empty ones are added to `empty`.
@@ -141,6 +223,7 @@ async fn list_nodes(
                 node.name,
                 Listed {
                     instance,
+                    zone: node.zone,
                     is_marked,
                     is_established_and_ready,
                 },
@@ -180,4 +263,44 @@ async fn list_leftovers(
     };
     cluster.attachments.scan(cluster.kube(), visit).await?;
     Ok(leftovers)
+}
+
+#[cfg(test)]
+mod tests {
+    use steward_core::config::Discovery;
+
+    use super::*;
+
+    fn cluster(name: &str) -> Cluster {
+        let region = "us-east-1".parse().unwrap();
+        Discovery {
+            region,
+            role: None,
+            selectors: Vec::new(),
+        }
+        .candidate(name.into())
+    }
+
+    #[test]
+    fn the_longest_unswept_is_first_and_no_cluster_is_always_last() {
+        let swept = LastSwept::default();
+        let order = || -> Vec<_> {
+            let members = ["a", "b", "c"].map(|name| Ok(cluster(name)));
+            let sorted = swept.longest_unswept_first(members.into());
+            sorted
+                .into_iter()
+                .flatten()
+                .map(|cluster| cluster.name)
+                .collect()
+        };
+        let last: BTreeSet<_> = (0..200).filter_map(|_| order().pop()).collect();
+        assert_eq!(last.len(), 3);
+
+        let times = [("a", Timestamp::MAX), ("b", Timestamp::UNIX_EPOCH)];
+        swept
+            .0
+            .borrow_mut()
+            .extend(times.map(|(name, time)| (cluster(name), time)));
+        assert_eq!(order(), ["c", "b", "a"]);
+    }
 }

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 
 use crate::instance::{InstanceId, State};
@@ -81,8 +81,10 @@ pub struct RemoverMark {
     /// What EC2 said at the time `at`.
     pub state: State,
     /// The instance's latest start. A later one shows that it has run since.
+    #[serde(deserialize_with = "plausible")]
     pub launched: Timestamp,
     /// When the state was seen.
+    #[serde(deserialize_with = "plausible")]
     pub at: Timestamp,
     /// The earliest time by which the machine is known to have been off, since that launch.
     pub off_by: Option<Timestamp>,
@@ -108,6 +110,7 @@ pub enum Stage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DrainerMark {
     /// The time of the notice.
+    #[serde(deserialize_with = "plausible")]
     pub at: Timestamp,
     /// If the machine still runs at this time, the drain is taken to be off, and is undone.
     pub expires: Timestamp,
@@ -122,6 +125,15 @@ pub struct DrainerMark {
 enum Stored<T> {
     #[serde(rename = "v1")]
     V1(T),
+}
+
+/// Waits are added to these times, which would overflow on one at the end of the calendar.
+fn plausible<'de, D: Deserializer<'de>>(source: D) -> Result<Timestamp, D::Error> {
+    const YEAR_3000: Timestamp = Timestamp::constant(32_503_680_000, 0);
+    let time = Timestamp::deserialize(source)?;
+    (time < YEAR_3000)
+        .then_some(time)
+        .ok_or(D::Error::custom("too late a date"))
 }
 
 /// Reads an annotation. `None` is one that is damaged, or of a later format.

@@ -5,20 +5,25 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use steward_access::Context;
 use steward_access::fleet::Connection;
 use steward_access::kube::Kube;
 use steward_core::config::Cluster;
+use steward_core::instance::InstanceId;
 use steward_core::report::Subject;
 use steward_core::{Failure, Result};
 
-use crate::index::Index;
+use crate::index::{Index, Key};
+use crate::wire::Node;
 
 /// How long a cluster is skipped once it has failed twice running. Once may be a blip, which is
 /// not worth a late failover.
 const COOL_DOWN: SignedDuration = SignedDuration::from_secs(30);
+
+/// More clusters than a fleet has, so that all those that are known at once are put in order
+/// together.
+pub const SORTED_AT_ONCE: usize = 4096;
 
 /// A cluster in which objects can be found by instance.
 pub struct IndexedCluster {
@@ -88,6 +93,19 @@ impl ClusterCache {
             nodes,
             attachments,
         }))
+    }
+
+    /// Those that have been opened so far.
+    pub(crate) fn clusters(&self) -> Vec<Cluster> {
+        self.indexes.borrow().keys().cloned().collect()
+    }
+
+    /// Whether the cluster had a Node or an attachment of this instance when it was last asked.
+    pub(crate) fn last_had(&self, cluster: &Cluster, instance: &InstanceId) -> bool {
+        let key = Key::Instance(instance.clone());
+        self.indexes.borrow().get(cluster).is_some_and(|indexes| {
+            !(indexes.nodes.names(&key).is_empty() && indexes.attachments.names(&key).is_empty())
+        })
     }
 
     /// The latest failure of a cluster that is being skipped.

@@ -126,8 +126,15 @@ impl Delivery {
             };
             returning.push((&records[message.position], delay));
         }
-        if let Err(failure) = sqs::deliver_again(&context.fleet.aws, &returning).await {
-            tracing::warn!(reason = %failure, "messages may return only at the visibility timeout");
+        if let Err(failure) =
+            sqs::deliver_again(&context.fleet.aws, &returning, context.deadline).await
+        {
+            let (cause, reason) = (failure.cause.name(), failure.message);
+            tracing::warn!(
+                cause,
+                reason,
+                "messages may return only at the visibility timeout"
+            );
             context.report.count(Metric::MessagesFailed);
         }
         // Lambda deletes every message that is not listed here.

@@ -1,38 +1,110 @@
 //! Asks EC2 about instances.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
+use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request;
 use aws_sdk_ec2::types::{Filter, InstanceStateName};
+use futures::future::join_all;
 use jiff::Timestamp;
 use steward_access::aws::SdkConfig;
 use steward_access::aws_error::aws_failure;
+use steward_access::deadline::Deadline;
+use steward_access::throttle;
 use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::{Cause, Failure, Result};
 
-const MAX_FILTER_VALUES: usize = 200;
+/// The most values that a filter takes.
+const IDS_IN_A_CALL: usize = 200;
+/// How long one call waits out a throttle. What was read before it ages meanwhile, so after this
+/// its caller must start again.
+const THROTTLE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// An instance that EC2 doesn't know is left out. No IDs, no call.
-pub async fn describe<'a>(
-    aws: &SdkConfig,
-    ids: impl IntoIterator<Item = &'a InstanceId>,
-) -> Result<HashMap<InstanceId, Instance>> {
-    let ids: Vec<_> = BTreeSet::from_iter(ids)
-        .into_iter()
-        .map(ToString::to_string)
-        .collect();
-    let mut instances = HashMap::new();
-    for ids in ids.chunks(MAX_FILTER_VALUES) {
-        // A filter, because one unknown ID in `InstanceIds` fails the call for all.
-        instances.extend(matching(aws, "instance-id", ids.to_vec()).await?);
+/// Instances to ask about, each with its zone if a Node has told that.
+pub type Wanted = BTreeMap<InstanceId, Option<String>>;
+/// What EC2 said of each. `Ok(None)` is an instance that it doesn't know.
+pub type Described = HashMap<InstanceId, Result<Option<Instance>>>;
+
+/// Answers for every instance that is wanted. No IDs, no call.
+pub async fn describe(aws: &SdkConfig, wanted: &Wanted) -> Described {
+    let mut described = Described::new();
+    let mut is_disrupted = false;
+    for chunk in Vec::from_iter(wanted).chunks(IDS_IN_A_CALL) {
+        let ids: Vec<_> = chunk.iter().map(|(id, _)| *id).collect();
+        if !is_disrupted {
+            // A filter, because one unknown ID in `InstanceIds` fails the call for all.
+            let found = matching(aws, "instance-id", texts(&ids)).await;
+            is_disrupted = found.as_ref().is_err_and(may_be_one_zones_fault);
+            if !is_disrupted {
+                described.extend(answers(&ids, &found));
+                continue;
+            }
+        }
+        let mut zones = BTreeMap::<_, Vec<_>>::new();
+        for (id, zone) in chunk {
+            zones.entry(zone).or_default().push(*id);
+        }
+        let by_zone = zones.into_values().map(|ids| by_id(aws, ids));
+        described.extend(join_all(by_zone).await.into_iter().flatten());
     }
-    Ok(instances)
+    described
+}
+
+/// While a zone is disrupted, EC2 answers only the calls that name instances of other zones by ID.
+fn may_be_one_zones_fault(failure: &Failure) -> bool {
+    failure.cause == Cause::Unavailable && !failure.is_throttle
+}
+
+async fn by_id(aws: &SdkConfig, mut ids: Vec<&InstanceId>) -> Described {
+    let mut described = Described::new();
+    while !ids.is_empty() {
+        let found = send(request(aws).set_instance_ids(Some(texts(&ids)))).await;
+        let unknown = found.as_ref().err().map(unknown_ids).unwrap_or_default();
+        let (refused, others): (Vec<_>, Vec<_>) = ids.iter().partition(|id| unknown.contains(id));
+        if refused.is_empty() {
+            described.extend(answers(&ids, &found));
+            break;
+        }
+        // A disrupted EC2's word that it doesn't know an instance is not one to act on.
+        let why = "EC2 is failing calls, and doesn't know this instance by its ID";
+        described.extend(answers(
+            &refused,
+            &Err(Failure::new(Cause::Unavailable, why)),
+        ));
+        ids = others;
+    }
+    described
+}
+
+/// Those that an error like "The instance IDs 'i-1, i-2' do not exist" names.
+fn unknown_ids(failure: &Failure) -> BTreeSet<InstanceId> {
+    let said = failure
+        .aws
+        .as_ref()
+        .filter(|error| error.code.as_deref() == Some("InvalidInstanceID.NotFound"));
+    let message = said
+        .and_then(|error| error.message.as_deref())
+        .unwrap_or_default();
+    message
+        .split(['\'', ',', ' '])
+        .filter_map(InstanceId::parse)
+        .collect()
+}
+
+fn answers(ids: &[&InstanceId], found: &Result<HashMap<InstanceId, Instance>>) -> Described {
+    let answer = |id| Ok(found.as_ref().map_err(Clone::clone)?.get(id).copied());
+    ids.iter().map(|&id| (id.clone(), answer(id))).collect()
+}
+
+fn texts(ids: &[&InstanceId]) -> Vec<String> {
+    ids.iter().map(ToString::to_string).collect()
 }
 
 /// The instances whose kubelets could register a Node of this name, as far as EC2 can tell.
 pub async fn namesakes(aws: &SdkConfig, node: &str) -> Result<HashMap<InstanceId, Instance>> {
     let (filter, value) = name_filter(node);
-    matching(aws, filter, vec![value]).await
+    Box::pin(matching(aws, filter, vec![value])).await
 }
 
 /// A Node is named for its instance's ID or address, with or without a domain. Any other name is
@@ -58,16 +130,29 @@ async fn matching(
         .name(name)
         .set_values(Some(values))
         .build();
-    let mut pages = aws_sdk_ec2::Client::new(aws)
+    send(request(aws).filters(filter)).await
+}
+
+fn request(aws: &SdkConfig) -> Request {
+    // EC2 otherwise hides the instances of EKS Auto Mode, which would look forgotten.
+    aws_sdk_ec2::Client::new(aws)
         .describe_instances()
-        .filters(filter)
-        // Filters otherwise hide the instances of EKS Auto Mode, which would look forgotten.
         .include_managed_resources(true)
-        .into_paginator()
-        .send();
+}
+
+async fn send(request: Request) -> Result<HashMap<InstanceId, Instance>> {
     let mut instances = HashMap::new();
-    while let Some(page) = pages.next().await {
-        let page = page.map_err(|error| aws_failure("ec2:DescribeInstances", error))?;
+    let mut next_token = None;
+    loop {
+        let page = throttle::outlast_between(Deadline::after(THROTTLE_PATIENCE), async || {
+            let page = request
+                .clone()
+                .set_next_token(next_token.clone())
+                .send()
+                .await;
+            page.map_err(|error| aws_failure("ec2:DescribeInstances", error))
+        })
+        .await?;
         let reservations = page.reservations().iter();
         for described in reservations.flat_map(|reservation| reservation.instances()) {
             // Leaving it out would read as "forgotten".
@@ -75,13 +160,16 @@ async fn matching(
             let (id, instance) = read(described).ok_or(Failure::new(Cause::Unavailable, why))?;
             instances.insert(id, instance);
         }
+        next_token = page.next_token.filter(|token| !token.is_empty());
+        if next_token.is_none() {
+            return Ok(instances);
+        }
     }
-    Ok(instances)
 }
 
 /// Tests the right and the network path.
 pub async fn probe(aws: &SdkConfig) -> Result<()> {
-    describe(aws, &InstanceId::parse("i-00000000000000000"))
+    matching(aws, "instance-id", vec!["i-00000000000000000".into()])
         .await
         .map(drop)
 }

@@ -17,16 +17,19 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use steward_access::clock::Clock;
+use steward_access::fleet::CONCURRENCY;
 use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::rights::Right;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
 use steward_core::instance::InstanceId;
 
-/// A page is parsed whole, so this bounds memory: about 10 MiB for Nodes with 30 images each.
+/// A page is held whole, so this bounds memory: about 2 MiB for Nodes with 30 images each.
 const PAGE_SIZE: u32 = 250;
+/// And this bounds the pages, when hundreds of clusters need a new list at once.
+static LISTS: Semaphore = Semaphore::const_new(2 * CONCURRENCY);
 /// After this long a list is cheaper than the changes, if the server even has them still.
 const RELIST_AFTER: SignedDuration = SignedDuration::from_mins(5);
 /// The shortest watch that the API server offers.
@@ -153,6 +156,7 @@ impl<K: Indexed> Index<K> {
     }
 
     async fn list(&self, kube: &Kube, mut visit: impl FnMut(K)) -> Result<Position> {
+        let _turn = LISTS.acquire().await;
         let complete_at = self.clock.now();
         let mut entries = Entries::default();
         let mut params = ListParams::default().limit(PAGE_SIZE);

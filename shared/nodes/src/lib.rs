@@ -4,8 +4,8 @@
 //! Events name no cluster, so [`route`] offers them to every [`cluster`] that might own them, and
 //! each looks them up in its [`index`].
 //!
-//! A function then reads facts through [`node`], [`pods`], [`attachments`] and [`ec2`]. It writes
-//! [`marks`], and puts what it did in the Node's [`journal`].
+//! A function then reads facts through [`node`], [`lease`], [`pods`], [`attachments`] and [`ec2`].
+//! It writes [`marks`], and puts what it did in the Node's [`journal`].
 
 #![warn(missing_docs)]
 
@@ -17,6 +17,7 @@ pub mod ec2;
 pub mod event;
 pub mod index;
 pub mod journal;
+pub mod lease;
 pub mod marks;
 pub mod message;
 pub mod node;
@@ -24,3 +25,4 @@ pub mod pods;
 mod provider_id;
 pub mod route;
 mod sqs;
+pub mod wire;

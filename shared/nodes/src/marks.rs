@@ -1,11 +1,13 @@
 //! Reads our marks from a Node, and works out the patch that changes them.
 
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::Taint;
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 use steward_core::marks::{
     DRAINER_ANNOTATION, Marks, OwnTaint, REMOVER_ANNOTATION, TAINT_VALUE, load, store,
 };
+
+use crate::wire::{self, Node};
 
 /// One of our taints, as Kubernetes has it.
 pub fn taint(own: OwnTaint) -> Taint {
@@ -17,20 +19,18 @@ pub fn taint(own: OwnTaint) -> Taint {
     }
 }
 
-fn as_own(found: &Taint) -> Option<OwnTaint> {
-    let found = Taint {
-        time_added: None,
-        ..found.clone()
-    };
-    OwnTaint::ALL.into_iter().find(|own| taint(*own) == found)
+fn as_own(found: &wire::Taint) -> Option<OwnTaint> {
+    let is_it = |own: &OwnTaint| own.key() == found.key && own.effect() == found.effect;
+    let has_our_value = found.value.as_deref() == Some(TAINT_VALUE);
+    OwnTaint::ALL
+        .into_iter()
+        .find(is_it)
+        .filter(|_| has_our_value)
 }
 
 /// Our marks, and the taints that are not ours.
-pub(crate) fn read(node: &Node) -> (Marks, Vec<Taint>) {
-    let spec = node.spec.as_ref();
-    let taints = spec
-        .and_then(|spec| spec.taints.as_deref())
-        .unwrap_or_default();
+pub(crate) fn read(node: &Node) -> (Marks, Vec<wire::Taint>) {
+    let taints = &node.spec.taints;
     let annotation = |key| node.annotations().get(key);
     let remover = annotation(REMOVER_ANNOTATION).map(|text| load(text));
     let drainer = annotation(DRAINER_ANNOTATION).map(|text| load(text));
@@ -41,14 +41,14 @@ pub(crate) fn read(node: &Node) -> (Marks, Vec<Taint>) {
         remover: remover.flatten(),
         drainer_unreadable: drainer == Some(None),
         drainer: drainer.flatten(),
-        unschedulable: spec.and_then(|spec| spec.unschedulable).unwrap_or_default(),
+        unschedulable: node.spec.unschedulable,
     };
     let others = taints.iter().filter(|taint| as_own(taint).is_none());
     (marks, others.cloned().collect())
 }
 
 /// The merge patch that turns the `old` marks into the `new`. It is `None` if nothing would change.
-pub(crate) fn patch(old: &Marks, new: &Marks, other_taints: &[Taint]) -> Option<Value> {
+pub(crate) fn patch(old: &Marks, new: &Marks, other_taints: &[wire::Taint]) -> Option<Value> {
     let (mut spec, mut annotations) = (Map::new(), Map::new());
     // The API server allows a key once for each effect, and someone else's taint does the same job.
     let is_there = |own: &Taint| {
@@ -61,8 +61,8 @@ pub(crate) fn patch(old: &Marks, new: &Marks, other_taints: &[Taint]) -> Option<
     if own != old.taints {
         let all: Vec<_> = other_taints
             .iter()
-            .cloned()
-            .chain(own.into_iter().map(taint))
+            .map(|other| json!(other))
+            .chain(own.into_iter().map(|own| json!(taint(own))))
             .collect();
         spec.insert("taints".into(), json!(all));
     }
@@ -89,7 +89,7 @@ pub(crate) fn patch(old: &Marks, new: &Marks, other_taints: &[Taint]) -> Option<
 mod tests {
     use super::*;
 
-    fn node(annotations: Value, taints: Value) -> (Marks, Vec<Taint>) {
+    fn node(annotations: Value, taints: Value) -> (Marks, Vec<wire::Taint>) {
         let spec = json!({"taints": taints, "unschedulable": true});
         let node = json!({"metadata": {"annotations": annotations}, "spec": spec});
         read(&serde_json::from_value::<Node>(node).unwrap())
@@ -128,6 +128,33 @@ mod tests {
             node(json!({DRAINER_ANNOTATION: r#"{"format":"v2"}"#}), json!([]))
                 .0
                 .drainer_unreadable
+        );
+    }
+
+    #[test]
+    fn a_mark_with_a_date_too_late_to_count_from_is_unreadable() {
+        for at in ["9999-12-30T00:00:00Z", "9999-12-31T23:59:59Z"] {
+            let mark = json!({
+                "format": "v1", "at": at, "expires": "2026-01-01T00:25:00Z",
+                "reason": "r", "uncordon": true,
+            });
+            let marks = node(json!({DRAINER_ANNOTATION: mark.to_string()}), json!([])).0;
+            assert!(marks.drainer_unreadable, "{at}");
+        }
+    }
+
+    #[test]
+    fn another_partys_taint_is_written_back_as_it_was() {
+        let theirs =
+            json!({"key": "k", "effect": "NoExecute", "timeAdded": "9999-12-31T23:59:59Z"});
+        let (marks, others) = node(json!({}), json!([theirs]));
+        let fenced = Marks {
+            taints: [OwnTaint::OutOfService].into(),
+            ..marks.clone()
+        };
+        assert_eq!(
+            patch(&marks, &fenced, &others).unwrap()["spec"]["taints"][0],
+            theirs
         );
     }
 

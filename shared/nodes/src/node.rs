@@ -1,10 +1,9 @@
 //! A Node, reduced to the facts that decisions need.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use serde_json::json;
+use serde_json::{Value, json};
 use steward_access::kube::{Kube, unless_it_took_effect};
 use steward_core::Result;
 use steward_core::failure::found;
@@ -16,6 +15,7 @@ use crate::attachments::is_ebs_volume;
 use crate::index::{Indexed, Key};
 use crate::marks;
 use crate::provider_id::ProviderId;
+use crate::wire::{Node, Taint};
 
 /// The label by which an operator keeps both functions off a Node.
 pub const IGNORE_LABEL: &str = "eks-steward/ignore";
@@ -103,6 +103,20 @@ pub async fn get(kube: &Kube, name: &str) -> Result<Option<NodeFacts>> {
     Ok(node.as_ref().map(NodeFacts::from))
 }
 
+/// Creates a Node from its JSON.
+pub async fn create(kube: &Kube, node: &Value) -> Result<NodeFacts> {
+    let created = async {
+        let nodes = kube::core::Request::new(kube.all::<Node>().resource_url());
+        let request = nodes.create(&Default::default(), node.to_string().into_bytes());
+        kube.client
+            .request::<Node>(request.map_err(kube::Error::BuildRequest)?)
+            .await
+    };
+    Ok(NodeFacts::from(
+        &kube.call(rights::CREATE_NODE, created).await?,
+    ))
+}
+
 /// Gives the Node these marks, if it is still exactly as observed. Otherwise it fails with
 /// `Conflict` or `NotFound`.
 pub async fn mark(kube: &Kube, node: &NodeFacts, marks: &Marks) -> Result<()> {
@@ -147,11 +161,7 @@ impl Indexed for Node {
 
 /// The Node's instance, and the zone if its provider ID has one.
 fn identify(node: &Node) -> Option<(InstanceId, Option<&str>)> {
-    let provider_id = node
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.provider_id.as_deref());
-    match ProviderId::parse(provider_id.unwrap_or_default()) {
+    match ProviderId::parse(&node.spec.provider_id) {
         ProviderId::Ec2 { instance, zone } => Some((instance, zone)),
         ProviderId::Unrelated => {
             let named = node
@@ -168,9 +178,8 @@ impl From<&Node> for NodeFacts {
     fn from(node: &Node) -> Self {
         let label = |key| node.labels().get(key).map(String::as_str);
         let (instance, zone) = identify(node).unzip();
-        let status = node.status.as_ref();
-        let conditions = status.and_then(|status| status.conditions.as_ref());
-        let ready = conditions.and_then(|all| all.iter().find(|each| each.type_ == "Ready"));
+        let (status, system) = (&node.status, &node.status.node_info);
+        let ready = status.conditions.iter().find(|each| each.kind == "Ready");
         let readiness = match ready.map(|ready| (&*ready.status, &ready.last_transition_time)) {
             Some(("True", _)) => Readiness::Ready,
             Some(("Unknown", Some(since))) => Readiness::Silent { since: since.0 },
@@ -182,18 +191,12 @@ impl From<&Node> for NodeFacts {
                 .iter()
                 .any(|name| name == KARPENTER_FINALIZER);
         let is_auto_mode = label("eks.amazonaws.com/compute-type") == Some("auto");
-        let system = status.and_then(|status| status.node_info.as_ref());
-        let machine = system.map(|system| system.system_uuid.clone());
+        let machine = Some(system.system_uuid.clone());
         let zone = zone.flatten().or(label("topology.kubernetes.io/zone"));
         let heartbeat = ready.and_then(|ready| ready.last_heartbeat_time.as_ref());
-        let has_reported = system.is_some_and(|system| *system != Default::default());
-        let attached = status
-            .iter()
-            .flat_map(|status| status.volumes_attached.iter().flatten());
-        let in_use = status
-            .iter()
-            .flat_map(|status| status.volumes_in_use.iter().flatten());
-        let volumes: Vec<_> = attached.map(|volume| &volume.name).chain(in_use).collect();
+        let has_reported = *system != Default::default();
+        let attached = status.volumes_attached.iter().map(|volume| &volume.name);
+        let volumes: Vec<_> = attached.chain(&status.volumes_in_use).collect();
         let (marks, other_taints) = marks::read(node);
         Self {
             name: node.name_any(),
@@ -225,8 +228,6 @@ impl From<&Node> for NodeFacts {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
-
     use super::*;
 
     const ONE: &str = "i-00000000000000001";

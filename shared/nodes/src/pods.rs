@@ -3,12 +3,19 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodStatus, Taint, Toleration};
+use k8s_openapi::api::core::v1::{Taint, Toleration};
 use kube::ResourceExt;
-use kube::api::{DeleteParams, ListParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, Preconditions, VersionMatch};
 use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::rights::LIST_PODS;
+
+use crate::wire::{Pod, PodStatus};
+
+/// More than a Node can run, so that only finished pods make a second page.
+const PAGE_SIZE: u32 = 500;
+/// A Node can pile up thousands of finished pods. They hold nothing and stay, so a sample serves.
+const MAX_FINISHED: usize = 200;
 
 /// The condition by which Kubernetes tells a pod's own failure from one that was done to it.
 pub const DISRUPTION_TARGET: &str = "DisruptionTarget";
@@ -118,16 +125,16 @@ impl fmt::Display for PodFacts {
 impl From<Pod> for PodFacts {
     fn from(pod: Pod) -> Self {
         let (controller, deletion, claims) = (controller(&pod), deletion(&pod), claims(&pod));
-        let unstarted = pod.status.as_ref().is_some_and(is_unstarted);
-        let (spec, status) = (pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
-        let conditions = status.conditions.unwrap_or_default();
+        let unstarted = is_unstarted(&pod.status);
+        let (spec, status) = (pod.spec, pod.status);
+        let conditions = status.conditions;
         let disruption = conditions
             .iter()
-            .find(|condition| condition.type_ == DISRUPTION_TARGET);
+            .find(|condition| condition.kind == DISRUPTION_TARGET);
         let is_true = |kind| {
             conditions
                 .iter()
-                .any(|it| it.type_ == kind && it.status == "True")
+                .any(|it| it.kind == kind && it.status == "True")
         };
         let created = pod.metadata.creation_timestamp.map(|time| time.0);
         Self {
@@ -138,15 +145,15 @@ impl From<Pod> for PodFacts {
             created: created.unwrap_or_default(),
             controller,
             always_restarts: spec.restart_policy.is_none_or(|policy| policy == "Always"),
-            node: spec.node_name.unwrap_or_default(),
+            node: spec.node_name,
             scheduled: is_true("PodScheduled"),
             ready: is_true("Ready"),
             unstarted,
-            finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+            finished: matches!(&*status.phase, "Succeeded" | "Failed"),
             disrupted: disruption
                 .is_some_and(|condition| condition.reason.as_deref() == Some(DISRUPTION_REASON)),
             deletion,
-            tolerations: spec.tolerations.unwrap_or_default(),
+            tolerations: spec.tolerations,
             claims,
         }
     }
@@ -170,13 +177,13 @@ fn controller(pod: &Pod) -> Controller {
 }
 
 fn is_unstarted(status: &PodStatus) -> bool {
-    let mut conditions = status.conditions.iter().flatten();
-    let is_scheduled = conditions.any(|condition| condition.type_ == "PodScheduled");
+    let mut conditions = status.conditions.iter();
+    let is_scheduled = conditions.any(|condition| condition.kind == "PodScheduled");
     // The phase stays `Pending` while init containers run. A container has an ID once it has run.
-    let init = status.init_container_statuses.iter().flatten();
-    let mut containers = init.chain(status.container_statuses.iter().flatten());
+    let init = status.init_container_statuses.iter();
+    let mut containers = init.chain(&status.container_statuses);
     let has_run = containers.any(|container| container.container_id.is_some());
-    is_scheduled && status.phase.as_deref() == Some("Pending") && !has_run
+    is_scheduled && status.phase == "Pending" && !has_run
 }
 
 fn deletion(pod: &Pod) -> Deletion {
@@ -191,11 +198,7 @@ fn deletion(pod: &Pod) -> Deletion {
 }
 
 fn claims(pod: &Pod) -> Vec<String> {
-    let volumes = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.volumes.iter().flatten());
-    let names = volumes.filter_map(|volume| {
+    let names = pod.spec.volumes.iter().filter_map(|volume| {
         let named = volume
             .persistent_volume_claim
             .as_ref()
@@ -209,13 +212,36 @@ fn claims(pod: &Pod) -> Vec<String> {
     names.collect()
 }
 
+/// Asks for a list from the API server's cache, which is indexed by Node but may be a moment behind.
+pub fn cached() -> ListParams {
+    // Version 0 means the same, but the server then ignores the page size.
+    ListParams::default()
+        .at("1")
+        .matching(VersionMatch::NotOlderThan)
+}
+
 /// The pods that are bound to a Node's name. `params` chooses how fresh the list must be.
 pub async fn on_node(kube: &Kube, node: &str, params: ListParams) -> Result<Vec<PodFacts>> {
-    let params = params.fields(&format!("spec.nodeName={node}"));
-    let pods = kube
-        .call(LIST_PODS, kube.all::<Pod>().list(&params))
-        .await?;
-    Ok(pods.into_iter().map(PodFacts::from).collect())
+    let mut params = params
+        .fields(&format!("spec.nodeName={node}"))
+        .limit(PAGE_SIZE);
+    let (mut pods, mut finished) = (Vec::new(), 0);
+    loop {
+        let page = kube
+            .call(LIST_PODS, kube.all::<Pod>().list(&params))
+            .await?;
+        for pod in page.items.into_iter().map(PodFacts::from) {
+            let is_at_rest = pod.finished && !pod.disrupted && pod.deletion == Deletion::NotAsked;
+            finished += usize::from(is_at_rest);
+            if !is_at_rest || finished <= MAX_FINISHED {
+                pods.push(pod);
+            }
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(pods);
+        }
+    }
 }
 
 /// The pod that has this name now. It is a list, because the functions have no right to get a pod.

@@ -2,16 +2,27 @@
 //! is asked, and none waits for another.
 
 use std::pin::pin;
+use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use steward_access::Context;
 use steward_access::fleet::{CONCURRENCY, Member};
 use steward_core::config::{Cluster, Discovery};
 use steward_core::report::Subject;
 use steward_core::{Cause, Failure, Outcome, Requeue, Result};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
 
-use crate::cluster::{ClusterCache, IndexedCluster};
+use crate::cluster::{ClusterCache, IndexedCluster, SORTED_AT_ONCE};
 use crate::message::Message;
+
+/// To say "not mine" a cluster needs two sockets and about a second, nearly all of it waiting.
+const ASKED_AT_ONCE: usize = 200;
+/// How long the other clusters wait for one that is known to have had an instance. That is nearly
+/// always its owner, and then they need not be asked at all.
+const HEAD_START: Duration = Duration::from_millis(500);
+/// A look-up may call EKS, which throttles.
+static LOOK_UPS: Semaphore = Semaphore::const_new(CONCURRENCY);
 
 /// What one cluster made of the messages that it was offered.
 #[derive(Default)]
@@ -57,15 +68,34 @@ pub async fn route(
         let anywhere = discovery.anywhere();
         messages.iter().any(|message| may_own(&anywhere, message))
     };
+    let is_likely = |cluster: &Cluster| {
+        messages
+            .iter()
+            .any(|message| cache.last_had(cluster, &message.event.instance))
+    };
+    let others_start = cache
+        .clusters()
+        .iter()
+        .any(is_likely)
+        .then(|| Instant::now() + HEAD_START);
     let ask_member = async |member: Member| match member {
         Ok(cluster) => {
+            if let Some(start) = others_start.filter(|_| !is_likely(&cluster)) {
+                sleep_until(start).await;
+            }
             let answer = ask(context, cache, &cluster, messages, &reconcile).await;
             (cluster, answer)
         }
         Err((anywhere, failure)) => (anywhere, failure.into()),
     };
     let members = context.fleet.members(&context.config, has_messages);
-    let mut answers = pin!(members.map(ask_member).buffer_unordered(CONCURRENCY));
+    let likely_first = members
+        .ready_chunks(SORTED_AT_ONCE)
+        .flat_map(|mut members| {
+            members.sort_by_cached_key(|member| !member.as_ref().is_ok_and(is_likely));
+            stream::iter(members)
+        });
+    let mut answers = pin!(likely_first.map(ask_member).buffer_unordered(ASKED_AT_ONCE));
 
     let (mut reconciled, mut failures) = (Vec::new(), Vec::new());
     let ask_until_owned = async {
@@ -114,7 +144,11 @@ async fn ask(
     if let Some(failure) = cache.cooling_down(cluster, context.now()) {
         return failure.into();
     }
-    let answer = match cache.open(context, cluster).await {
+    let opened = async {
+        let _turn = LOOK_UPS.acquire().await;
+        cache.open(context, cluster).await
+    };
+    let answer = match opened.await {
         Err(failure) => failure.into(),
         Ok(None) => Answer::default(),
         Ok(Some(opened)) => {

@@ -4,20 +4,30 @@ use std::time::Duration;
 
 use aws_lambda_events::sqs::SqsMessage;
 use aws_sdk_sqs::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
+use aws_sdk_sqs::config::timeout::TimeoutConfig;
 use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry as Entry;
 use steward_access::aws::Aws;
 use steward_access::aws_error::aws_failure;
-use steward_access::deadline::RESERVE;
-use steward_access::public_url;
+use steward_access::deadline::{Deadline, RESERVE};
+use steward_access::{public_url, throttle};
 use steward_core::names::{Arn, Region};
 use steward_core::{Cause, Failure, Result};
 
 pub const CHANGE_VISIBILITY: &str = "sqs:ChangeMessageVisibility";
 /// The most that one call takes.
 const MAX_BATCH: usize = 10;
+/// SQS answers in milliseconds. A message that is not rescheduled is hidden for three minutes,
+/// which is longer than a Spot warning, so an attempt that hangs is soon made again.
+const ATTEMPT_LIMIT: Duration = Duration::from_secs(1);
+/// After this the reply matters more: it is what deletes the batch's other messages.
+const TRY_FOR: Duration = Duration::from_secs(10);
 
 /// Has each message delivered again after its delay. It may run after the deadline, in the reserve.
-pub async fn deliver_again(aws: &Aws, messages: &[(&SqsMessage, Duration)]) -> Result<()> {
+pub async fn deliver_again(
+    aws: &Aws,
+    messages: &[(&SqsMessage, Duration)],
+    deadline: Deadline,
+) -> Result<()> {
     let source = messages
         .first()
         .and_then(|(record, _)| record.event_source_arn.as_deref());
@@ -25,17 +35,14 @@ pub async fn deliver_again(aws: &Aws, messages: &[(&SqsMessage, Duration)]) -> R
         return Ok(());
     };
     let url = queue_url(&aws.home, &queue)?;
-    let change_all = async {
-        for messages in messages.chunks(MAX_BATCH) {
-            change_visibility(aws, &url, messages).await?;
-        }
-        Ok(())
-    };
-    let changed = tokio::time::timeout(RESERVE / 2, change_all).await;
-    changed.unwrap_or_else(|_| {
-        let why = format!("{CHANGE_VISIBILITY} got no answer in time");
-        Err(Failure::new(Cause::NoNetworkPath, why))
-    })
+    let deadline = Deadline::after(TRY_FOR.min(deadline.time_left() + RESERVE * 2 / 3));
+    for messages in messages.chunks(MAX_BATCH) {
+        throttle::outlast(deadline, async || {
+            change_visibility(aws, &url, messages).await
+        })
+        .await?;
+    }
+    Ok(())
 }
 
 /// A record names its queue by ARN, and the API wants its URL.
@@ -66,7 +73,11 @@ async fn change_visibility(
                 .build()
                 .ok()
         });
-    let reply = aws_sdk_sqs::Client::new(aws.own())
+    let limits = TimeoutConfig::builder()
+        .operation_attempt_timeout(ATTEMPT_LIMIT)
+        .build();
+    let config = aws_sdk_sqs::config::Builder::from(aws.own()).timeout_config(limits);
+    let reply = aws_sdk_sqs::Client::from_conf(config.build())
         .change_message_visibility_batch()
         .queue_url(url)
         .set_entries(Some(entries.collect()))

@@ -9,6 +9,7 @@ mod proof;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use steward_access::Context;
 use steward_core::{Cause, Outcome, Requeue, Result};
@@ -16,7 +17,7 @@ use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::journal::{Entry, Journal};
 use steward_nodes::node::{self, NodeFacts};
 use steward_nodes::pods::{PodFacts, only_uid};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SetOnce};
 
 use self::pods::{PODS_AT_ONCE, PodDeleter};
 use self::proof::Proof;
@@ -33,6 +34,8 @@ pub struct Shared<'a> {
     pub cluster: &'a IndexedCluster,
     pub instances: Instances<'a>,
     pub unscheduled: observe::Unscheduled,
+    /// Set once any target has been [held up](Executor::held_up).
+    pub straggler: SetOnce<()>,
     /// Pods wait here and not at the client, where their proof would age in the queue.
     pod_turns: Semaphore,
 }
@@ -45,6 +48,7 @@ impl<'a> Shared<'a> {
             cluster,
             instances,
             unscheduled: Default::default(),
+            straggler: SetOnce::new(),
             pod_turns: Semaphore::new(PODS_AT_ONCE),
         }
     }
@@ -54,6 +58,8 @@ impl<'a> Shared<'a> {
 pub struct Executor<'a> {
     shared: &'a Shared<'a>,
     pub target: &'a Target,
+    /// Set once one of its pods has proved slow to delete, as behind a webhook that is down.
+    pub held_up: Rc<SetOnce<()>>,
     journal: Journal<'a>,
     proof: Proof<'a>,
     /// The UIDs of the pods that have been deleted, by us or meanwhile by others.
@@ -79,6 +85,7 @@ impl<'a> Executor<'a> {
         Self {
             shared,
             target,
+            held_up: Rc::default(),
             journal,
             proof,
             gone_pods: RefCell::default(),
@@ -150,6 +157,7 @@ impl<'a> Executor<'a> {
                     journal,
                     proof: &self.proof,
                     turns: &self.shared.pod_turns,
+                    on_slow: &|| _ = (self.held_up.set(()), self.shared.straggler.set(())),
                     releases: &releases,
                     reason: &reason,
                     gone: &self.gone_pods,

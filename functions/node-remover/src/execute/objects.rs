@@ -1,16 +1,18 @@
 //! The writes that take one call each.
 
-use k8s_openapi::api::core::v1::{Node, NodeSpec, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
-use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
+use kube::api::{DeleteParams, Preconditions};
+use serde_json::json;
 use steward_access::kube::{Kube, unless_it_took_effect};
 use steward_core::failure::found;
-use steward_core::rights::{CREATE_NODE, DELETE_ATTACHMENT, DELETE_CLAIM, DELETE_NODE};
+use steward_core::rights::{DELETE_ATTACHMENT, DELETE_CLAIM, DELETE_NODE};
 use steward_core::{Cause, Result};
 use steward_nodes::attachments::{self, Attachment};
 use steward_nodes::journal::Entry;
 use steward_nodes::node::{self, EMPTY_NODE_LABEL, NodeFacts};
 use steward_nodes::pods::only_uid;
+use steward_nodes::wire::Node;
 
 use crate::facts::Target;
 use crate::plan::Release;
@@ -28,29 +30,20 @@ pub async fn delete_node(kube: &Kube, name: &str, params: &DeleteParams) -> Resu
 /// It has no capacity, provider ID or owner's labels, so no pod lands on it and no autoscaler
 /// counts it. It fails with `Conflict` if a Node has taken the name.
 pub async fn create_empty_node(kube: &Kube, target: &Target) -> Result<NodeFacts> {
-    let label = (EMPTY_NODE_LABEL.to_owned(), target.instance.to_string());
-    let empty = Node {
-        metadata: ObjectMeta {
-            name: Some(target.node.clone()),
-            labels: Some([label].into()),
-            ..Default::default()
-        },
-        spec: Some(NodeSpec {
-            unschedulable: Some(true),
-            ..Default::default()
-        }),
-        status: None,
-    };
-    let (api, params) = (kube.all::<Node>(), PostParams::default());
-    match kube.call(CREATE_NODE, api.create(&params, &empty)).await {
-        Ok(created) => Ok(NodeFacts::from(&created)),
+    let empty = json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": { "name": target.node, "labels": { EMPTY_NODE_LABEL: target.instance } },
+        "spec": { "unschedulable": true },
+    });
+    match node::create(kube, &empty).await {
         // Its reply may have been lost.
         Err(failure) if failure.is_transient() => {
             let fresh = node::get(kube, &target.node).await.unwrap_or_default();
             let is_ours = |node: &NodeFacts| node.empty_for.is_some() && !node.has_kubelet;
             fresh.filter(is_ours).ok_or(failure)
         }
-        Err(failure) => Err(failure),
+        result => result,
     }
 }
 

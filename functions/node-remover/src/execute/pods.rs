@@ -4,15 +4,15 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
-use steward_access::Context;
 use steward_access::kube::{Kube, unless_it_took_effect};
+use steward_access::{Context, turn};
 use steward_core::rights::{DELETE_POD, DISRUPT_POD};
 use steward_core::{Cause, Failure, Outcome, Result};
 use steward_nodes::journal::{Entry, Journal};
 use steward_nodes::pods::{self, DISRUPTION_REASON, DISRUPTION_TARGET, Deletion, PodFacts};
+use steward_nodes::wire::Pod;
 use tokio::sync::Semaphore;
 
 use super::objects::release_claim;
@@ -28,6 +28,8 @@ pub struct PodDeleter<'a> {
     pub journal: &'a Journal<'a>,
     pub proof: &'a Proof<'a>,
     pub turns: &'a Semaphore,
+    /// Called when a pod gives up its turn, because some call about it is slow.
+    pub on_slow: &'a dyn Fn(),
     pub releases: &'a [Release],
     pub reason: &'a str,
     /// Gets the UID of each pod that has gone.
@@ -40,10 +42,14 @@ impl PodDeleter<'_> {
         // A write that the deadline cut off would go unrecorded, so none starts close to it.
         let last_start = self.context.deadline.for_starting();
         let deletions = stream::iter(pods).map(async |pod| {
-            let _turn = last_start
+            let turn = last_start
                 .bound(async { Ok(self.turns.acquire().await) })
                 .await?;
-            match self.disrupt_and_delete(pod).await {
+            let is_slow = async {
+                tokio::time::sleep(turn::SLOW_AFTER).await;
+                (self.on_slow)();
+            };
+            match turn::hold(turn, is_slow, self.disrupt_and_delete(pod)).await {
                 // A webhook may refuse for ever, and must not hold back the other pods' volumes.
                 Err(failure) if failure.cause == Cause::Rejected => {
                     self.record(

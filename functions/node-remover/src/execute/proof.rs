@@ -81,7 +81,9 @@ impl<'a> Proof<'a> {
             Some(Ok(runs_out)) if Instant::now() <= *runs_out => Ok(*runs_out),
             Some(Err(failure)) => Err(failure.clone()),
             _ => {
-                let runs_out = self.look().await.map(|lasts| Instant::now() + lasts);
+                let runs_out = Box::pin(self.look())
+                    .await
+                    .map(|lasts| Instant::now() + lasts);
                 latest.insert(runs_out).clone()
             }
         }

@@ -1,37 +1,31 @@
 //! Reads a target's Node, its Lease, and the attachments that name either.
 
 use futures::future::try_join;
-use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::coordination::v1 as coordination;
-use kube::ResourceExt;
+use jiff::Timestamp;
 use steward_access::kube::Kube;
 use steward_core::Result;
-use steward_core::failure::found;
 use steward_core::instance::InstanceId;
-use steward_core::rights::{GET_LEASE, LEASE_NAMESPACE};
 use steward_nodes::attachments::{self, Attachment};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::index::Key;
+use steward_nodes::lease;
 use steward_nodes::node::{self, NodeFacts};
 use steward_nodes::pods::PodFacts;
 
-use crate::facts::{Lease, Registration, Sighting, Target, Volumes};
-
-/// The kubelet's default.
-const LEASE_SECONDS: i32 = 40;
+use crate::facts::{Registration, Sighting, Target, Volumes};
 
 /// The Node and the Lease of the target's name, just now.
 pub async fn sighting(kube: &Kube, target: &Target) -> Result<Sighting> {
-    let api = kube.within::<coordination::Lease>(LEASE_NAMESPACE);
-    let read_lease = async { found(kube.call(GET_LEASE, api.get(&target.node)).await) };
-    let (node, lease) = try_join(node::get(kube, &target.node), read_lease).await?;
-    let owners = lease.iter().flat_map(ResourceExt::owner_references);
-    let lease_owners: Vec<_> = owners.map(|owner| &owner.uid).collect();
+    let (node, (lease, lease_owners)) = try_join(
+        node::get(kube, &target.node),
+        lease::get(kube, &target.node),
+    )
+    .await?;
     let registration = match node {
         None => Registration::Gone,
         Some(node) if node.empty_for.is_some() && !is_taken_over_by(&node, &target.instance) => {
             Registration::Empty {
-                has_lease: lease_owners.contains(&&node.uid),
+                has_lease: lease_owners.contains(&node.uid),
                 node: node.into(),
             }
         }
@@ -43,22 +37,13 @@ pub async fn sighting(kube: &Kube, target: &Target) -> Result<Sighting> {
     };
     Ok(Sighting {
         registration,
-        lease: lease.and_then(heartbeat),
+        lease,
     })
 }
 
 /// A machine that has adopted an empty Node keeps our label on it, and may die in its turn.
 fn is_taken_over_by(node: &NodeFacts, instance: &InstanceId) -> bool {
     node.instance.as_ref() == Some(instance) && node.empty_for.as_ref() != Some(instance)
-}
-
-fn heartbeat(lease: coordination::Lease) -> Option<Lease> {
-    let spec = lease.spec?;
-    let seconds = spec.lease_duration_seconds.unwrap_or(LEASE_SECONDS);
-    Some(Lease {
-        renewed: spec.renew_time?.0,
-        duration: SignedDuration::from_secs(seconds.into()),
-    })
 }
 
 /// If the target's Node has gone, the EBS attachments that still name it and its instance.

@@ -4,7 +4,6 @@
 use std::cmp::Reverse;
 
 use futures::future::{join_all, try_join_all};
-use kube::api::ListParams;
 use steward_access::kube::Kube;
 use steward_core::config::NodeSettings;
 use steward_core::instance::State;
@@ -28,7 +27,7 @@ const MAX_UNSCHEDULED: usize = 200;
 pub async fn pods(kube: &Kube, target: &Target) -> Result<Vec<PodFacts>> {
     // From the API server's cache, which is indexed by Node. Each write to a pod is conditional on
     // what was read, so a stale entry is harmless.
-    pods::on_node(kube, &target.node, ListParams::default().match_any()).await
+    pods::on_node(kube, &target.node, pods::cached()).await
 }
 
 /// Each pod that has claims, with those of them that are bound.
@@ -44,7 +43,7 @@ pub struct Unscheduled(OnceCell<Vec<Result<Storage>>>);
 impl Unscheduled {
     pub async fn storage(&self, kube: &Kube) -> &[Result<Storage>] {
         let read = async || {
-            let mut pods = match pods::on_node(kube, "", ListParams::default().match_any()).await {
+            let mut pods = match pods::on_node(kube, "", pods::cached()).await {
                 Ok(pods) => pods,
                 Err(failure) => return vec![Err(failure)],
             };

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use http::{Request, Response};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::Client;
 use kube::client::Body;
 use serde_json::{Value, json};
@@ -20,6 +19,7 @@ use tokio::time::{Instant, sleep};
 use tower::service_fn;
 
 use super::{Index, Key};
+use crate::wire::Node;
 
 const INSTANCE: &str = "i-0123abcd";
 const SECOND: Duration = Duration::from_secs(1);

@@ -1,0 +1,209 @@
+//! Nodes, pods and Leases as the API server sends them, less the fields that no decision needs.
+//!
+//! Most of such an object is images, containers and managed fields, and skipping those saves most
+//! of a list's time and memory. It also means that one odd date can't make a whole list unreadable.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{AttachedVolume, NodeSystemInfo, Toleration};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
+use k8s_openapi::{ClusterResourceScope, Metadata, NamespaceResourceScope, Resource};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+/// A time that some client wrote. Kubernetes takes dates up to the last day of 9999, which is past
+/// the end of ours, so those read as the latest time there is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Date(pub Timestamp);
+
+impl<'de> Deserialize<'de> for Date {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(source)?;
+        Ok(Self(text.parse().unwrap_or(Timestamp::MAX)))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Meta {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
+    labels: Option<BTreeMap<String, String>>,
+    annotations: Option<BTreeMap<String, String>>,
+    finalizers: Option<Vec<String>>,
+    owner_references: Option<Vec<OwnerReference>>,
+}
+
+fn metadata<'de, D: Deserializer<'de>>(source: D) -> Result<ObjectMeta, D::Error> {
+    let meta = Meta::deserialize(source)?;
+    Ok(ObjectMeta {
+        name: meta.name,
+        namespace: meta.namespace,
+        uid: meta.uid,
+        resource_version: meta.resource_version,
+        creation_timestamp: meta.creation_timestamp,
+        deletion_timestamp: meta.deletion_timestamp,
+        deletion_grace_period_seconds: meta.deletion_grace_period_seconds,
+        labels: meta.labels,
+        annotations: meta.annotations,
+        finalizers: meta.finalizers,
+        owner_references: meta.owner_references,
+        ..Default::default()
+    })
+}
+
+/// Lets kube's `Api` take one of these types in place of the whole one.
+macro_rules! stands_for {
+    ($part:ident, $whole:ty, $scope:ty) => {
+        impl Resource for $part {
+            const API_VERSION: &'static str = <$whole>::API_VERSION;
+            const GROUP: &'static str = <$whole>::GROUP;
+            const KIND: &'static str = <$whole>::KIND;
+            const VERSION: &'static str = <$whole>::VERSION;
+            const URL_PATH_SEGMENT: &'static str = <$whole>::URL_PATH_SEGMENT;
+            type Scope = $scope;
+        }
+
+        impl Metadata for $part {
+            type Ty = ObjectMeta;
+
+            fn metadata(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+stands_for!(Node, k8s_openapi::api::core::v1::Node, ClusterResourceScope);
+stands_for!(Pod, k8s_openapi::api::core::v1::Pod, NamespaceResourceScope);
+stands_for!(
+    Lease,
+    k8s_openapi::api::coordination::v1::Lease,
+    NamespaceResourceScope
+);
+
+/// A Node's or a pod's condition.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: Option<String>,
+    pub last_heartbeat_time: Option<Date>,
+    pub last_transition_time: Option<Date>,
+}
+
+/// A Node. [`NodeFacts`](crate::node::NodeFacts) is made from it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    #[serde(deserialize_with = "metadata")]
+    pub(crate) metadata: ObjectMeta,
+    pub(crate) spec: NodeSpec,
+    pub(crate) status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeSpec {
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+}
+
+/// A taint on a Node. It is written back exactly as it was read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Taint {
+    pub(crate) key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) value: Option<String>,
+    pub(crate) effect: String,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct NodeStatus {
+    pub conditions: Vec<Condition>,
+    pub node_info: NodeSystemInfo,
+    pub volumes_attached: Vec<AttachedVolume>,
+    pub volumes_in_use: Vec<String>,
+}
+
+/// A pod. [`PodFacts`](crate::pods::PodFacts) is made from it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    #[serde(deserialize_with = "metadata")]
+    pub(crate) metadata: ObjectMeta,
+    pub(crate) spec: PodSpec,
+    pub(crate) status: PodStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodSpec {
+    pub node_name: String,
+    pub restart_policy: Option<String>,
+    pub tolerations: Vec<Toleration>,
+    pub volumes: Vec<PodVolume>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PodVolume {
+    pub name: String,
+    pub persistent_volume_claim: Option<ClaimSource>,
+    pub ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ClaimSource {
+    pub claim_name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodStatus {
+    pub phase: String,
+    pub conditions: Vec<Condition>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct ContainerStatus {
+    #[serde(rename = "containerID")]
+    pub container_id: Option<IgnoredAny>,
+}
+
+/// A kubelet's Lease.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Lease {
+    #[serde(deserialize_with = "metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: LeaseSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct LeaseSpec {
+    pub renew_time: Option<Date>,
+    pub lease_duration_seconds: Option<i32>,
+}
