@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 from . import tools
-from .processes import seal
+from .processes import allow_many_files, seal
 
 COMMANDS = {
     "demo": "tell the story of a failover, a token and a scale-in",
@@ -33,6 +33,7 @@ def main() -> None:
     if not os.path.samefile(sys.prefix, programs.parent):
         os.execv(programs / "python", [f"{programs}/python", "-m", "steward_lab", *sys.argv[1:]])
     seal()
+    allow_many_files()
     if asked.command == "test":
         tools.prepare_for_tests()
         os.execv(sys.executable, [sys.executable, "-m", "pytest", *(asked.arguments or [f"--numprocesses={WORKERS}"])])

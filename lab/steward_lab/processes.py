@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -42,10 +43,26 @@ def seal() -> None:
     os.environ.update(SEALED, no_proxy=direct, NO_PROXY=direct)
 
 
+def allow_many_files() -> None:
+    """The lab holds both ends of each connection that it carries, for hundreds of clusters."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 class Child:
     def __init__(
-        self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None, cwd: Path | None = None
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        max_files: int | None = None,
     ) -> None:
+        def prepare() -> None:
+            _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            if max_files:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
+
         self.log = log
         with log.open("wb") as output:
             self.process = _starter.submit(
@@ -57,7 +74,7 @@ class Child:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=prepare,
             ).result()
 
     def is_alive(self) -> bool:
@@ -70,6 +87,9 @@ class Child:
     def peak_mib(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+    def open_files(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def interrupt(self) -> None:
         """As Ctrl-C does, for a program that must end children of its own."""

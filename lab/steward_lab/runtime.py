@@ -13,6 +13,9 @@ from .clock import Clock
 from .processes import Child
 from .web import Request, Response, Server
 
+# Lambda's limit, which counts sockets too.
+MAX_OPEN_FILES = 1024
+
 
 class Died(Exception):
     """The process ended, or overran its time-out, without a reply."""
@@ -57,7 +60,7 @@ class Process:
             "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": "512",
             "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
         }
-        self.child = Child(command, folder / f"function-{uuid.uuid4()}.log", lambda_env | env)
+        self.child = Child(command, folder / f"function-{uuid.uuid4()}.log", lambda_env | env, max_files=MAX_OPEN_FILES)
         self._log = self.child.log.open()
 
     def _handle(self, request: Request) -> Response:

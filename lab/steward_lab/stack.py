@@ -13,6 +13,9 @@ from .processes import wait_for
 from .runtime import Invocation, Process
 from .template import Template
 
+# The longest that a function asks a message to wait. One that it has failed to reschedule is hidden for 180.
+LONGEST_PAUSE = 30
+
 
 class Function:
     """Change `env`, `command` or `timeout` before the first invocation, or `stop` the warm process after."""
@@ -53,9 +56,9 @@ class Function:
     def queue(self) -> Queue:
         return self.cloud.events.queues[self.properties["Events"]["Queue"]["Properties"]["Queue"]]
 
-    def deliver(self, process: Process | None = None, hidden_too: bool = True) -> Invocation | None:
-        """One batch, as Lambda's poller would pass it on. By default it doesn't wait for messages to be due."""
-        records = self.queue.receive(self.properties["Events"]["Queue"]["Properties"]["BatchSize"], hidden_too)
+    def deliver(self, process: Process | None = None, within: float = LONGEST_PAUSE) -> Invocation | None:
+        """One batch, as Lambda's poller would pass it on. It skips a wait of up to `within` seconds, and no longer."""
+        records = self.queue.receive(self.properties["Events"]["Queue"]["Properties"]["BatchSize"], within)
         if not records:
             return None
         invocation = self.invoke({"Records": records}, process)
@@ -69,7 +72,7 @@ class Function:
         """Until the queue is empty, each message when it is due."""
 
         def is_empty() -> bool:
-            while self.deliver(hidden_too=False):
+            while self.deliver(within=0):
                 pass
             return not self.queue.messages
 
@@ -83,7 +86,7 @@ class Function:
 
         def poll(process: Process) -> None:
             while not done.is_set():
-                if not self.deliver(process, hidden_too=False):
+                if not self.deliver(process, within=0):
                     done.wait(0.005)
 
         pollers = [threading.Thread(target=poll, args=[each], daemon=True) for each in processes or [self.process()]]

@@ -76,7 +76,8 @@ def drop(_: Call, __: Forward) -> Response:
 
 
 def hang(_: Call, __: Forward) -> Response:
-    time.sleep(30)
+    """For longer than any call's limit."""
+    time.sleep(60)
     raise ConnectionError
 
 

@@ -9,8 +9,8 @@ from steward_lab.cluster.machines import Machines
 
 
 def pytest_collection_modifyitems(items):
-    """Tests on the real controllers take longest. They go first, so that no worker is left with one at the end."""
-    items.sort(key=lambda item: "live_plane" not in item.fixturenames)
+    """Slow tests, and those on the real controllers, go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: not (item.get_closest_marker("slow") or "live_plane" in item.fixturenames))
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections import Counter
 from contextlib import nullcontext, suppress
 
@@ -14,10 +15,16 @@ from steward_lab.cluster import objects
 from steward_lab.runtime import Died
 from steward_lab.world import kubernetes_secret
 
-# Two seconds of work, and the function's reserve. It makes a hang run into the deadline.
-SHORT_TIMEOUT = 5
 # These last for the whole invocation, so that no library's retry hides them.
-LASTING = {"429": traffic.refuse(429), "500": traffic.refuse(500), "dropped": traffic.drop, "hang": traffic.hang}
+LASTING = {"500": traffic.refuse(500), "dropped": traffic.drop, "429": traffic.refuse(429), "hang": traffic.hang}
+# These are sat through, so each function meets them only in its first call of each kind.
+SLOW = ("429", "hang")
+# What the report must say of each.
+SEEN = {"500": "answered (500|InternalFailure)", "429": "answered (429|Throttling)", "hang": "got no answer"}
+# A throttle is waited out for as long as there is time. This leaves it seven seconds, which is past a call's limit.
+THROTTLED_TIMEOUT = 10
+# The longest back-off of a failed message.
+LONGEST_DELAY = 20
 
 
 class Scenario:
@@ -43,7 +50,7 @@ class Scenario:
 
     def run(self):
         """Returns whether the job is done."""
-        self.function.deliver()
+        self.function.deliver(within=self.function.queue.visibility)
         return not self.function.queue.messages
 
     def end_state(self):
@@ -110,7 +117,7 @@ class Drain(Scenario):
         self.world.traffic.on("list nodes", traffic.before(self.report_status))
 
     def report_status(self):
-        """On a Node that never changes, catching the index up would take the whole of the short time-out."""
+        """On a Node that never changes, catching the index up takes a second."""
         self.kube.patch("nodes", "leaving", status={"nodeInfo": {"bootID": str(len(self.world.traffic.calls))}})
 
     def stop_the_pod(self):
@@ -174,7 +181,8 @@ def inject_fault(scenario, name, occurrence, kind):
     times = 1000 if kind in LASTING else 1
     rule = traffic.Rule(lambda call: call.name == name and next(seen) >= occurrence, fault, times)
     scenario.world.traffic.rules.insert(0, rule)
-    usual, function.timeout = function.timeout, SHORT_TIMEOUT
+    usual = function.timeout
+    function.timeout = THROTTLED_TIMEOUT if kind == "429" else usual
     # Otherwise, Died fails the test: it means that the function did not reply before its deadline.
     with suppress(Died) if kind == "killed" else nullcontext():
         scenario.run()
@@ -183,27 +191,64 @@ def inject_fault(scenario, name, occurrence, kind):
     return rule.times < times
 
 
-@pytest.mark.parametrize("kind", [*LASTING, "reply lost", "killed"])
-@pytest.mark.parametrize("new_scenario", [Removal, LostRace, Sweep, Adoption, Drain, FirstToken, Renewal])
-def test_whichever_call_fails_nothing_is_harmed_and_the_end_is_the_same(plane, new_scenario, kind):
+def check_report(function, name, kind):
+    """The cause that was seen is named, and a message comes back soon."""
+    run = function.history[-1]
+    said = [line for line in run.logs if "reason" in line]
+    assert not [line for line in said if line.get("cause") == "NoNetworkPath" or "VPC" in line["reason"]]
+    assert {line["cause"] for line in said if "cause" in line} <= {"Unavailable", "OutOfTime"}
+    # An Event is given one second, so its failure is often just that.
+    if name != "create events":
+        assert any(re.search(SEEN.get(kind, "got no answer"), line["reason"]) for line in said), said
+    if "batchItemFailures" in run.reply and not name.startswith("sqs:"):
+        assert function.queue.longest_delay() <= LONGEST_DELAY
+
+
+def clean_run(plane, new_scenario):
+    """How often it makes each call, and its end state."""
     with scanned_world() as world:
         clean = new_scenario(world, plane)
         assert clean.run()
         calls, expected = Counter(call.name for call in world.traffic.calls), clean.end_state()
     # How many watches a catch-up takes varies from run to run.
-    calls = {name: 1 if name.startswith("watch") else count for name, count in calls.items()}
+    return {name: 1 if name.startswith("watch") else count for name, count in calls.items()}, expected
 
-    for name, occurrence in ((name, each) for name, count in calls.items() for each in range(count)):
-        print(f"failing {name}, number {occurrence + 1}")
-        # On a busy machine the short time-out can end a run before it gets to the call.
-        for _ in range(3):
-            with scanned_world() as world:
-                scenario = new_scenario(world, plane)
-                reached = inject_fault(scenario, name, occurrence, kind)
-                scenario.check_safety()
-                assert any(scenario.run() for _ in range(3))
-                scenario.check_safety()
-                assert scenario.end_state() == expected
-            if reached:
-                break
-        assert reached
+
+def fail_and_recover(plane, new_scenario, name, occurrence, kind, expected):
+    print(f"failing {name}, number {occurrence + 1}")
+    # How often a call is made can vary a little too.
+    for _ in range(3):
+        with scanned_world() as world:
+            scenario = new_scenario(world, plane)
+            reached = inject_fault(scenario, name, occurrence, kind)
+            if reached and kind in LASTING:
+                check_report(scenario.function, name, kind)
+            scenario.check_safety()
+            assert any(scenario.run() for _ in range(3))
+            scenario.check_safety()
+            assert scenario.end_state() == expected
+        if reached:
+            break
+    assert reached
+
+
+@pytest.mark.parametrize("kind", ["500", "dropped", "reply lost", "killed"])
+@pytest.mark.parametrize("new_scenario", [Removal, LostRace, Sweep, Adoption, Drain, FirstToken, Renewal])
+def test_whichever_call_fails_nothing_is_harmed_and_the_end_is_the_same(plane, new_scenario, kind):
+    calls, expected = clean_run(plane, new_scenario)
+    for name, count in calls.items():
+        for occurrence in range(count):
+            fail_and_recover(plane, new_scenario, name, occurrence, kind, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", SLOW)
+@pytest.mark.parametrize(
+    ("new_scenario", "covered_by"),
+    [(Removal, None), (LostRace, Removal), (Drain, None), (FirstToken, None), (Renewal, FirstToken)],
+)
+def test_a_call_that_hangs_past_its_limit_or_stays_throttled_is_named(plane, new_scenario, covered_by, kind):
+    covered = clean_run(plane, covered_by)[0] if covered_by else {}
+    calls, expected = clean_run(plane, new_scenario)
+    for name in calls.keys() - covered:
+        fail_and_recover(plane, new_scenario, name, 0, kind, expected)

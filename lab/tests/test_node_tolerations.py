@@ -157,7 +157,7 @@ def test_in_a_backlog_every_batch_is_fenced_before_the_first_is_emptied(world, r
             objects.pod(kube, f"{name}-{number}", name, objects.owner("ReplicaSet"))
         world.ec2.enter(instance, "terminated")
 
-    assert [remover.deliver(hidden_too=False).metric("NodesFenced") for _ in range(2)] == [10, 5]
+    assert [remover.deliver(within=0).metric("NodesFenced") for _ in range(2)] == [10, 5]
     assert len(kube.names("nodes")) == 15
     remover.deliver_all()
     assert kube.names("nodes") == kube.names("pods") == []

@@ -47,7 +47,7 @@ def measure(results: Results) -> None:
     our_time, our_memory, peer_time, peer_memory = map(median, zip(*trials, strict=True))
     results.record("node-remover, median", our_time, "ms")
     results.record("plain Python, median", peer_time, "ms")
-    results.record("Python's time over ours", peer_time / our_time, "x", least=10)
+    results.record("Python's time over ours", peer_time / our_time, "x", least=18)
     results.record("node-remover, peak memory", our_memory, "MiB")
     results.record("plain Python, peak memory", peer_memory, "MiB")
     results.record("Python's memory over ours", peer_memory / our_memory, "x", least=5)

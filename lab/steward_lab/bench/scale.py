@@ -22,9 +22,13 @@ IMAGES = [
     {"names": [f"{name}@sha256:{hashlib.sha256(name.encode()).hexdigest()}", f"{name}:v1.2.3"], "sizeBytes": 10**8}
     for name in (f"registry.example.com/platform-team/service-{number}" for number in range(30))
 ]
+SETTINGS = [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range(30)]
+JOB_CONTAINERS = [objects.CONTAINERS[0] | {"env": SETTINGS}]
 WARM_EVENTS, SWEEPS, STORM, DETACH_SECONDS = 25, 15, 1000, 5
-# In proportion would be 10, which the API server's share alone takes up. docs/performance.md has the profile.
-MOST_SWEEP_GROWTH = 15
+FINISHED_PODS = 12_000
+MOST_MIB = 48
+# How much longer than its writes alone the storm may take.
+MOST_OVER_BARE_WRITES = 1.5
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -93,7 +97,8 @@ class Cluster:
         )
         return nodes, attachments, len(self.world.traffic.named("ec2:DescribeInstances"))
 
-    def sweep(self, size: int) -> tuple[float, float]:
+    def sweep(self, size: int) -> float:
+        """Returns the milliseconds for each Node."""
         self.remover.stop()
         self.remover.invoke({"action": "sweep"})
         # The mean, since a short sweep often falls between two of the API server's garbage collections.
@@ -101,9 +106,9 @@ class Cluster:
         last = self.remover.history[-1]
         require(not last.error and f"EC2 Nodes: {size}," in last.reason("swept"), "the sweep did not see every Node")
         memory = self.remover.process().child.peak_mib()
-        return self.results.record(f"sweep of {size:,} Nodes", took, "s"), self.results.record(
-            f"sweep of {size:,} Nodes, peak memory", memory, "MiB", most=48
-        )
+        self.results.record(f"sweep of {size:,} Nodes", took, "s")
+        self.results.record(f"sweep of {size:,} Nodes, peak memory", memory, "MiB", most=MOST_MIB)
+        return 1000 * took / size
 
     def warm_event(self, size: int) -> float:
         def handle(instance: Instance) -> float:
@@ -142,10 +147,10 @@ class Cluster:
         self.results.record("storm: full Node lists for each process", nodes / PROCESSES, most=2)
         self.results.record("storm: full VolumeAttachment lists for each process", attachments / PROCESSES, most=2)
         self.results.record("storm: EC2 calls for each batch", ec2 / (STORM / BATCH), most=1)
-        self.results.record("storm: peak memory", max(each.child.peak_mib() for each in processes), "MiB", most=48)
+        self.results.record("storm: peak memory", max(each.child.peak_mib() for each in processes), "MiB", most=MOST_MIB)
         return took
 
-    def storm_with_volumes(self) -> None:
+    def storm_with_volumes(self, bare: float) -> None:
         """Each volume detaches some seconds after its pod has gone. Waiting must not hold up the other fences."""
         doomed, fenced = self.add("stateful", STORM), list[float]()
         in_parallel(lambda name: objects.attachment(self.kube, name, name, doomed[name]), doomed)
@@ -159,11 +164,27 @@ class Cluster:
         threading.Thread(target=detach_volumes, daemon=True).start()
         time.sleep(5)
         started, _ = self.terminate(doomed)
+        took = time.monotonic() - started
         self.require_gone(doomed)
         require(len(fenced) == STORM, "some deletions of pods went unseen")
-        self.results.record(
-            f"storm with {DETACH_SECONDS} s detaches: the last pod is freed in", fenced[-1] - started, "s"
-        )
+        title, most = f"storm with {DETACH_SECONDS} s detaches", round(MOST_OVER_BARE_WRITES * bare, 1)
+        self.results.record(f"{title}: the last pod is freed in", fenced[-1] - started, "s", most=most)
+        # The last Node waits for its detach, and then up to five seconds for its message's next delivery.
+        self.results.record(f"{title}: the queue is empty in", took, "s", most=2 * most + DETACH_SECONDS + 5)
+
+    def finished_pods(self) -> None:
+        def finished(number: int) -> None:
+            objects.pod(self.kube, f"done-{number}", "piled-0", objects.owner("Job"), containers=JOB_CONTAINERS)
+            self.kube.patch("pods", f"done-{number}", status={"phase": "Succeeded"})
+
+        doomed = self.add("piled", 1)
+        in_parallel(finished, range(FINISHED_PODS))
+        self.remover.stop()
+        self.world.ec2.enter(doomed["piled-0"], "terminated")
+        self.remover.deliver_all()
+        require(not self.kube.get("nodes", "piled-0") and not self.kube.get("pods", "piled-0-pod"), "the Node is left")
+        memory = self.remover.process().child.peak_mib()
+        self.results.record(f"a dead Node with {FINISHED_PODS:,} finished pods", memory, "MiB", most=MOST_MIB)
 
     def terminate(self, doomed: dict[str, Instance]) -> tuple[float, list[Process]]:
         """Returns, once the queue is empty, when the cold processes were started, and those."""
@@ -203,14 +224,14 @@ def measure(results: Results) -> None:
         # Their status names a volume, so each is checked for attachments, and finds that it has detached.
         doomed = cluster.add("storm", STORM, volumesInUse=[objects.volume_in_use("detached")])
         large_sweep = cluster.sweep(5000)
-        results.record(
-            "ten times the Nodes: the sweep's time", large_sweep[0] / small_sweep[0], "x", most=MOST_SWEEP_GROWTH
-        )
-        results.record("ten times the Nodes: the sweep's memory", large_sweep[1] / small_sweep[1], "x", most=10)
+        results.record("the sweep's time for each of 500 Nodes", small_sweep, "ms")
+        # A sweep that grew faster than its cluster would take longer for each Node.
+        results.record("the sweep's time for each of 5,000 Nodes", large_sweep, "ms", most=round(small_sweep, 3))
         results.record("a hundred times the Nodes: a warm event", cluster.warm_event(5000) / small_event, "x", most=2)
         cluster.stream()
         storm = cluster.storm(doomed)
         doomed = cluster.add("bare", STORM, volumesInUse=[objects.volume_in_use("detached")])
         bare = results.record("the storm's bare writes", seconds(lambda: in_parallel(cluster.bare_writes, doomed)), "s")
-        results.record("the storm over its bare writes", storm / bare, "x", most=2)
-        cluster.storm_with_volumes()
+        results.record("the storm over its bare writes", storm / bare, "x", most=MOST_OVER_BARE_WRITES)
+        cluster.storm_with_volumes(bare)
+        cluster.finished_pods()

@@ -1,16 +1,21 @@
-"""Instances that pass through every state, send events, and can be forgotten."""
+"""Instances that pass through every state, send events, and can be forgotten; and an API that lags and throttles."""
 
 import secrets
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..clock import Clock, rfc3339
+from ..token_bucket import TokenBucket
 from ..web import Response
+from .ec2_reply import bulk
 from .events import Event, Events
-from .protocol import AwsCall, AwsError
+from .protocol import AwsCall, AwsError, Markup, xml
 
 MAX_FILTER_VALUES = 200
 PAGE_SIZE = 150
+# What EC2 allows an account in a region, for each action that only reads.
+CALLS_A_SECOND, BURST = 20, 100
 # Each filter, and the attribute of an Instance that it looks at.
 FILTERS = {"instance-id": "id", "private-ip-address": "private_ip", "tag:Name": "name_tag"}
 
@@ -29,16 +34,27 @@ class Instance:
     managed: bool = False
     private_ip: str = ""
     name_tag: str = ""
+    zone_letter: str = "a"
+    # The API goes on giving an earlier state until this time.
+    stale: tuple[str, float] = ("", 0)
+
+    @property
+    def zone(self) -> str:
+        return self.region + self.zone_letter
 
     @property
     def provider_id(self) -> str:
-        return f"aws:///{self.region}a/{self.id}"
+        return f"aws:///{self.zone}/{self.id}"
 
 
 class Ec2:
     def __init__(self, clock: Clock, events: Events) -> None:
         self.clock, self.events = clock, events
         self.instances: dict[str, Instance] = {}
+        # How many seconds the API is behind the events.
+        self.lag = 0.0
+        self.disrupted_zones: set[str] = set()
+        self._limits: dict[object, TokenBucket] = defaultdict(lambda: TokenBucket(clock, CALLS_A_SECOND, BURST))
 
     def launch(self, account: str, region: str, **fields: Any) -> Instance:
         instance = Instance(account, region, self.clock.now() - 3600, **fields)
@@ -51,6 +67,7 @@ class Ec2:
         return self.events.make(instance.account, instance.region, "aws.ec2", kind, detail)
 
     def enter(self, instance: Instance, *states: str) -> None:
+        instance.stale = (self._shown_state(instance), self.clock.now() + self.lag)
         for state in states:
             instance.state = state
             if state == "pending":
@@ -63,30 +80,57 @@ class Ec2:
         return self.events.make(instance.account, instance.region, "aws.ec2", kind, detail)
 
     def handle(self, call: AwsCall) -> Response:
-        """DescribeInstances. It returns no tags, addresses or names, as for an instance that is long dead."""
-        values = {value for key, value in call.arguments.items() if key.startswith("Filter.1.Value.")}
-        attribute = FILTERS.get(call.arguments.get("Filter.1.Name", ""))
+        if not self._limits[call.account, call.region, call.action].take():
+            raise AwsError(503, "RequestLimitExceeded", "Request limit exceeded.")
+        shown = self._by_id(call) if "InstanceId.1" in call.arguments else self._by_filter(call)
+        start = int(call.arguments.get("NextToken", 0))
+        page = [{"instancesSet": [self._describe(instance)]} for instance in shown[start : start + PAGE_SIZE]]
+        more = {"nextToken": start + PAGE_SIZE} if start + PAGE_SIZE < len(shown) else {}
+        return call.xml({"reservationSet": page, **more})
+
+    def _by_id(self, call: AwsCall) -> list[Instance]:
+        ids = _values(call, "InstanceId.")
+        found = {each: self.instances[each] for each in ids if self._is_known(self.instances.get(each), call)}
+        if any(instance.zone in self.disrupted_zones for instance in found.values()):
+            raise AwsError(500, "InternalError", "An internal error has occurred")
+        if unknown := ", ".join(sorted(ids - found.keys())):
+            raise AwsError(400, "InvalidInstanceID.NotFound", f"The instance IDs '{unknown}' do not exist")
+        return [found[each] for each in sorted(found)]
+
+    def _by_filter(self, call: AwsCall) -> list[Instance]:
+        values, attribute = _values(call, "Filter.1.Value."), FILTERS.get(call.arguments.get("Filter.1.Name", ""))
         if not attribute or not 0 < len(values) <= MAX_FILTER_VALUES:
             raise AwsError(400, "InvalidParameterValue", f"the lab takes one of {list(FILTERS)}, with 1 to 200 values")
+        # AWS doesn't say whether a filter on IDs counts as naming them, so here it doesn't.
+        if any(zone.startswith(call.region) for zone in self.disrupted_zones):
+            raise AwsError(500, "InternalError", "An internal error has occurred")
         candidates = map(self.instances.get, sorted(values)) if attribute == "id" else list(self.instances.values())
-        shown = [
+        return [
             instance
             for instance in candidates
             if instance
             and getattr(instance, attribute) in values
-            and (instance.account, instance.region, instance.known) == (call.account, call.region, True)
+            and self._is_known(instance, call)
             and (not instance.managed or call.arguments.get("IncludeManagedResources") == "true")
         ]
-        start = int(call.arguments.get("NextToken", 0))
-        page = [{"instancesSet": [_describe(instance)]} for instance in shown[start : start + PAGE_SIZE]]
-        more = {"nextToken": start + PAGE_SIZE} if start + PAGE_SIZE < len(shown) else {}
-        return call.xml({"reservationSet": page, **more})
+
+    def _is_known(self, instance: Instance | None, call: AwsCall) -> bool:
+        return bool(instance and instance.known and (instance.account, instance.region) == (call.account, call.region))
+
+    def _shown_state(self, instance: Instance) -> str:
+        state, until = instance.stale
+        return state if self.clock.now() < until else instance.state
+
+    def _describe(self, instance: Instance) -> Markup:
+        fields = {
+            "instanceId": instance.id,
+            "instanceState": {"name": self._shown_state(instance)},
+            "launchTime": rfc3339(instance.launched),
+            "hibernationOptions": {"configured": str(instance.can_hibernate).lower()},
+            "placement": {"availabilityZone": instance.zone},
+        }
+        return Markup(xml(fields) + bulk())
 
 
-def _describe(instance: Instance) -> dict[str, Any]:
-    return {
-        "instanceId": instance.id,
-        "instanceState": {"name": instance.state},
-        "launchTime": rfc3339(instance.launched),
-        "hibernationOptions": {"configured": str(instance.can_hibernate).lower()},
-    }
+def _values(call: AwsCall, prefix: str) -> set[str]:
+    return {value for key, value in call.arguments.items() if key.startswith(prefix)}

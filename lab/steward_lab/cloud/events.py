@@ -48,12 +48,12 @@ class Queue:
             self.messages[message.id] = message
         return message
 
-    def receive(self, most: int, hidden_too: bool = False) -> list[dict[str, Any]]:
-        """Records as Lambda passes them on."""
+    def receive(self, most: int, within: float = 0) -> list[dict[str, Any]]:
+        """Records as Lambda passes them on, of the messages that are due now or `within` so many seconds."""
         now, batch = self.clock.now(), list[Message]()
         with self._lock:
             for message in sorted(self.messages.values(), key=lambda message: message.visible_at):
-                if len(batch) == most or (message.visible_at > now and not hidden_too):
+                if len(batch) == most or message.visible_at > now + within:
                     break
                 if message.receives >= self.max_receives:
                     self.dead_letters.append(self.messages.pop(message.id))
@@ -63,6 +63,10 @@ class Queue:
                 message.visible_at = now + self.visibility
                 batch.append(message)
         return [self._record(message) for message in batch]
+
+    def longest_delay(self) -> float:
+        """In how many seconds every message will be due."""
+        return max((message.visible_at - self.clock.now() for message in self.messages.values()), default=0)
 
     def delete(self, message_id: str) -> None:
         with self._lock:

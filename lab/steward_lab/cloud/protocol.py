@@ -9,6 +9,10 @@ from ..template import partition_of
 from ..web import Response
 
 
+class Markup(str):
+    """Text that is XML already."""
+
+
 class AwsError(Exception):
     """Takes a status, a code and a message."""
 
@@ -50,20 +54,22 @@ class AwsCall:
 
     def xml(self, result: dict[str, Any]) -> Response:
         body = result if self.service == "ec2" else {f"{self.action}Result": result}
-        return Response(200, _xml({f"{self.action}Response": body}).encode())
+        return Response(200, xml({f"{self.action}Response": body}).encode())
 
     def error(self, status: int, code: str, message: str = "injected") -> Response:
         error = {"Error": {"Code": code, "Message": message}}
         if self.service == "ec2":
-            return Response(status, _xml({"Response": {"Errors": error}}).encode())
+            return Response(status, xml({"Response": {"Errors": error}}).encode())
         if self.service in ("sts", "autoscaling"):
-            return Response(status, _xml({"ErrorResponse": error}).encode())
+            return Response(status, xml({"ErrorResponse": error}).encode())
         return Response.json({"__type": code, "message": message}, status)
 
 
-def _xml(value: Any) -> str:
+def xml(value: Any) -> str:
+    if isinstance(value, Markup):
+        return value
     if isinstance(value, dict):
-        return "".join(f"<{name}>{_xml(each)}</{name}>" for name, each in value.items())
+        return "".join(f"<{name}>{xml(each)}</{name}>" for name, each in value.items())
     if isinstance(value, list):
-        return "".join(_xml({"item": each}) for each in value)
+        return "".join(xml({"item": each}) for each in value)
     return escape(str(value))

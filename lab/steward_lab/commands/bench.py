@@ -1,13 +1,14 @@
 """Runs the benchmarks named, or all of them, and fails if one misses its target."""
 
 from .. import tools
-from ..bench import Results, chart, cold_start, failover, inputs, race, scale, shapes, tokens, zone
+from ..bench import Results, chart, cold_start, failover, fleet, inputs, race, scale, shapes, tokens, zone
 
 BENCHMARKS = {
     "cold-start": cold_start,
     "tokens": tokens,
     "inputs": inputs,
     "scale": scale,
+    "fleet": fleet,
     "failover": failover,
     "race": race,
     "shapes": shapes,
