@@ -112,7 +112,7 @@ def test_one_that_a_crash_left_is_cleared(remover, kube, traffic, dead, by):
     if by == "the sweep":
         dead.known = False
         assert remover.invoke(SWEEP | {"dryRun": True}).outcomes(node=NAME) == ["would-remove"]
-    remover.invoke(SWEEP) if by == "the sweep" else remover.deliver()
+    remover.invoke(SWEEP) if by == "the sweep" else remover.deliver(within=remover.queue.visibility)
 
     assert kube.names("nodes") == [] and is_detaching(kube) == dead.known
 
