@@ -1,5 +1,6 @@
 """Reads a CloudFormation template as CloudFormation would, so that the lab runs what is shipped."""
 
+import json
 import re
 from functools import cache
 from pathlib import Path
@@ -8,7 +9,26 @@ from typing import Any
 import yaml
 from botocore.session import Session
 
+from .parameters import read_parameter
+
 _NO_VALUE = object()
+# Those that `resolve` knows. CloudFormation has more, but one that is passed through would go untested.
+_FUNCTIONS = {
+    "And",
+    "Condition",
+    "Contains",
+    "Equals",
+    "GetAtt",
+    "If",
+    "Join",
+    "Not",
+    "Or",
+    "Ref",
+    "Select",
+    "Split",
+    "Sub",
+}
+MAX_VARIABLES_BYTES = 4096
 
 
 class _Loader(yaml.SafeLoader):
@@ -16,11 +36,21 @@ class _Loader(yaml.SafeLoader):
 
 
 def _short_form(loader: Any, name: str, node: yaml.Node) -> dict[str, Any]:
+    if name not in _FUNCTIONS:
+        raise ValueError(f"unknown function !{name}, at line {node.start_mark.line + 1}")
     construct = loader.construct_scalar if isinstance(node, yaml.ScalarNode) else loader.construct_sequence
     return {f"!{name}": construct(node)}
 
 
+def _mapping(loader: Any, node: yaml.Node) -> dict[str, Any]:
+    mapping: dict[str, Any] = loader.construct_mapping(node, deep=True)
+    if long_forms := [key for key in mapping if key == "Ref" or str(key).startswith("Fn::")]:
+        raise ValueError(f"unknown function {long_forms[0]}, at line {node.start_mark.line + 1}; use a short form")
+    return mapping
+
+
 _Loader.add_multi_constructor("!", _short_form)
+_Loader.add_constructor("tag:yaml.org,2002:map", _mapping)
 
 
 @cache
@@ -52,11 +82,24 @@ class Template:
         if unknown := parameters.keys() - self.source["Parameters"].keys():
             raise ValueError(f"{path.name} has no parameter {unknown}")
         for key, declared in self.source["Parameters"].items():
-            text = parameters[key] if key in parameters else str(declared["Default"])
-            items = text.split(",") if declared["Type"] == "CommaDelimitedList" else [text]
-            if not all(re.fullmatch(declared.get("AllowedPattern", "(?s).*"), item) for item in items):
-                raise ValueError(f"{key} does not allow {text!r}")
-            self._values[key] = items if declared["Type"] == "CommaDelimitedList" else text
+            self._values[key] = read_parameter(key, declared, parameters.get(key))
+        self._check_rules()
+        self._check_variables()
+
+    def _check_rules(self) -> None:
+        for key, rule in self.resolve(self.source.get("Rules", {})).items():
+            for assertion in rule["Assertions"]:
+                if rule.get("RuleCondition", True) and not assertion["Assert"]:
+                    raise ValueError(f"{key}: {assertion['AssertDescription']}")
+
+    def _check_variables(self) -> None:
+        """Lambda measures a function's variables as JSON, so each quote or line break in a config counts twice."""
+        for key, own in self.resources("AWS::Serverless::Function").items():
+            common = self.resolve(self.source["Globals"]["Function"]["Environment"]["Variables"])
+            variables = common | own.get("Environment", {}).get("Variables", {})
+            size = len(json.dumps(variables, separators=(",", ":"), ensure_ascii=False).encode())
+            if size > MAX_VARIABLES_BYTES:
+                raise ValueError(f"{key} has {size} bytes of variables, and Lambda allows {MAX_VARIABLES_BYTES}")
 
     def resources(self, kind: str) -> dict[str, Any]:
         """The properties of those that would be created, by logical ID."""
@@ -113,6 +156,14 @@ class Template:
                 return any(self.resolve(conditions))
             case {"!Join": [separator, items]}:
                 return separator.join(self.resolve(items))
+            case {"!Contains": [items, item]}:
+                return self.resolve(item) in self.resolve(items)
+            case {"!Select": [index, items]}:
+                return self.resolve(items)[int(index)]
+            case {"!Split": [separator, text]}:
+                return self.resolve(text).split(separator)
+            case dict() if any(str(key).startswith("!") for key in value):
+                raise ValueError(f"wrong arguments in {value}")
             case dict():
                 return {key: it for key, each in value.items() if (it := self.resolve(each)) is not _NO_VALUE}
             case list():

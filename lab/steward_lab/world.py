@@ -22,6 +22,8 @@ from .template import Template
 from .traffic import Traffic
 
 ACCOUNT, REGION = "123456789012", "us-east-1"
+# Config's MaxLength, and the sizes of Parameter Store's two tiers.
+MAX_INLINE_CONFIG, MAX_STANDARD_PARAMETER, MAX_ADVANCED_PARAMETER = 3000, 4096, 8192
 
 
 class World(ExitStack):
@@ -64,13 +66,25 @@ class World(ExitStack):
         return cluster
 
     def deploy(self, name: str = "eks-steward", region: str = REGION, config: Any = None, **parameters: str) -> Stack:
-        parameters = {"DryRun": "false", "Config": json.dumps(config) if config else "", **parameters}
+        parameters = {"DryRun": "false", **self._give_config(config, name, region), **parameters}
         stack = Stack(
             Template(tools.ROOT / "template.yaml", name, ACCOUNT, region, parameters), self.cloud, self.folder
         )
         self.callback(stack.close)
         self.stacks.append(stack)
         return stack
+
+    def _give_config(self, config: Any, stack: str, region: str) -> dict[str, str]:
+        """As a user would: in the stack's parameter if it fits Lambda's variables, or else through Parameter Store."""
+        text = json.dumps(config, separators=(",", ":")) if config else ""
+        if len(json.dumps(text)) <= MAX_INLINE_CONFIG:
+            return {"Config": text}
+        if len(text) > MAX_ADVANCED_PARAMETER:
+            raise ValueError(f"the config is {len(text)} bytes, and Parameter Store holds {MAX_ADVANCED_PARAMETER}")
+        name = f"/{stack}/config-{len(self.stacks)}"
+        tier = "Advanced" if len(text) > MAX_STANDARD_PARAMETER else "Standard"
+        self.client("ssm", region=region).put_parameter(Name=name, Value=text, Type="String", Tier=tier)
+        return {"ConfigParameter": name}
 
     def admit(self, cluster: EksCluster, roles: dict[str, str]) -> None:
         self.cloud.eks.create_entries(

@@ -4,23 +4,32 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
 from ..stack import Function
-from ..world import World
+from ..world import MAX_ADVANCED_PARAMETER, World
 from . import BATCH, Results, deploy, require
 
 TRIALS = 9
 # Twice the proportion, for noise. A quadratic parser would take a hundred times as long.
 MOST_GROWTH = 20
+# Memory may grow by a few copies of the input, and by the code that is first run for it.
+MOST_COPIES, SLACK_MIB = 4, 1
+MIB = 2**20
 
 
-def cost(function: Function, payload: Any, warm_up: Any) -> tuple[float, float]:
-    """Milliseconds and MiB."""
+@dataclass
+class Cost:
+    milliseconds: float
+    peak_mib: float
+    input_mib: float
 
+
+def cost(function: Function, payload: Any, warm_up: Any, input_bytes: int) -> Cost:
     def once() -> tuple[float, float]:
         function.stop()
         function.invoke(warm_up)
@@ -31,41 +40,47 @@ def cost(function: Function, payload: Any, warm_up: Any) -> tuple[float, float]:
         return took * 1000, function.process().child.peak_mib()
 
     times, memories = zip(*(once() for _ in range(TRIALS)), strict=True)
-    return median(times), median(memories)
+    return Cost(median(times), median(memories), input_bytes / MIB)
 
 
 def measure(results: Results) -> None:
-    def config(clusters: int) -> tuple[float, float]:
-        remover = deploy(world, {"clusters": [{"name": f"cluster-{number}"} for number in range(clusters)]}).remover
+    def config(clusters: int) -> Cost:
+        # Both sizes come from Parameter Store, whose 8 KB the larger nearly fills.
+        text = json.dumps({"clusters": [{"name": f"cluster-{number}"} for number in range(clusters)]})
+        name = f"/config-{clusters}"
+        world.client("ssm").put_parameter(Name=name, Value=text, Type="String", Tier="Advanced")
+        require(len(text) <= MAX_ADVANCED_PARAMETER, "the config is too large to deploy")
+        remover = deploy(world, ConfigParameter=name).remover
         # A bad payload is refused before the config is read.
-        return cost(remover, {"source": "aws.s3", "detail-type": "Object Created"}, warm_up=[])
+        return cost(remover, {"source": "aws.s3", "detail-type": "Object Created"}, [], len(text))
 
-    def events(kilobytes: int) -> tuple[float, float]:
+    def events(kilobytes: int) -> Cost:
         # From a region without a cluster, so that the event is parsed and no more.
         event = world.ec2.event(world.launch(region="eu-west-1"), "terminated")
         body = json.dumps(event | {"resources": ["x" * 96] * 10 * kilobytes})
         batch = {"Records": [{"messageId": "id", "body": body}] * BATCH}
-        return cost(deploy(world, ClusterName="bench").remover, batch, warm_up=event)
+        return cost(deploy(world, ClusterName="bench").remover, batch, event, BATCH * len(body))
 
-    def provider_ids(length: int) -> tuple[float, float]:
+    def provider_ids(length: int) -> Cost:
         plane.kube.delete("nodes")
         for number in range(100):
             objects.node(plane.kube, f"node-{number}", "aws://".ljust(length, "/"))
         sweep = {"action": "sweep"}
-        return cost(deploy(world, ClusterName="bench").remover, sweep, warm_up=sweep)
+        return cost(deploy(world, ClusterName="bench").remover, sweep, sweep, 100 * length)
 
-    cases: list[tuple[str, Callable[[int], tuple[float, float]], int]] = [
-        ("a config of {:,} clusters", config, 200),
+    cases: list[tuple[str, Callable[[int], Cost], int]] = [
+        ("a config of {:,} clusters", config, 30),
         ("ten events of {:,} KB", events, 25),
         ("100 provider IDs of {:,} characters", provider_ids, 1000),
     ]
     with closing(ControlPlane()) as plane, World() as world:
         world.cluster("bench", plane, endpoint=plane.url)
         for title, run, size in cases:
-            (small_time, small_memory), (large_time, large_memory) = run(size), run(10 * size)
-            results.record(title.format(size), small_time, "ms")
-            results.record(title.format(10 * size), large_time, "ms", most=round(MOST_GROWTH * small_time))
-            results.record(title.format(size) + ", peak memory", small_memory, "MiB")
-            results.record(
-                title.format(10 * size) + ", peak memory", large_memory, "MiB", most=round(10 * small_memory)
-            )
+            small, large = run(size), run(10 * size)
+            small_title, large_title = title.format(size), title.format(10 * size)
+            results.record(small_title, small.milliseconds, "ms")
+            results.record(large_title, large.milliseconds, "ms", most=round(MOST_GROWTH * small.milliseconds))
+            results.record(f"{small_title}, peak memory", small.peak_mib, "MiB")
+            # Most of a process is its own code, which would hide any growth in a ratio of the peaks.
+            allowed = round(SLACK_MIB + MOST_COPIES * (large.input_mib - small.input_mib), 1)
+            results.record(f"{large_title}, more memory", large.peak_mib - small.peak_mib, "MiB", most=allowed)
