@@ -111,3 +111,22 @@ def test_two_discovered_clusters_never_contend_for_one_destination(world, clock,
     assert "both us-east-1/new and us-east-1/old" in run.reason("failed")
     assert run.outcomes(cluster="us-east-1/old") == ["written" if has_incumbent else "failed"]
     assert secret_names(world) == (["eks-steward/one"] if has_incumbent else [])
+
+
+def test_a_config_too_long_for_a_variable_works_from_parameter_store_up_to_its_limit(deploy):
+    def config(hooks):
+        return {"drain": {"hooks": [f"hook-{number:03}" for number in range(hooks)]}}
+
+    remover = deploy(config(700)).remover
+    assert remover.env["CONFIG"].startswith("ssm:") and remover.invoke(SWEEP).outcomes() == ["swept"]
+    with pytest.raises(ValueError, match="Parameter Store holds 8192"):
+        deploy(config(800))
+
+
+def test_8_kb_of_faults_get_a_short_error_that_counts_the_rest(deploy, save):
+    save("clusters: [" + "{a: b}," * 1150 + "]")
+    run = deploy(ConfigParameter="/config").remover.invoke(SWEEP)
+
+    assert run.error == "BadConfig" and len(run.reply["errorMessage"]) < 5000
+    assert run.reason("failed").startswith("clusters[0].a: unknown key")
+    assert run.reason("failed").endswith("more; fix these to see them")

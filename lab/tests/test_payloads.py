@@ -1,5 +1,7 @@
 """What the functions make of each kind of payload, and of dry run."""
 
+import json
+
 import pytest
 from helpers import MINUTE, SWEEP, changes, real_deletes
 
@@ -78,6 +80,25 @@ def test_a_malformed_message_fails_alone_and_ends_as_a_dead_letter(world, remove
 def test_an_unknown_payload_is_refused_by_every_function(stack, traffic, payload):
     assert [function.invoke(payload).error for function in stack.functions.values()] == ["BadPayload"] * 3
     assert changes(traffic) == []
+
+
+def test_a_payload_near_lambdas_limit_gets_a_short_error(world, stack, traffic):
+    huge, hook = '"' * 2_900_000, world.cloud.autoscaling.begin(world.launch()).event
+    for payload, fix in [
+        ({"dryRun": huge}, "write true or false"),
+        ({"action": [huge]}, "write a name"),
+        ({"action": huge}, "send an event"),
+        ({"action": "check", huge: 1}, "takes only"),
+        ({"Records": [{}] * 20_000}, "send fewer"),
+        ({"detail": [{"a": 0}] * 580_000}, "send less"),
+        (json.loads("[" * 200 + "]" * 200), "unreadable"),
+        (hook | {"account": huge}, "bad `account`"),
+        (hook | {"detail": hook["detail"] | {"AutoScalingGroupName": huge}}, "bad `AutoScalingGroupName`"),
+    ]:
+        run = stack.drainer.invoke(payload)
+        assert run.error == "BadPayload" and fix in run.reason("failed")
+        assert len(json.dumps([run.reply, run.logs])) < 3000
+    assert traffic.calls == []
 
 
 def test_the_refresher_takes_its_three_payloads(refresher):

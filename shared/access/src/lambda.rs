@@ -2,6 +2,7 @@
 //! function, and reply.
 
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use steward_core::config::{Environment, Trouble};
 use steward_core::dry_run::DryRun;
@@ -58,7 +59,7 @@ pub async fn serve<H: Handler>(handler: H) -> Result<(), Error> {
         source: ConfigSource::new(environment),
         fleet: Fleet::new(H::FUNCTION, aws, Clock::SYSTEM),
     };
-    lambda_runtime::run(service_fn(|event: LambdaEvent<Value>| {
+    lambda_runtime::run(service_fn(|event: LambdaEvent<Box<RawValue>>| {
         let span = tracing::error_span!("invocation", requestId = event.context.request_id);
         process.invoke(event).instrument(span)
     }))
@@ -72,10 +73,12 @@ struct Process<H> {
 }
 
 impl<H: Handler> Process<H> {
-    async fn invoke(&self, event: LambdaEvent<Value>) -> Result<Value, Diagnostic> {
+    async fn invoke(&self, event: LambdaEvent<Box<RawValue>>) -> Result<Value, Diagnostic> {
         let deadline = Deadline::before(event.context.deadline());
         let environment = &self.source.environment;
-        let payload = Payload::parse(event.payload);
+        let payload = Payload::read(event.payload.get());
+        // The text can be megabytes, and would otherwise be held for the whole invocation.
+        drop(event);
         let is_check = payload
             .as_ref()
             .is_ok_and(|payload| payload.request == Request::Check);

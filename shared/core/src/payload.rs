@@ -4,6 +4,14 @@ use serde_json::{Map, Value};
 
 use crate::{Cause, Failure, Result};
 
+/// The largest batch that Lambda takes from SQS.
+const MAX_RECORDS: usize = 10_000;
+/// More lists and mappings than that batch has. Parsed, each takes hundreds of bytes, so 6 MB of
+/// small ones would fill a function's memory.
+const MAX_BRACKETS: usize = 10 * MAX_RECORDS;
+/// How many characters of a bad value an error repeats.
+const MAX_QUOTED: usize = 60;
+
 /// What a payload asks for.
 #[derive(Debug, PartialEq)]
 pub enum Request {
@@ -27,8 +35,20 @@ pub struct Payload {
 }
 
 impl Payload {
+    /// From its JSON text.
+    pub fn read(text: &str) -> Result<Self> {
+        let bad = |why: String| Failure::new(Cause::BadPayload, why);
+        let brackets = text.bytes().filter(|byte| matches!(byte, b'{' | b'['));
+        if brackets.count() > MAX_BRACKETS {
+            let why = format!("the payload has over {MAX_BRACKETS} lists and mappings; send less");
+            return Err(bad(why));
+        }
+        let payload = serde_json::from_str(text);
+        Self::parse(payload.map_err(|why| bad(format!("the payload is unreadable: {why}")))?)
+    }
+
     /// Refuses any key that might be a mistyped `dryRun`.
-    pub fn parse(payload: Value) -> Result<Self> {
+    fn parse(payload: Value) -> Result<Self> {
         let bad = |message: String| Err(Failure::new(Cause::BadPayload, message));
         let Value::Object(mut fields) = payload else {
             return bad(r#"the payload must be a JSON object, like {"action":"check"}"#.into());
@@ -38,7 +58,8 @@ impl Payload {
             Some(Value::Bool(dry_run)) => dry_run,
             Some(other) => {
                 return bad(format!(
-                    "dryRun is {other}; write true or false, without quotes"
+                    "dryRun is {}; write true or false, without quotes",
+                    quote(&other)
                 ));
             }
         };
@@ -48,17 +69,36 @@ impl Payload {
         let is_unknown = |key: &&String| action.is_some() || is_dry_run(key);
         if let Some(key) = fields.keys().find(is_unknown) {
             return bad(format!(
-                "unknown key {key:?}; an action takes only `action` and `dryRun`"
+                "unknown key {}; an action takes only `action` and `dryRun`",
+                quote(&key.as_str().into())
+            ));
+        }
+        // Each record gets a log line and a place in the reply.
+        let records = fields.get("Records").and_then(Value::as_array);
+        if records.is_some_and(|records| records.len() > MAX_RECORDS) {
+            return bad(format!(
+                "a batch has at most {MAX_RECORDS} Records; send fewer"
             ));
         }
         let request = match action {
             Some(Value::String(action)) if action == "check" => Request::Check,
             Some(Value::String(action)) => Request::Action(action),
-            Some(other) => return bad(format!(r#"action is {other}; write a name, like "check""#)),
+            Some(other) => {
+                let other = quote(&other);
+                return bad(format!(r#"action is {other}; write a name, like "check""#));
+            }
             None if fields.is_empty() => Request::Empty,
             None => Request::Event(fields),
         };
         Ok(Self { request, dry_run })
+    }
+}
+
+fn quote(value: &Value) -> String {
+    let text = value.to_string();
+    match text.char_indices().nth(MAX_QUOTED) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text,
     }
 }
 

@@ -8,6 +8,9 @@ use steward_core::instance::{InstanceId, State};
 use steward_core::names::Region;
 use steward_core::{Cause, Failure, Result};
 
+/// The longest name that Auto Scaling allows, and more than any other text that is read here.
+const MAX_TEXT: usize = 255;
+
 /// Something that happened, or is about to happen, to an instance.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -80,8 +83,15 @@ impl Event {
         if !(0..i64::from(u32::MAX)).contains(&time.as_second()) {
             return Err(malformed("time", "it is not in this era"));
         }
+        let account: String = field(event, "account")?;
+        short("account", &account)?;
+        if let Kind::TerminateHook(hook) = &kind {
+            short("AutoScalingGroupName", &hook.group)?;
+            short("LifecycleHookName", &hook.name)?;
+            short("LifecycleActionToken", &hook.token)?;
+        }
         Ok(Some(Self {
-            account: field(event, "account")?,
+            account,
             region: field::<String>(event, "region")?
                 .parse()
                 .map_err(|why| malformed("region", why))?,
@@ -96,6 +106,14 @@ fn field<T: DeserializeOwned>(object: &Value, key: &str) -> Result<T> {
     let value = object.get(key);
     let value = value.ok_or_else(|| malformed(key, "it is missing"))?;
     T::deserialize(value).map_err(|why| malformed(key, why))
+}
+
+/// Such text is repeated in reports, marks and calls.
+fn short(key: &str, text: &str) -> Result<()> {
+    match text.chars().nth(MAX_TEXT) {
+        None => Ok(()),
+        Some(_) => Err(malformed(key, format!("it is over {MAX_TEXT} characters"))),
+    }
 }
 
 pub(crate) fn malformed(part: &str, why: impl ToString) -> Failure {

@@ -5,6 +5,11 @@ use std::fmt::Display;
 use crate::function::Function;
 use crate::{Cause, Failure};
 
+/// How much of a report is given to faults, not counting the first of each section.
+const MAX_LISTED_BYTES: usize = 4000;
+const MAX_PLACE_BYTES: usize = 100;
+const MAX_REASON_BYTES: usize = 480;
+
 /// The part of the config that a fault belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Section {
@@ -53,12 +58,22 @@ impl Section {
 #[derive(Default)]
 pub struct Faults {
     found: Vec<(Section, String)>,
+    /// How many more there are. Each is of a section that has one in `found`.
+    unlisted: usize,
     /// The section being read, to which new faults belong.
     pub section: Section,
 }
 
 impl Faults {
     pub fn add(&mut self, place: &str, why: impl Display) {
+        let listed: usize = self.found.iter().map(|(_, line)| line.len() + 1).sum();
+        // A section's first fault is always kept: it may be the one that stops a function.
+        if listed >= MAX_LISTED_BYTES && self.any_in(self.section) {
+            self.unlisted += 1;
+            return;
+        }
+        let place = abridged(place, MAX_PLACE_BYTES);
+        let why = abridged(&why.to_string(), MAX_REASON_BYTES);
         self.found.push((self.section, format!("{place}: {why}")));
     }
 
@@ -81,9 +96,23 @@ impl Faults {
             .any(|(section, _)| section.is_needed_by(function))
     }
 
-    /// Every fault, one to a line.
+    /// The faults, one to a line, and a count of those that there is no room for.
     pub fn failure(&self) -> Option<Failure> {
-        let lines: Vec<_> = self.found.iter().map(|(_, line)| line.as_str()).collect();
+        let mut lines: Vec<_> = self.found.iter().map(|(_, line)| line.clone()).collect();
+        if self.unlisted > 0 {
+            let more = self.unlisted;
+            lines.push(format!("CONFIG: and {more} more; fix these to see them"));
+        }
         (!lines.is_empty()).then(|| Failure::new(Cause::BadConfig, lines.join("\n")))
     }
+}
+
+/// Cuts from the middle, since a reason starts with the user's text and ends with the fix.
+fn abridged(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        return text.to_owned();
+    }
+    let start = &text[..text.floor_char_boundary(most / 2)];
+    let end = &text[text.ceil_char_boundary(text.len() - most / 2)..];
+    format!("{start}…{end}")
 }

@@ -23,6 +23,9 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod tokens;
+#[cfg(test)]
+mod typing_tests;
+mod yaml;
 
 pub use self::cluster::{Cluster, Discovery, Selector};
 pub use self::document::schema;

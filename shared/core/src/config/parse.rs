@@ -10,19 +10,30 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use serde_saphyr::{DuplicateKeyPolicy, Options};
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::document::{Document, schema};
 use super::faults::{Faults, Section};
+use super::yaml::{MAX_BYTES, explain, options, without_empty_documents};
 
-pub const MAX_BYTES: usize = 64 * 1024;
-const MAX_DEPTH: usize = 16;
-/// Counted after aliases are expanded.
-const MAX_VALUES: usize = 20_000;
+/// What word processors and chat programs turn quotes into. YAML takes them for part of the text.
+const CURLY_QUOTES: [char; 8] = ['“', '”', '„', '‘', '’', '‚', '«', '»'];
 
 /// A malformed section comes back empty, with its faults noted. Malformed `clusters` leave nothing
 /// to go on.
 pub fn read(text: &str, faults: &mut Faults) -> Option<Document> {
+    let document = read_document(text, faults);
+    // Text that is pasted from a web page has these. They look like spaces, but not to YAML.
+    if document.is_none()
+        && let Some(index) = text.lines().position(|line| line.contains('\u{a0}'))
+    {
+        let why = format!("line {} has a no-break space; type a plain one", index + 1);
+        faults.add("CONFIG", why);
+    }
+    document
+}
+
+fn read_document(text: &str, faults: &mut Faults) -> Option<Document> {
     if text.len() > MAX_BYTES {
         let size = text.len();
         return faults.refuse(
@@ -30,6 +41,7 @@ pub fn read(text: &str, faults: &mut Faults) -> Option<Document> {
             format!("it is {size} bytes, and the limit is {MAX_BYTES}; select by tags"),
         );
     }
+    let text = &without_empty_documents(text);
     let outline = serde_saphyr::from_str_with_options(text, options(DuplicateKeyPolicy::FirstWins));
     let outline: Value = faults.check("CONFIG", outline.map_err(explain))?;
     if !outline.is_object() {
@@ -52,27 +64,6 @@ pub fn read(text: &str, faults: &mut Faults) -> Option<Document> {
     faults.section = Section::Common;
     let tree = faults.check("CONFIG", tree.map_err(explain))??;
     faults.check("CONFIG", serde_json::from_value(tree))
-}
-
-fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
-    let budget = serde_saphyr::budget! {
-        max_depth: MAX_DEPTH,
-        max_nodes: MAX_VALUES,
-        max_total_scalar_bytes: 16 * MAX_BYTES
-    };
-    serde_saphyr::options! {
-        budget: budget,
-        with_snippet: false,
-        strict_booleans: true,
-        duplicate_keys: duplicate_keys
-    }
-}
-
-fn explain(error: serde_saphyr::Error) -> String {
-    format!(
-        "{error}. It must be one YAML or JSON document, at most {MAX_DEPTH} deep and of \
-         {MAX_VALUES} values"
-    )
 }
 
 /// Where a value is, as far as that decides the section of its keys.
@@ -128,7 +119,14 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
             Value::Object(_) | Value::Array(_) | Value::Null => {
                 "it must be one value; put quotes around text that starts with { or [".into()
             }
-            _ => return Ok(Some(String::deserialize(yaml)?.into())),
+            _ => {
+                let text = String::deserialize(yaml)?;
+                // An annotation may be prose, in which such quotes are meant.
+                if !self.place.contains(".annotations.") {
+                    refuse_curly_quotes(&self.place, &text, self.faults);
+                }
+                return Ok(Some(text.into()));
+            }
         };
         IgnoredAny::deserialize(yaml)?;
         Ok(self.faults.refuse(&self.place, why))
@@ -178,6 +176,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
             };
             let section = self.level.section_of(&key);
             self.faults.section = section;
+            refuse_curly_quotes(&place, &key, self.faults);
             let schema = keys.map_or(Some(&self.schema["additionalProperties"]), |keys| {
                 keys.get(&key)
             });
@@ -216,6 +215,13 @@ impl<'de> Visitor<'de> for Reader<'_> {
         }
         self.faults.section = outer;
         Ok(is_well_formed.then(|| fields.into()))
+    }
+}
+
+fn refuse_curly_quotes(place: &str, text: &str, faults: &mut Faults) {
+    if text.starts_with(CURLY_QUOTES) {
+        let why = format!("{text:?} has curly quotes, which count as text; use straight ones");
+        faults.add(place, why);
     }
 }
 

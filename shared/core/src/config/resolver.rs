@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
+use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
 use super::document::Text;
@@ -66,8 +67,19 @@ impl Resolver<'_> {
         }
     }
 
-    pub fn choice<T: DeserializeOwned>(&mut self, place: &str, text: Text) -> Option<T> {
-        let choice: Result<T, serde::de::value::Error> = T::deserialize(text?.into_deserializer());
+    /// One of an enum's words, in any letter case.
+    pub fn choice<T: DeserializeOwned + JsonSchema>(
+        &mut self,
+        place: &str,
+        text: Text,
+    ) -> Option<T> {
+        let text = text?;
+        let schema = schemars::schema_for!(T).to_value();
+        let variants = schema["oneOf"].as_array().into_iter().flatten();
+        let mut words = variants.filter_map(|variant| variant["const"].as_str());
+        let word = words.find(|word| word.eq_ignore_ascii_case(text.trim()));
+        let choice: Result<T, serde::de::value::Error> =
+            T::deserialize(word.unwrap_or(&text).into_deserializer());
         self.faults.check(place, choice)
     }
 

@@ -24,7 +24,7 @@ pub(super) fn environment(clusters: &str) -> Environment {
     }
 }
 
-fn load(clusters: &str, document: Option<&str>) -> Result<Config> {
+pub(super) fn load(clusters: &str, document: Option<&str>) -> Result<Config> {
     let (config, faults) = resolve(
         &environment(clusters),
         document,
@@ -33,12 +33,12 @@ fn load(clusters: &str, document: Option<&str>) -> Result<Config> {
     faults.failure().map_or(Ok(config), Err)
 }
 
-fn parse(document: &str) -> Config {
+pub(super) fn parse(document: &str) -> Config {
     load("", Some(document)).unwrap()
 }
 
 #[track_caller]
-fn assert_refused(document: &str, expected: &str) {
+pub(super) fn assert_refused(document: &str, expected: &str) {
     let message = load("", Some(document)).unwrap_err().message;
     assert!(
         message.contains(expected),
@@ -46,7 +46,7 @@ fn assert_refused(document: &str, expected: &str) {
     );
 }
 
-fn with_token(token: &str) -> String {
+pub(super) fn with_token(token: &str) -> String {
     format!("clusters: [{{name: a}}, {{name: b}}]\ntokens: [{token}]")
 }
 
@@ -355,7 +355,7 @@ fn tags_select_a_cluster_only_when_all_match() {
 
 #[test]
 fn a_document_that_is_huge_deep_or_explosive_is_refused() {
-    assert_refused(&"#".repeat(parse::MAX_BYTES + 1), "the limit is 65536");
+    assert_refused(&"#".repeat(yaml::MAX_BYTES + 1), "the limit is 65536");
     assert_refused(
         &format!("clusters: {}{}", "[".repeat(100), "]".repeat(100)),
         "at most 16 deep",
@@ -383,7 +383,8 @@ proptest! {
             for fault in failure.message.lines() {
                 let places = ["CONFIG: ", "CLUSTERS: ", "clusters", "nodes", "drain", "tokens"];
                 let has_place = places.iter().any(|place| fault.starts_with(place));
-                prop_assert!(has_place || fault.contains(": unknown key; "), "{}", fault);
+                let is_of_a_key = fault.contains(": unknown key; ") || fault.contains("curly");
+                prop_assert!(has_place || is_of_a_key, "{}", fault);
                 prop_assert!(fault.len() < 1000, "{}", fault);
             }
         }
