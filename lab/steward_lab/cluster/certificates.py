@@ -11,6 +11,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+SEQUENCE, BIT_STRING = 0x30, 0x03
+# In DER, a length's first byte has this bit if it only counts the bytes of the length.
+LONG_FORM = 0x80
+
 
 @dataclass
 class Pair:
@@ -30,6 +34,16 @@ class Authority:
     def issue(self, subject: str) -> Pair:
         names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
         return self._sign(x509.Name.from_rfc4514_string(subject), ec.generate_private_key(ec.SECP256R1()), names)
+
+    def issue_version_1(self, subject: str) -> Pair:
+        """What plain `openssl x509 -req` made before OpenSSL 3.2. No library here still signs one."""
+        pair = self.issue(subject)
+        issued = x509.load_pem_x509_certificate(pair.certificate.read_bytes())
+        _version, serial, algorithm, issuer, validity, name, key, _extensions = _items(issued.tbs_certificate_bytes)
+        body = _der(SEQUENCE, serial + algorithm + issuer + validity + name + key)
+        signature = _der(BIT_STRING, b"\0" + self._key.sign(body, ec.ECDSA(hashes.SHA256())))
+        pair.certificate.write_text(ssl.DER_cert_to_PEM_cert(_der(SEQUENCE, body + algorithm + signature)))
+        return pair
 
     def server_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -56,3 +70,25 @@ class Authority:
             key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
         )
         return pair
+
+
+def _der(tag: int, content: bytes) -> bytes:
+    length = len(content).to_bytes((len(content).bit_length() + 7) // 8)
+    return bytes([tag, *([LONG_FORM | len(length)] if len(content) >= LONG_FORM else [])]) + length + content
+
+
+def _bounds(der: bytes) -> tuple[int, int]:
+    """Where the content of the first value starts and ends."""
+    if der[1] < LONG_FORM:
+        return 2, 2 + der[1]
+    start = 2 + der[1] - LONG_FORM
+    return start, start + int.from_bytes(der[2:start])
+
+
+def _items(sequence: bytes) -> list[bytes]:
+    rest, items = sequence[_bounds(sequence)[0] :], []
+    while rest:
+        end = _bounds(rest)[1]
+        items.append(rest[:end])
+        rest = rest[end:]
+    return items

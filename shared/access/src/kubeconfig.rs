@@ -7,9 +7,11 @@ use crate::endpoint::Server;
 
 /// A kubeconfig with one cluster, user and context, all called `name`.
 pub fn kubeconfig(name: &str, server: &Server, user: AuthInfo) -> Kubeconfig {
+    // Without a CA, a client trusts the system's.
+    let ca = Some(&server.ca_pem).filter(|pem| !pem.is_empty());
     let cluster = kube::config::Cluster {
         server: Some(server.url.clone()),
-        certificate_authority_data: Some(BASE64_STANDARD.encode(&server.ca_pem)),
+        certificate_authority_data: ca.map(|pem| BASE64_STANDARD.encode(pem)),
         tls_server_name: server.tls_name.clone(),
         ..Default::default()
     };

@@ -12,6 +12,7 @@
 pub mod aws;
 pub mod aws_error;
 pub mod check;
+mod client_certificate;
 pub mod clock;
 mod config_source;
 pub mod context;

@@ -2,12 +2,14 @@
 
 use aws_config::SdkConfig;
 use kube::config::{AuthInfo, Kubeconfig};
+use secrecy::ExposeSecret;
 use steward_core::config::Cluster;
 use steward_core::failure::found;
 use steward_core::names::Arn;
 use steward_core::{Cause, Failure, Result};
 
 use crate::aws_error::aws_failure;
+use crate::client_certificate;
 use crate::endpoint::{Endpoint, Login, Server, decode_ca};
 
 pub async fn read_kubeconfig(cluster: &Cluster, secret: &str, aws: &SdkConfig) -> Result<Endpoint> {
@@ -52,12 +54,7 @@ pub async fn read_kubeconfig(cluster: &Cluster, secret: &str, aws: &SdkConfig) -
 /// Takes only inline credentials from a kubeconfig. Its other features run programs or read files
 /// as the function.
 fn parse_kubeconfig(text: &str) -> Result<(Server, AuthInfo), String> {
-    // The parser's own message would quote the secret.
-    let file: Kubeconfig = serde_saphyr::from_str(text).map_err(|error| {
-        let line = error.location().map_or(1, |location| location.line());
-        let fix = "store what `kubectl config view --minify --flatten` prints";
-        format!("is not a kubeconfig (line {line}); {fix}")
-    })?;
+    let file = first_document(text)?;
     let current = file.current_context.filter(|name| !name.is_empty());
     let context = match (current, &file.contexts[..]) {
         (None, [only]) => Some(only),
@@ -84,15 +81,22 @@ fn parse_kubeconfig(text: &str) -> Result<(Server, AuthInfo), String> {
         &user.client_certificate,
         &user.client_key,
     ];
-    let has_certificate = user.client_certificate_data.is_some() && user.client_key_data.is_some();
+    let key = user.client_key_data.as_ref().map(|key| key.expose_secret());
+    let credential = AuthInfo {
+        token: user.token.filter(|token| !token.expose_secret().is_empty()),
+        client_certificate_data: unwrapped(user.client_certificate_data.as_deref()),
+        client_key_data: unwrapped(key).map(Into::into),
+        ..AuthInfo::default()
+    };
     let refusals = [
+        (url.is_empty(), "has no server; add its address"),
         (
             user.exec.is_some() || user.auth_provider.is_some(),
             "uses an exec or auth plugin, which would run a program as the function; give it an \
              inline token",
         ),
         (
-            paths.iter().any(|path| path.is_some()),
+            paths.iter().any(|path| is_set(path)),
             "names a file, which would be read from the function's disk; use `kubectl config view \
              --flatten`",
         ),
@@ -102,44 +106,57 @@ fn parse_kubeconfig(text: &str) -> Result<(Server, AuthInfo), String> {
              cluster's CA",
         ),
         (
-            cluster.proxy_url.is_some(),
+            is_set(&cluster.proxy_url),
             "sets proxy-url, which is not supported; give the function a route instead",
         ),
         (
-            user.impersonate.is_some(),
+            is_set(&user.impersonate),
             "impersonates a user; give it that user's own credential",
-        ),
-        (
-            user.token.is_none() && !has_certificate,
-            "has neither a token nor a client certificate and key; add one",
         ),
     ];
     if let Some((_, why)) = refusals.into_iter().find(|(refused, _)| *refused) {
         return Err(why.into());
     }
-    let ca_pem = cluster
-        .certificate_authority_data
-        .as_deref()
-        .and_then(decode_ca);
-    let ca_pem = ca_pem.ok_or("needs certificate-authority-data, in base64")?;
-    let AuthInfo {
-        token,
-        client_certificate_data,
-        client_key_data,
-        ..
-    } = user;
-    let user = AuthInfo {
-        token,
-        client_certificate_data,
-        client_key_data,
-        ..AuthInfo::default()
-    };
+    if client_certificate::read(&credential)?.is_none() && credential.token.is_none() {
+        return Err("has neither a token nor a client certificate and key; add one".into());
+    }
+    let ca = unwrapped(cluster.certificate_authority_data.as_deref());
+    let ca_pem = decode_ca(&ca.unwrap_or_default());
     let server = Server {
         url,
-        ca_pem,
-        tls_name: cluster.tls_server_name,
+        ca_pem: ca_pem.ok_or("needs its certificate-authority-data in base64")?,
+        tls_name: cluster.tls_server_name.filter(|name| !name.is_empty()),
     };
-    Ok((server, user))
+    Ok((server, credential))
+}
+
+/// kubectl reads only the first document.
+fn first_document(text: &str) -> Result<Kubeconfig, String> {
+    // Otherwise the parser refuses over 32 lines of comments in a row, in some places.
+    let options = serde_saphyr::options! { emit_comments: false };
+    let documents = serde_saphyr::from_str_multiple_with_options(text, options);
+    // The parser's own message would quote the secret.
+    let documents: Vec<Kubeconfig> = documents.map_err(|error| {
+        let line = error.location().map_or(1, |location| location.line());
+        let fix = "store what `kubectl config view --minify --flatten` prints";
+        match error.without_snippet() {
+            serde_saphyr::Error::DuplicateMappingKey { .. } => {
+                format!("repeats a key (line {line}); keep one")
+            }
+            _ => format!("is not a kubeconfig (line {line}); {fix}"),
+        }
+    })?;
+    Ok(documents.into_iter().next().unwrap_or_default())
+}
+
+/// To kubectl, an empty value is no value.
+fn is_set(text: &Option<String>) -> bool {
+    text.as_ref().is_some_and(|text| !text.is_empty())
+}
+
+/// The `base64` command wraps its lines, and kubectl takes them so.
+fn unwrapped(base64: Option<&str>) -> Option<String> {
+    Some(base64?.split_whitespace().collect()).filter(|joined: &String| !joined.is_empty())
 }
 
 #[cfg(test)]
@@ -160,13 +177,21 @@ mod tests {
     #[test]
     fn inline_credentials_are_accepted() {
         assert_eq!(parse(CLUSTER, "token: t").unwrap().ca_pem, "PEM");
-        assert!(
-            parse(
-                CLUSTER,
-                "client-certificate-data: QQ==, client-key-data: QQ=="
-            )
-            .is_ok()
-        );
+    }
+
+    #[test]
+    fn a_credential_that_cannot_be_used_is_named() {
+        for (user, reason) in [
+            ("token: ''", "neither a token"),
+            ("token: old, token: new", "repeats a key (line 2)"),
+            ("client-key-data: QQ==", "only one of"),
+            (
+                "client-certificate-data: QQ==, client-key-data: QQ==",
+                "a PEM certificate",
+            ),
+        ] {
+            assert!(parse(CLUSTER, user).unwrap_err().contains(reason), "{user}");
+        }
     }
 
     #[test]
