@@ -86,13 +86,6 @@ def test_a_daemon_sets_volume_is_not_waited_for(world, drainer, scale_in, kube):
     assert drainer.deliver().outcomes() == ["cordoned", "drained", "completed"]
 
 
-def test_an_action_that_has_already_ended_is_a_success(drainer, scale_in, worker, traffic):
-    scale_in(worker()).result = "ABANDON"
-
-    assert drainer.deliver().outcomes() == ["ended"] and not drainer.queue.messages
-    assert changes(traffic) == ["autoscaling:RecordLifecycleActionHeartbeat"]
-
-
 @pytest.mark.parametrize(
     ("state", "labels"),
     [
@@ -125,7 +118,7 @@ def test_another_tools_hook_is_never_touched(drainer, scale_in, worker, traffic)
 
 def test_an_unreachable_cluster_is_not_taken_for_no_node(clock, drainer, scale_in, worker, traffic):
     traffic.on(lambda call: call.party == "prod", drop)
-    action = scale_in(worker())
+    action = scale_in(worker(), timeout=HOUR)
     for _ in range(3):
         drainer.deliver()
         assert action.result is None
@@ -143,7 +136,7 @@ def test_the_longest_drain_keeps_its_heartbeat_and_never_becomes_a_dead_letter(c
         assert pause < 30
         clock.advance(pause)
 
-    assert action.result == "CONTINUE" and action.heartbeats == message.receives > 2 * HOUR / 30
+    assert action.result == "CONTINUE" and 100 <= action.heartbeats <= 121
     assert not drainer.queue.dead_letters
 
 

@@ -8,6 +8,7 @@ import pytest
 from helpers import MINUTE, SWEEP
 
 from steward_lab import tools
+from steward_lab.cloud.autoscaling import HEARTBEAT_TIMEOUT
 from steward_lab.cloud.iam import listed
 from steward_lab.template import Template
 from steward_lab.world import ACCOUNT, REGION
@@ -40,6 +41,35 @@ def test_every_parameter_is_described_and_validated_and_dry_run_must_be_chosen()
         }, name
 
 
+@pytest.mark.parametrize(
+    ("parameters", "reason"),
+    [
+        ({"Config": "#" * 3001}, "MaxLength"),
+        ({"Config": '"' * 2500}, "Lambda allows 4096"),
+        ({"DryRun": "yes"}, "AllowedValues"),
+        ({"LogRetentionDays": "31"}, "AllowedValues"),
+        ({"MaxConcurrency": "1"}, "MinValue"),
+        ({"MaxConcurrency": "51"}, "MaxValue"),
+        ({"MaxConcurrency": "many"}, "Type"),
+        ({"MemberAccounts": f"{ACCOUNT}, 123"}, "AllowedPattern"),
+        ({"ClusterName": ""}, "SomeCluster"),
+        ({"Config": "{}", "ConfigParameter": "/config"}, "OneConfig"),
+        ({"SubnetIds": "subnet-0a"}, "WholeVpc"),
+    ],
+)
+def test_a_deployment_that_cannot_work_is_refused(parameters, reason):
+    with pytest.raises(ValueError, match=reason):
+        template(**parameters)
+
+
+@pytest.mark.parametrize("typo", ["!Rfe AWS::Region", "{Fn::Rfe: AWS::Region}"])
+def test_the_lab_refuses_an_unknown_function_even_where_it_is_not_used(tmp_path, typo):
+    path = tmp_path / "template.yaml"
+    path.write_text(f"Parameters: {{}}\nResources: {{}}\nOutputs:\n  Region:\n    Value: {typo}")
+    with pytest.raises(ValueError, match="Rfe, at line 5"):
+        Template(path, "typo", ACCOUNT, REGION, {})
+
+
 @pytest.mark.parametrize("path", ["template.yaml", "infra/cloudformation/account.yaml"])
 def test_no_action_is_a_wildcard_and_only_these_resources_have_one(path):
     roles = dict.fromkeys(["RemoverRoleArn", "RefresherRoleArn", "DrainerRoleArn"], f"arn:aws:iam::{ACCOUNT}:role/main")
@@ -50,7 +80,11 @@ def test_no_action_is_a_wildcard_and_only_these_resources_have_one(path):
     rights = [(action, it["Resource"]) for it in statements for action in listed(it["Action"])]
 
     assert not [action for action, _ in rights if "*" in action]
-    assert {action for action, resource in rights if resource == "*"} == {"ec2:DescribeInstances", "eks:ListClusters"}
+    assert {action for action, resource in rights if resource == "*"} == {
+        "autoscaling:DescribeLifecycleHooks",
+        "ec2:DescribeInstances",
+        "eks:ListClusters",
+    }
     assert {resource for _, resource in rights if "*" in resource} == {
         "*",
         f"arn:aws:autoscaling:*:{ACCOUNT}:autoScalingGroup:*:autoScalingGroupName/*",
@@ -101,7 +135,9 @@ def test_time_outs_agree_and_the_defaults_fit_a_new_account(stack):
 
     assert stack.refresher.timeout < MINUTE and stack.remover.timeout < 5 * MINUTE
     assert stack.remover.timeout < stack.remover.queue.visibility
-    assert stack.drainer.timeout < stack.drainer.queue.visibility < heartbeat
+    # A killed function's last heartbeat may be a minute old already.
+    assert stack.drainer.timeout < stack.drainer.queue.visibility < heartbeat - MINUTE
+    assert heartbeat == HEARTBEAT_TIMEOUT
     for source in sources:
         assert (
             source["FunctionResponseTypes"] == ["ReportBatchItemFailures"]

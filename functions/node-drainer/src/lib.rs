@@ -5,8 +5,10 @@
 //! through `observe`, which only reads; `plan`, which is pure and holds all policy; and `execute`,
 //! which is the only writer.
 
+mod auto_scaling;
 mod check;
 mod execute;
+mod hooks;
 mod notices;
 mod observe;
 mod plan;
@@ -23,6 +25,7 @@ use steward_nodes::cluster::ClusterCache;
 #[derive(Default)]
 pub struct Drainer {
     clusters: ClusterCache,
+    hooks: hooks::Hooks,
 }
 
 impl Handler for Drainer {
@@ -33,7 +36,7 @@ impl Handler for Drainer {
             let fix = r#"send an event, an SQS batch, or the action "check""#;
             return Err(Failure::new(Cause::BadPayload, fix));
         };
-        notices::handle(context, &self.clusters, payload).await
+        notices::handle(context, &self.clusters, &self.hooks, payload).await
     }
 
     async fn check(&self, context: &Context<'_>) {

@@ -1,7 +1,7 @@
 //! The way of a notice through one pass: its hook's heartbeat, the drain of its Node, and then its
 //! hook's completion or its message's next delivery.
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use serde_json::{Map, Value};
 use steward_access::lambda::Reply;
 use steward_access::{Context, requeue};
@@ -12,12 +12,14 @@ use steward_nodes::message::Message;
 use steward_nodes::route::{Answer, Routed, result_of, route};
 
 use crate::execute::{NoticeExecutor, execute};
-use crate::plan;
+use crate::hooks::Hooks;
+use crate::plan::{self, notice::GO_ON};
 use crate::reconcile::reconcile_in_cluster;
 
 pub async fn handle(
     context: &Context<'_>,
     clusters: &ClusterCache,
+    hooks: &Hooks,
     payload: Map<String, Value>,
 ) -> Result<Reply> {
     let settings = &context.config.drain;
@@ -28,7 +30,11 @@ pub async fn handle(
         messages,
         delivery.patience(),
         context.deadline,
-        async |messages| reconcile_messages(context, clusters, messages).await,
+        async |messages| {
+            // Only later passes need the time-outs, so this one doesn't wait for them to begin.
+            let pass = reconcile_messages(context, clusters, hooks, messages);
+            join(pass, hooks.learn_timeouts(context, messages)).await.0
+        },
     )
     .await;
     delivery.reply(context, results).await
@@ -38,13 +44,33 @@ pub async fn handle(
 async fn reconcile_messages(
     context: &Context<'_>,
     clusters: &ClusterCache,
+    hooks: &Hooks,
     messages: &[Message],
 ) -> Vec<Result<Requeue>> {
     let open = async |message| {
+        let plan = plan::notice::opening(message, hooks.facts(message), context.now());
         execute(
             context,
-            &NoticeExecutor { context, message },
-            plan::notice::opening(message),
+            &NoticeExecutor {
+                context,
+                hooks,
+                message,
+            },
+            plan,
+        )
+        .await
+    };
+    let close = async |message: &Message, drain| {
+        let (facts, settings) = (hooks.facts(message), &context.config.drain);
+        let plan = plan::notice::closing(message, facts, drain, settings, context.now())?;
+        execute(
+            context,
+            &NoticeExecutor {
+                context,
+                hooks,
+                message,
+            },
+            plan,
         )
         .await
     };
@@ -53,14 +79,14 @@ async fn reconcile_messages(
     let standing = messages
         .iter()
         .zip(&opened)
-        .filter(|(_, opened)| matches!(opened, Ok(Requeue::After(_))));
+        .filter(|(_, opened)| **opened == Ok(GO_ON));
     let standing: Vec<_> = standing.map(|(message, _)| message.clone()).collect();
     // A hook is completed as soon as its own cluster is done, whatever the others take.
     let drain_and_close = async |cluster: &IndexedCluster, messages: &[&Message]| {
-        let answer = reconcile_in_cluster(context, cluster, messages).await;
+        let answer = reconcile_in_cluster(context, cluster, hooks, messages).await;
         let close_owned = async |message: &&Message| {
             let drain = result_of(message, &answer.reconciled)?;
-            let fate = close(context, message, Routed::Reconciled(drain)).await;
+            let fate = close(message, Routed::Reconciled(drain)).await;
             Some((message.position, fate))
         };
         let fates = join_all(messages.iter().map(close_owned)).await;
@@ -74,20 +100,15 @@ async fn reconcile_messages(
         .into_iter();
 
     let passes = opened.into_iter().map(|opened| match opened {
-        Ok(Requeue::After(_)) => (opened, routed.next()),
+        Ok(GO_ON) => (opened, routed.next()),
         _ => (opened, None),
     });
     let fate = async |(message, pass): (&Message, (Result<Requeue>, Option<Routed>))| match pass {
         // Its own cluster has closed it already.
         (_, Some(Routed::Reconciled(fate))) => fate,
-        (_, Some(ownerless)) => close(context, message, ownerless).await,
-        (Err(failure), None) => close(context, message, Routed::Reconciled(Err(failure))).await,
-        (Ok(_), None) => Ok(Requeue::Done),
+        (_, Some(ownerless)) => close(message, ownerless).await,
+        (Err(failure), None) => close(message, Routed::Reconciled(Err(failure))).await,
+        (Ok(requeue), None) => Ok(requeue),
     };
     join_all(messages.iter().zip(passes).map(fate)).await
-}
-
-async fn close(context: &Context<'_>, message: &Message, drain: Routed) -> Result<Requeue> {
-    let plan = plan::notice::closing(message, drain, &context.config.drain, context.now())?;
-    execute(context, &NoticeExecutor { context, message }, plan).await
 }

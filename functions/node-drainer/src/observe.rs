@@ -1,16 +1,42 @@
-//! Reads what a cluster shows of a notice's Node. Nothing here writes or decides.
+//! Reads a notice's hook, and what a cluster shows of its Node. Nothing here writes or decides.
 
 use futures::future::try_join_all;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::api::ListParams;
+use steward_access::Context;
+use steward_access::aws_error::aws_failure;
 use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_nodes::attachments;
 use steward_nodes::cluster::IndexedCluster;
+use steward_nodes::event::{Event, Hook};
 use steward_nodes::index::Key;
 use steward_nodes::message::Message;
 use steward_nodes::node::{self, NodeFacts};
 use steward_nodes::pods::{self, PodFacts};
+
+use crate::auto_scaling;
+
+/// How long the hook holds an instance without a heartbeat. Its events don't say.
+pub async fn heartbeat_timeout(
+    context: &Context<'_>,
+    event: &Event,
+    hook: &Hook,
+) -> Result<Option<SignedDuration>> {
+    let reply = auto_scaling::client(context, event)
+        .await?
+        .describe_lifecycle_hooks()
+        .auto_scaling_group_name(&hook.group)
+        .lifecycle_hook_names(&hook.name)
+        .send()
+        .await
+        .map_err(|error| aws_failure("autoscaling:DescribeLifecycleHooks", error))?;
+    let seconds = reply
+        .lifecycle_hooks()
+        .first()
+        .and_then(|it| it.heartbeat_timeout);
+    Ok(seconds.map(|seconds| SignedDuration::from_secs(seconds.into())))
+}
 
 /// The messages' Nodes, each read afresh.
 pub async fn nodes<'a>(

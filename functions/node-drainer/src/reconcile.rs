@@ -13,6 +13,7 @@ use steward_nodes::node::NodeFacts;
 use steward_nodes::route::Answer;
 
 use crate::execute::{NodeExecutor, execute};
+use crate::hooks::Hooks;
 use crate::observe;
 use crate::plan::{self, Drain, NodeStep, Plan};
 
@@ -34,6 +35,7 @@ struct Target<'a> {
 struct Pass<'a> {
     context: &'a Context<'a>,
     cluster: &'a IndexedCluster,
+    hooks: &'a Hooks,
     instances: ec2::Described,
     /// No eviction starts after this.
     last_eviction: Deadline,
@@ -42,6 +44,7 @@ struct Pass<'a> {
 pub async fn reconcile_in_cluster(
     context: &Context<'_>,
     cluster: &IndexedCluster,
+    hooks: &Hooks,
     messages: &[&Message],
 ) -> Answer {
     let found = match observe::nodes(cluster, messages, context.now()).await {
@@ -55,6 +58,7 @@ pub async fn reconcile_in_cluster(
     let mut pass = Pass {
         context,
         cluster,
+        hooks,
         instances,
         last_eviction: context.deadline,
     };
@@ -109,7 +113,9 @@ impl Pass<'_> {
             true => observe::node_again(self.cluster.kube(), &target.node).await?,
             false => Some(target.node.clone()),
         };
-        let (plan, drain) = plan::node(event, node, instance, settings, self.context.now());
+        let (hook, now) = (self.hooks.facts(target.message), self.context.now());
+        let is_unproven = plan::notice::is_unproven(target.message, hook, now);
+        let (plan, drain) = plan::node(event, is_unproven, node, instance, settings, now);
         target.drain = drain;
         self.execute(target, plan).await
     }
@@ -128,6 +134,7 @@ impl Pass<'_> {
         let (leaving, staying): (Vec<_>, Vec<_>) = pods.into_iter().partition(must_go);
         let plan = match drain {
             Drain::Overtaken(reason) => plan::overtaken(reason, &leaving),
+            Drain::Unproven => plan::unproven(message, leaving, settings, now),
             Drain::Running if !leaving.is_empty() => {
                 plan::evictions(message, leaving, settings, now)
             }

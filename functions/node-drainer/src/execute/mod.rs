@@ -2,118 +2,26 @@
 //! run.
 
 mod evict;
+mod executor;
 mod hook;
+mod notice;
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use steward_access::Context;
 use steward_access::deadline::Deadline;
 use steward_core::instance::InstanceId;
-use steward_core::{Cause, Failure, Outcome, Requeue, Result};
+use steward_core::{Cause, Failure, Requeue, Result};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::journal::{Entry, Journal};
-use steward_nodes::message::Message;
 use steward_nodes::node::{self, NodeFacts};
 
+use self::executor::Executor;
+pub use self::executor::execute;
 pub use self::hook::{COMPLETE, HEARTBEAT};
+pub use self::notice::NoticeExecutor;
 use crate::observe;
-use crate::plan::{NodeStep, NoticeStep, Plan, Step, in_brief};
-
-/// Takes the steps of one kind.
-pub trait Executor {
-    type Step: Step;
-
-    /// `Break` ends the plan, with when to come back.
-    async fn take(&self, step: Self::Step) -> Result<ControlFlow<Requeue>>;
-
-    /// Reports an entry, and writes nothing.
-    fn report(&self, entry: Entry);
-
-    /// Ends a plan, whether or not it has failed.
-    async fn finish(&self, result: &Result<Requeue>);
-}
-
-/// Takes the steps in turn, up to the first that fails, and returns when to come back.
-pub async fn execute<E: Executor>(
-    context: &Context<'_>,
-    executor: &E,
-    plan: Plan<E::Step>,
-) -> Result<Requeue> {
-    let take_all = async {
-        for step in plan.steps {
-            if !context.dry_run.permits(step.effect()) {
-                step.in_dry_run()
-                    .into_iter()
-                    .for_each(|entry| executor.report(entry));
-            } else if let Break(requeue) = executor.take(step).await? {
-                return Ok(requeue);
-            }
-        }
-        Ok(plan.requeue)
-    };
-    let result = take_all.await;
-    executor.finish(&result).await;
-    result
-}
-
-/// For a notice and its hook.
-pub struct NoticeExecutor<'a> {
-    pub context: &'a Context<'a>,
-    pub message: &'a Message,
-}
-
-impl Executor for NoticeExecutor<'_> {
-    type Step = NoticeStep;
-
-    async fn take(&self, step: NoticeStep) -> Result<ControlFlow<Requeue>> {
-        let Self { context, message } = *self;
-        match step {
-            NoticeStep::Report(entry) => self.report(entry),
-            NoticeStep::AwaitNode { entry, after, .. } => {
-                self.report(entry);
-                return Ok(Break(Requeue::After(after)));
-            }
-            NoticeStep::Heartbeat(hook) => {
-                if !context
-                    .deadline
-                    .bound(hook::heartbeat(context, &message.event, &hook))
-                    .await?
-                {
-                    let reason = "the lifecycle action has already ended";
-                    self.report(Entry::new(Outcome::HookEnded, reason));
-                    return Ok(Break(Requeue::Done));
-                }
-            }
-            NoticeStep::Complete { hook, is_last_try } => {
-                match context
-                    .deadline
-                    .bound(hook::complete(context, &message.event, &hook))
-                    .await
-                {
-                    Ok(_) => {
-                        let reason = format!("{} may let the instance go", hook.group);
-                        self.report(Entry::new(Outcome::HookCompleted, reason));
-                    }
-                    Err(failure) if is_last_try => context.report.fail(message.subject(), &failure),
-                    Err(failure) => return Err(failure),
-                }
-            }
-        }
-        Ok(Continue(()))
-    }
-
-    fn report(&self, entry: Entry) {
-        self.context
-            .report
-            .add(self.message.subject(), entry.outcome, entry.reason);
-    }
-
-    async fn finish(&self, result: &Result<Requeue>) {
-        if let Err(failure) = result {
-            self.context.report.fail(self.message.subject(), failure);
-        }
-    }
-}
+use crate::plan::{NodeStep, in_brief};
 
 /// For one Node.
 pub struct NodeExecutor<'a> {

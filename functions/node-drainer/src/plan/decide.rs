@@ -15,6 +15,8 @@ use super::notice::deadline;
 const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
 /// How long a cordon outlasts the deadline. Other hooks may hold the instance a while after ours.
 const CORDON_MARGIN: SignedDuration = SignedDuration::from_mins(10);
+/// No drain lasts this long. A mark dated further ahead is damaged, and its cordon would never end.
+const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Debug, PartialEq)]
 pub enum Action {
@@ -38,7 +40,10 @@ pub fn decide(
     settings: &DrainSettings,
     now: Timestamp,
 ) -> Action {
-    if node.marks.drainer_unreadable && !node.ignored {
+    let is_far_ahead =
+        |mark: &DrainerMark| mark.at.max(mark.expires).duration_since(now) > MAX_AHEAD;
+    let is_damaged = node.marks.drainer.as_ref().is_some_and(is_far_ahead);
+    if (node.marks.drainer_unreadable || is_damaged) && !node.ignored {
         return Action::Escalate(marks::unreadable(DRAINER_ANNOTATION));
     }
     let leave = |reason: &str| Action::Leave(reason.into());
@@ -56,11 +61,7 @@ pub fn decide(
         Kind::TerminateHook(hook) => format!("Auto Scaling hook {} of {}", hook.name, hook.group),
     };
     let deadline = deadline(event, settings);
-    let is_begun = node
-        .marks
-        .drainer
-        .as_ref()
-        .is_some_and(|mark| mark.at >= event.time && now < mark.expires);
+    let is_begun = is_begun(event, node, now);
     match (instance, node.readiness) {
         _ if node.ignored => Action::Leave(format!("it has the label {IGNORE_LABEL}")),
         _ if node.karpenter && settings.karpenter == WhenKarpenter::Leave => {
@@ -93,6 +94,12 @@ pub fn decide(
             reason,
         )),
     }
+}
+
+/// Whether the Node has the mark of this notice's drain, or of a later one.
+pub fn is_begun(event: &Event, node: &NodeFacts, now: Timestamp) -> bool {
+    let mark = node.marks.drainer.as_ref();
+    mark.is_some_and(|mark| mark.at >= event.time && now < mark.expires)
 }
 
 /// Of two notices for one Node, the mark keeps the later of each time, so that they don't rewrite

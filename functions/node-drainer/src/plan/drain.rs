@@ -10,9 +10,9 @@ use steward_nodes::message::Message;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
 
-use super::decide::{Action, decide};
+use super::decide::{Action, decide, is_begun};
 use super::notice::{deadline, pause};
-use super::step::{NodeStep, Plan};
+use super::step::{EVICTION_REASON, NodeStep, Plan};
 
 /// How long evictions wait for the rest of their batch to be cordoned, so that no pod is moved to a
 /// Node that is about to go. It is bounded, since one broken Node must not stop the others.
@@ -25,6 +25,8 @@ const MAX_NAMED: usize = 10;
 pub enum Drain {
     /// The Node is cordoned, and its pods are to leave.
     Running,
+    /// It is not to begin until a heartbeat shows that its hook is waiting.
+    Unproven,
     /// The machine has gone in the middle of it, for this reason.
     Overtaken(String),
 }
@@ -32,6 +34,7 @@ pub enum Drain {
 /// The first stage. `node` is `None` if it has just been deleted.
 pub fn node(
     event: &Event,
+    is_unproven: bool,
     node: Option<NodeFacts>,
     instance: Option<Instance>,
     settings: &DrainSettings,
@@ -44,6 +47,13 @@ pub fn node(
         Action::Leave(reason) => return (report(Outcome::Kept, &reason), None),
         Action::Escalate(reason) => return (report(Outcome::Stuck, &reason), None),
         Action::Overtaken(reason) => return (Vec::new().into(), Some(Drain::Overtaken(reason))),
+        Action::Drain(_) if is_unproven && !is_begun(event, &node, now) => {
+            let preview = Entry::new(Outcome::WouldDrain, "if its hook is still waiting");
+            return (
+                vec![NodeStep::Preview(preview)].into(),
+                Some(Drain::Unproven),
+            );
+        }
         Action::Drain(marks) => (marks, Outcome::Cordoned, Some(Drain::Running)),
         Action::Restore(marks) => (marks, Outcome::Restored, None),
     };
@@ -90,6 +100,22 @@ pub fn evictions(
     // Pods are found by the Node's name, which a new machine can take.
     let steps = [NodeStep::LookAgain, NodeStep::Evict { pods, summary }];
     Vec::from_iter(steps.into_iter().chain(wait)).into()
+}
+
+/// For an old notice whose heartbeats are failing. A dry run sends none, so it comes here too.
+pub fn unproven(
+    message: &Message,
+    pods: Vec<PodFacts>,
+    settings: &DrainSettings,
+    now: Timestamp,
+) -> Plan<NodeStep> {
+    let preview = |pod| Entry::of_pod(Outcome::WouldEvictPod, pod, EVICTION_REASON);
+    let mut steps: Vec<_> = pods.iter().map(preview).map(NodeStep::Preview).collect();
+    let (mut summary, wait) = unfinished(message, settings, now);
+    summary.reason += "no heartbeat has shown that its hook is still waiting";
+    steps.push(NodeStep::Report(summary));
+    steps.extend(wait);
+    steps.into()
 }
 
 /// For a Node whose pods have left. `attached` are the volumes that they used.

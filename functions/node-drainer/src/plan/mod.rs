@@ -9,5 +9,5 @@ pub mod notice;
 mod step;
 
 pub use decide::must_go;
-pub use drain::{Drain, evictions, hold_back, in_brief, node, overtaken, volumes};
-pub use step::{EVICTION_REASON, NodeStep, NoticeStep, Plan, Step};
+pub use drain::{Drain, evictions, hold_back, in_brief, node, overtaken, unproven, volumes};
+pub use step::{EVICTION_REASON, HookCall, NodeStep, NoticeStep, Plan, Step};

@@ -1,8 +1,8 @@
 //! The whole life of a notice, and of its hook if it has one.
 //!
-//! Each pass opens with a heartbeat and closes in one of three ways: the notice comes back, it is
-//! retried, or it is over and its hook is completed. Whatever happens in a cluster, a hook of ours
-//! is completed by its deadline.
+//! Each pass opens with a heartbeat, if one is due, and closes in one of three ways: the notice
+//! comes back, it is retried, or it is over and its hook is completed. Whatever happens in a
+//! cluster, a hook of ours is completed by its deadline.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use steward_nodes::journal::Entry;
 use steward_nodes::message::Message;
 use steward_nodes::route::Routed;
 
-use super::step::{NoticeStep, Plan};
+use super::step::{HookCall, NoticeStep, Plan};
 
 const SPOT_NOTICE: SignedDuration = SignedDuration::from_mins(2);
 /// How long a hook waits for a Node that may be about to register.
@@ -25,6 +25,25 @@ const HOOK_LAPSES_AFTER: SignedDuration = SignedDuration::from_mins(5);
 /// The longest pauses between passes.
 const HOOK_PAUSE: Duration = Duration::from_secs(10);
 const SPOT_PAUSE: Duration = Duration::from_secs(5);
+/// The shortest heartbeat time-out that a hook can have.
+const SHORTEST_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
+/// Auto Scaling throttles heartbeats in a large scale-in, so they are sent sparingly.
+const HEARTBEAT_EVERY: SignedDuration = SignedDuration::from_mins(1);
+/// How long after its event a lifecycle action may still be unknown to Auto Scaling's API.
+const MAY_BEGIN_WITHIN: SignedDuration = SignedDuration::from_mins(1);
+/// How long an event, or a heartbeat, counts as proof that the hook is waiting.
+const PROOF_LASTS: SignedDuration = SignedDuration::from_mins(2);
+
+/// What the opening of a pass returns when the pass is to go on to the Node.
+pub const GO_ON: Requeue = Requeue::AT_ONCE;
+
+/// What this process knows of a notice's hook.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HookFacts {
+    pub last_heartbeat: Option<Timestamp>,
+    /// Its heartbeat time-out.
+    pub timeout: Option<SignedDuration>,
+}
 
 pub fn is_ours(event: &Event, settings: &DrainSettings) -> bool {
     match &event.kind {
@@ -54,28 +73,38 @@ pub fn pause(message: &Message, now: Timestamp) -> Duration {
     message.back_off(now, longest)
 }
 
-/// The start of a pass. The heartbeat also proves that the hook is still waiting. Without that
-/// proof the event may be an old one, about an instance that is back in service, so the pass goes
-/// on to the Node only if this plan runs to its end.
-pub fn opening(message: &Message) -> Plan<NoticeStep> {
-    let steps = hook(message)
-        .map(NoticeStep::Heartbeat)
-        .into_iter()
-        .collect();
+/// The start of a pass, which goes on to the Node only if this plan runs to its end.
+pub fn opening(message: &Message, facts: HookFacts, now: Timestamp) -> Plan<NoticeStep> {
+    // The shortest time-out needs a heartbeat on every pass. Of a longer one, most of the rest is
+    // kept in hand for throttles and late deliveries.
+    let spare = facts.timeout.unwrap_or(SHORTEST_TIMEOUT) - SHORTEST_TIMEOUT;
+    let every = HEARTBEAT_EVERY.min(spare / 4);
+    let is_due = facts
+        .last_heartbeat
+        .is_none_or(|last| now.duration_since(last) >= every);
+    let call = hook_call(message, facts, now).filter(|_| is_due);
     Plan {
-        steps,
-        requeue: Requeue::AT_ONCE,
+        steps: Vec::from_iter(call.map(NoticeStep::Heartbeat)),
+        requeue: GO_ON,
     }
+}
+
+/// Whether nothing recent shows that the notice's hook is waiting. Its event may then be an old
+/// one, about an instance that is back in service.
+pub fn is_unproven(message: &Message, facts: HookFacts, now: Timestamp) -> bool {
+    let proof = facts.last_heartbeat.unwrap_or(message.event.time);
+    hook_of(message).is_some() && now.duration_since(proof) > PROOF_LASTS
 }
 
 /// The end of a pass, given how its `drain` went; or the failure for which it is to be retried.
 pub fn closing(
     message: &Message,
+    facts: HookFacts,
     drain: Routed,
     settings: &DrainSettings,
     now: Timestamp,
 ) -> Result<Plan<NoticeStep>> {
-    let (hook, age) = (hook(message), message.age(now));
+    let (hook, age) = (hook_call(message, facts, now), message.age(now));
     let is_overdue = now >= deadline(&message.event, settings);
     let no_node = Entry::new(Outcome::NoNode, "no Node names this instance");
     let timed_out = |outcome| {
@@ -122,13 +151,22 @@ pub fn closing(
     };
     let is_last_try = age > settings.deadline + HOOK_LAPSES_AFTER;
     let mut steps = Vec::from_iter(last_word.map(NoticeStep::Report));
-    steps.extend(hook.map(|hook| NoticeStep::Complete { hook, is_last_try }));
+    steps.extend(hook.map(|call| NoticeStep::Complete { call, is_last_try }));
     Ok(steps.into())
 }
 
-fn hook(message: &Message) -> Option<Hook> {
+fn hook_call(message: &Message, facts: HookFacts, now: Timestamp) -> Option<HookCall> {
+    let age = now.duration_since(message.event.time).max(message.age(now));
+    Some(HookCall {
+        hook: hook_of(message)?.clone(),
+        may_be_early: facts.last_heartbeat.is_none() && age < MAY_BEGIN_WITHIN,
+        pause: pause(message, now),
+    })
+}
+
+pub fn hook_of(message: &Message) -> Option<&Hook> {
     match &message.event.kind {
-        Kind::TerminateHook(hook) => Some(hook.clone()),
+        Kind::TerminateHook(hook) => Some(hook),
         _ => None,
     }
 }
@@ -152,8 +190,11 @@ mod tests {
         })
     }
 
-    /// How a pass closes this many seconds after its notice, in a word for each step.
-    fn closes(kind: Kind, drain: Routed, seconds: i64) -> String {
+    fn second(count: i64) -> Timestamp {
+        Timestamp::UNIX_EPOCH + SignedDuration::from_secs(count)
+    }
+
+    fn notice(kind: Kind) -> Message {
         let (region, instance) = (
             "us-east-1".parse().unwrap(),
             InstanceId::parse("i-0123abcd").unwrap(),
@@ -166,14 +207,18 @@ mod tests {
             instance,
             kind,
         };
-        let message = Message {
+        Message {
             position: 0,
             event,
             sent: None,
             first_seen: time,
-        };
-        let now = time + SignedDuration::from_secs(seconds);
-        let Ok(plan) = closing(&message, drain, &DrainSettings::default(), now) else {
+        }
+    }
+
+    /// How a pass closes this many seconds after its notice, in a word for each step.
+    fn closes(kind: Kind, drain: Routed, seconds: i64) -> String {
+        let (facts, settings) = (HookFacts::default(), DrainSettings::default());
+        let Ok(plan) = closing(&notice(kind), facts, drain, &settings, second(seconds)) else {
             return "retry".into();
         };
         let words = plan.steps.iter().map(|step| match step {
@@ -209,6 +254,20 @@ mod tests {
             closes(terminate_hook(), Routed::Reconciled(Ok(Requeue::Done)), 0),
             "complete"
         );
+    }
+
+    #[test]
+    fn a_heartbeat_is_due_each_minute_or_sooner_if_the_hook_may_not_wait_so_long() {
+        let first_due = |timeout: Option<i64>| {
+            let facts = HookFacts {
+                last_heartbeat: Some(second(0)),
+                timeout: timeout.map(SignedDuration::from_secs),
+            };
+            let plan = |now| opening(&notice(terminate_hook()), facts, second(now));
+            (0..).find(|now| !plan(*now).steps.is_empty()).unwrap()
+        };
+        let timeouts = [None, Some(30), Some(90), Some(300), Some(7200)];
+        assert_eq!(timeouts.map(first_due), [0, 0, 15, 60, 60]);
     }
 
     #[test]

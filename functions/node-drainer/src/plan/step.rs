@@ -40,8 +40,8 @@ pub trait Step {
 #[derive(Debug, PartialEq)]
 pub enum NoticeStep {
     Report(Entry),
-    /// Ends the plan if the lifecycle action has ended.
-    Heartbeat(Hook),
+    /// Ends the plan if the lifecycle action is not active.
+    Heartbeat(HookCall),
     /// Ends the plan. A dry run keeps no hook alive, so it reports `in_dry_run` and doesn't wait.
     AwaitNode {
         entry: Entry,
@@ -49,9 +49,19 @@ pub enum NoticeStep {
         in_dry_run: Entry,
     },
     Complete {
-        hook: Hook,
+        call: HookCall,
         is_last_try: bool,
     },
+}
+
+/// A call about a lifecycle action.
+#[derive(Debug, PartialEq)]
+pub struct HookCall {
+    pub hook: Hook,
+    /// An action that is not active may have yet to begin, rather than have ended.
+    pub may_be_early: bool,
+    /// Until the next pass, if the call is to be made again.
+    pub pause: Duration,
 }
 
 /// A step for one Node.
