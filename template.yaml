@@ -480,6 +480,7 @@ Resources:
               - Effect: Allow
                 Action: [autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat]
                 Resource: !Sub arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
+              - { Effect: Allow, Action: autoscaling:DescribeLifecycleHooks, Resource: "*" }
               - Effect: Allow
                 Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
                 Resource: !GetAtt DrainerQueue.Arn

@@ -151,6 +151,7 @@ Resources:
               - Effect: Allow
                 Action: [autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat]
                 Resource: !Sub arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
+              - { Effect: Allow, Action: autoscaling:DescribeLifecycleHooks, Resource: "*" }
 
 Outputs:
   RemoverRoleArn:

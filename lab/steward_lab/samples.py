@@ -43,7 +43,7 @@ def add_leaving_node(world: World, plane: ControlPlane) -> None:
     event = sample("terminate-hook")
     instance = _launch_before(world, event, event["detail"]["EC2InstanceId"])
     objects.node(plane.kube, "leaving", instance)
-    world.cloud.autoscaling.begin(instance, token=event["detail"]["LifecycleActionToken"])
+    world.cloud.autoscaling.begin(instance, token=event["detail"]["LifecycleActionToken"], timeout=7200)
 
 
 def _launch_before(world: World, event: Event, instance_id: str) -> Instance:

@@ -10,6 +10,7 @@ import pytest
 from helpers import AWS_SECRET, MINUTE, SWEEP, mark, scanned_world, taints
 
 from steward_lab import traffic
+from steward_lab.clock import rfc3339
 from steward_lab.cloud.verifier import verify
 from steward_lab.cluster import objects
 from steward_lab.runtime import Died
@@ -112,7 +113,8 @@ class Drain(Scenario):
     def begin(self):
         self.function = self.stack.drainer
         self.action = self.world.cloud.autoscaling.begin(objects.worker(self.kube, "leaving", self.world.launch()))
-        self.world.events.put(self.action.event)
+        # In a hook's first minute, an action that a killed run had completed would be asked about again.
+        self.world.events.put(self.action.event | {"time": rfc3339(self.world.clock.now() - MINUTE)})
         self.world.traffic.on("list pods", traffic.before(self.stop_the_pod))
         self.world.traffic.on("list nodes", traffic.before(self.report_status))
 

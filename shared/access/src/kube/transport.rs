@@ -13,6 +13,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
 use super::retry::SafeRetry;
 use super::sockets::{self, Pool, Socket};
+use crate::client_certificate::https_connector;
 
 /// Under a call's limit, so that a blocked path is told from a server that is slow to answer.
 const CONNECT_LIMIT: Duration = Duration::from_secs(4);
@@ -24,7 +25,7 @@ struct NoConnection(#[source] BoxError);
 
 /// One that retries and one that doesn't, over the same connections.
 pub fn clients(config: &kube::Config, max_idle: usize) -> kube::Result<(Client, Client)> {
-    let tls = config.rustls_https_connector_with_connector(service_fn(connect))?;
+    let tls = https_connector(config, service_fn(connect))?;
     let pool = Pool::new(move || {
         legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
