@@ -26,6 +26,7 @@ use steward_nodes::event::{Event, Kind};
 use steward_nodes::message::Message;
 use steward_nodes::route::{Answer, Routed, route};
 
+use crate::instances::{Accounts, Instances};
 use crate::locate::Locator;
 use crate::plan;
 use crate::reconcile::{Occasion, Reconciler};
@@ -53,8 +54,10 @@ async fn reconcile_messages(
     clusters: &ClusterCache,
     messages: &[Message],
 ) -> Vec<Result<Requeue>> {
+    let accounts = Accounts::default();
     let routed = route(context, clusters, messages, async |cluster, messages| {
-        reconcile_in_cluster(context, cluster, messages).await
+        let instances = accounts.instances_of(&cluster.connection);
+        reconcile_in_cluster(context, cluster, &instances, messages).await
     })
     .await;
     let fate = |(message, routed): (&Message, Routed)| {
@@ -78,6 +81,7 @@ async fn reconcile_messages(
 async fn reconcile_in_cluster(
     context: &Context<'_>,
     cluster: &IndexedCluster,
+    instances: &Instances,
     messages: &[&Message],
 ) -> Answer {
     let locator = Locator::new(cluster, messages, context.now());
@@ -92,7 +96,7 @@ async fn reconcile_in_cluster(
     let vanished = vanished.into_iter().map(|(target, _)| target).collect();
 
     let is_busy = plan::message::is_busy(messages.len());
-    let reconciler = Reconciler::new(context, cluster, Occasion::Events { is_busy });
+    let reconciler = Reconciler::new(context, cluster, instances, Occasion::Events { is_busy });
     let mut results = Vec::new();
     let the_others = async {
         let orphaned = locator.orphaned(&known, vanished).await?;

@@ -1,18 +1,37 @@
-//! Asks EC2 about one cluster's instances, in as few calls as fresh answers allow. EC2 takes only
-//! about 20 calls a second from an account, so those who ask at the same time share one.
+//! Asks EC2 about instances, in as few calls as fresh answers allow. EC2 takes only about 20 calls
+//! a second from an account in a region, so those who ask at the same time share one, even across
+//! clusters.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use steward_access::aws::SdkConfig;
+use steward_access::fleet::Connection;
 use steward_core::Result;
 use steward_core::instance::{Instance, InstanceId, State};
+use steward_core::names::{Region, Role};
 use steward_nodes::ec2;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-pub struct Instances<'a> {
-    aws: &'a SdkConfig,
+/// The [`Instances`] of each region and role, for one invocation.
+#[derive(Default)]
+pub struct Accounts(RefCell<HashMap<Place, Rc<Instances>>>);
+
+type Place = (Region, Option<Role>);
+
+impl Accounts {
+    pub fn instances_of(&self, Connection { cluster, aws, .. }: &Connection) -> Rc<Instances> {
+        let mut all = self.0.borrow_mut();
+        let own = all.entry((cluster.region.clone(), cluster.role.clone()));
+        own.or_insert_with(|| Instances::new(aws.clone()).into())
+            .clone()
+    }
+}
+
+pub struct Instances {
+    aws: SdkConfig,
     answers: RefCell<HashMap<InstanceId, Answer>>,
     /// Those that the next call will ask about.
     wanted: RefCell<ec2::Wanted>,
@@ -25,8 +44,8 @@ struct Answer {
     instance: Result<Option<Instance>>,
 }
 
-impl<'a> Instances<'a> {
-    pub fn new(aws: &'a SdkConfig) -> Self {
+impl Instances {
+    fn new(aws: SdkConfig) -> Self {
         let (answers, wanted, zones, calling) = Default::default();
         Self {
             aws,
@@ -58,7 +77,7 @@ impl<'a> Instances<'a> {
             self.wanted.borrow_mut().insert(id.clone(), zone);
             let _turn = self.calling.lock().await;
             if self.answer(id, since).is_none() {
-                self.ask().await;
+                self.ask(id).await;
             }
         }
     }
@@ -77,10 +96,21 @@ impl<'a> Instances<'a> {
         (is_final || *asked >= since).then(|| instance.clone())
     }
 
-    async fn ask(&self) {
-        let (ids, asked) = (self.wanted.take(), Instant::now());
+    /// One call's worth, since the first answers would age while further calls were made.
+    fn take_wanted(&self, own: &InstanceId) -> ec2::Wanted {
+        let mut wanted = self.wanted.borrow_mut();
+        let own = wanted.remove_entry(own);
+        let others = std::iter::from_fn(|| wanted.pop_first());
+        own.into_iter()
+            .chain(others)
+            .take(ec2::IDS_IN_A_CALL)
+            .collect()
+    }
+
+    async fn ask(&self, own: &InstanceId) {
+        let (ids, asked) = (self.take_wanted(own), Instant::now());
         // The SDK's futures are large, and every step that may ask would otherwise hold one.
-        let described = Box::pin(ec2::describe(self.aws, &ids)).await;
+        let described = Box::pin(ec2::describe(&self.aws, &ids)).await;
         let mut answers = self.answers.borrow_mut();
         for (id, instance) in described {
             answers.insert(id, Answer { asked, instance });

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::execute::{Executor, Shared};
 use crate::facts::{Facts, Sighting, Target, Visibility};
+use crate::instances::Instances;
 use crate::pacing::{Barrier, WIDTH, side_by_side};
 use crate::plan::{self, Clearance, Outlook, Plan, Waves};
 use crate::{observe, stages};
@@ -75,10 +76,11 @@ impl<'a> Reconciler<'a> {
     pub fn new(
         context: &'a Context<'a>,
         cluster: &'a IndexedCluster,
+        instances: &'a Instances,
         occasion: Occasion<'a>,
     ) -> Self {
         Self {
-            shared: Shared::new(context, cluster),
+            shared: Shared::new(context, cluster, instances),
             occasion,
             turns: Semaphore::new(WIDTH),
         }

@@ -96,7 +96,7 @@ async fn with_local_data(
         let storage = storage.as_ref().map_err(Clone::clone)?;
         observe::local_data(
             kube,
-            &shared.instances,
+            shared.instances,
             (&target.node, node),
             storage,
             settings,

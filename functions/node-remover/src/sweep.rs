@@ -18,10 +18,12 @@ use steward_core::report::Subject;
 use steward_core::{Cause, Failure, Outcome, Result};
 use steward_nodes::attachments::Attachment;
 use steward_nodes::cluster::{ClusterCache, IndexedCluster, SORTED_AT_ONCE};
-use steward_nodes::ec2;
+use steward_nodes::ec2::{Described, Wanted};
 use steward_nodes::node::{NodeFacts, Readiness};
+use tokio::time::Instant;
 
 use crate::facts::{Target, Visibility};
+use crate::instances::{Accounts, Instances};
 use crate::plan::is_established;
 use crate::reconcile::{Occasion, Reconciler, Sweep};
 
@@ -55,6 +57,7 @@ impl LastSwept {
 pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastSwept) {
     let Context { config, report, .. } = context;
     let deletions_left = Cell::new(config.nodes.max_unknown_deletions);
+    let accounts = Accounts::default();
     let visit = async |member: Member| {
         let cluster = match member {
             Ok(cluster) => cluster,
@@ -66,7 +69,8 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastS
             let Some(opened) = clusters.open(context, &cluster).await? else {
                 return Ok(());
             };
-            sweep_cluster(context, &opened, &deletions_left).await
+            let ec2 = accounts.instances_of(&opened.connection);
+            sweep_cluster(context, &opened, &ec2, &deletions_left).await
         };
         let result = context.deadline.bound(work).await;
         if !result
@@ -91,6 +95,7 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastS
 async fn sweep_cluster(
     context: &Context<'_>,
     cluster: &IndexedCluster,
+    ec2: &Instances,
     deletions_left: &Cell<usize>,
 ) -> Result<()> {
     let now = context.now();
@@ -103,7 +108,7 @@ async fn sweep_cluster(
         Ok((nodes, suspects))
     })
     .await?;
-    let instances = describe(cluster, &nodes, patience).await;
+    let instances = describe(ec2, &nodes, patience).await;
 
     let answer = |node: &Listed| {
         instances
@@ -148,7 +153,7 @@ async fn sweep_cluster(
         visibility,
         deletions_left,
     };
-    let reconciler = Reconciler::new(context, cluster, Occasion::Sweep(sweep));
+    let reconciler = Reconciler::new(context, cluster, ec2, Occasion::Sweep(sweep));
     throttle::outlast_between(patience, async || {
         let mut throttle = Ok(());
         for (target, result) in reconciler.reconcile(std::mem::take(&mut targets)).await {
@@ -172,15 +177,21 @@ async fn sweep_cluster(
 
 /// Asks EC2 about every Node's instance, and again about those for which it is throttled.
 async fn describe(
-    cluster: &IndexedCluster,
+    ec2: &Instances,
     nodes: &HashMap<String, Listed>,
     patience: Deadline,
-) -> ec2::Described {
+) -> Described {
     let with_zone = |node: &Listed| (node.instance.clone(), node.zone.clone());
-    let mut wanted: ec2::Wanted = nodes.values().map(with_zone).collect();
-    let mut described = ec2::Described::new();
+    let mut wanted: Wanted = nodes.values().map(with_zone).collect();
+    let mut described = Described::new();
     let _last_throttle = throttle::outlast_between(patience, async || {
-        described.extend(ec2::describe(&cluster.connection.aws, &wanted).await);
+        let since = Instant::now();
+        wanted
+            .iter()
+            .for_each(|(id, zone)| ec2.want(id, zone.as_deref()));
+        for id in wanted.keys() {
+            described.insert(id.clone(), ec2.get(id, since).await);
+        }
         wanted.retain(|id, _| {
             described[id]
                 .as_ref()

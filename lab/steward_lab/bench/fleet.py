@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from statistics import median
@@ -53,6 +54,10 @@ class Fleet:
             f"{node}-pod" in pods or left.get(node) != (True if state == "stopped" else None) for _, node, state in off
         )
         results.record("Nodes that it did not clear", uncleared, most=0)
+        failures = Counter(item["reason"] for item in self.remover.history[-1].items if "cause" in item)
+        for reason, count in failures.most_common(5):
+            print(f"    {count} times: {reason}")
+        results.record("calls to EC2, throttled ones included", len(self.world.traffic.named("ec2:DescribeInstances")))
         results.record(f"most files open, of {MAX_OPEN_FILES:,}", max(counts))
         results.record("peak memory", process.child.peak_mib(), "MiB", most=128)
 

@@ -16,7 +16,7 @@ use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::{Cause, Failure, Result};
 
 /// The most values that a filter takes.
-const IDS_IN_A_CALL: usize = 200;
+pub const IDS_IN_A_CALL: usize = 200;
 /// How long one call waits out a throttle. What was read before it ages meanwhile, so after this
 /// its caller must start again.
 const THROTTLE_PATIENCE: Duration = Duration::from_secs(5);

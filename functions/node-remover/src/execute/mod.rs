@@ -32,7 +32,7 @@ const EMPTY_NODE_RETRIES: usize = 4;
 pub struct Shared<'a> {
     pub context: &'a Context<'a>,
     pub cluster: &'a IndexedCluster,
-    pub instances: Instances<'a>,
+    pub instances: &'a Instances,
     pub unscheduled: observe::Unscheduled,
     /// Set once any target has been [held up](Executor::held_up).
     pub straggler: SetOnce<()>,
@@ -41,8 +41,11 @@ pub struct Shared<'a> {
 }
 
 impl<'a> Shared<'a> {
-    pub fn new(context: &'a Context<'a>, cluster: &'a IndexedCluster) -> Self {
-        let instances = Instances::new(&cluster.connection.aws);
+    pub fn new(
+        context: &'a Context<'a>,
+        cluster: &'a IndexedCluster,
+        instances: &'a Instances,
+    ) -> Self {
         Self {
             context,
             cluster,

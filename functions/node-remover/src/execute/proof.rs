@@ -17,7 +17,7 @@ use crate::{observe, plan};
 pub struct Proof<'a> {
     context: &'a Context<'a>,
     kube: &'a Kube,
-    instances: &'a Instances<'a>,
+    instances: &'a Instances,
     target: &'a Target,
     /// What the plan was made from.
     facts: Facts,
@@ -29,7 +29,7 @@ impl<'a> Proof<'a> {
     pub fn new(
         context: &'a Context<'a>,
         kube: &'a Kube,
-        instances: &'a Instances<'a>,
+        instances: &'a Instances,
         target: &'a Target,
         facts: Facts,
     ) -> Self {

@@ -129,7 +129,7 @@ fn local_volume(claim: &PersistentVolumeClaim, volume: &PersistentVolume) -> Loc
 /// The state of the pod's StatefulSet, if that exists and would make the pod again.
 pub async fn replicas(
     kube: &Kube,
-    instances: &Instances<'_>,
+    instances: &Instances,
     pod: &PodFacts,
     set: &str,
 ) -> Result<Option<Replicas>> {
@@ -166,7 +166,7 @@ pub async fn replicas(
 /// A pod goes on saying Ready for most of a minute after its machine has died, so EC2 is asked too.
 async fn is_ready(
     kube: &Kube,
-    instances: &Instances<'_>,
+    instances: &Instances,
     since: Instant,
     namespace: &str,
     name: &str,

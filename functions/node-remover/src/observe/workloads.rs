@@ -58,7 +58,7 @@ impl Unscheduled {
 /// The pod's volumes that only this Node could reach. The Node is `None` if it has been deleted.
 pub async fn local_data(
     kube: &Kube,
-    instances: &Instances<'_>,
+    instances: &Instances,
     (name, node): (&str, Option<&NodeFacts>),
     storage: &Storage,
     settings: &NodeSettings,
@@ -84,7 +84,7 @@ pub async fn local_data(
 /// What holds volumes under the name of a Node that has gone, and who else might use that name.
 pub async fn vacancy(
     cluster: &IndexedCluster,
-    instances: &Instances<'_>,
+    instances: &Instances,
     target: &Target,
     has_local_data: bool,
 ) -> Result<Vacancy> {
