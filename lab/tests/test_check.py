@@ -5,7 +5,6 @@ from helpers import AWS_SECRET, CHECK, causes
 
 from steward_lab import tools
 from steward_lab.processes import free_port
-from steward_lab.traffic import drop
 
 
 @pytest.fixture(params=tools.FUNCTIONS)
@@ -98,9 +97,9 @@ def test_a_warm_process_checks_the_config_as_it_is_now(world, deploy):
         assert refresher.invoke(CHECK).reply["ok"] is is_good
 
 
-@pytest.mark.parametrize("service", ["sqs", "autoscaling"])
-def test_no_path_to_a_service_that_only_takes_writes(stack, traffic, service):
-    traffic.on(lambda call: call.name.startswith(service), drop)
+@pytest.mark.parametrize("service", ["SQS", "AUTO_SCALING"])
+def test_no_path_to_a_service_that_only_takes_writes(stack, service):
+    stack.drainer.env[f"AWS_ENDPOINT_URL_{service}"] = f"http://127.0.0.1:{free_port()}"
 
     assert fault(stack.drainer)[0] == "NoNetworkPath"
 

@@ -4,7 +4,7 @@ import json
 import threading
 
 import pytest
-from helpers import ACCESS_ROLE, MINUTE, OTHER_ACCOUNT, SWEEP, causes, changes, store_kubeconfigs
+from helpers import ACCESS_ROLE, CHECK, MINUTE, OTHER_ACCOUNT, SWEEP, causes, changes, store_kubeconfigs
 
 from steward_lab.cluster import objects
 from steward_lab.cluster.certificates import Authority
@@ -149,6 +149,17 @@ def test_a_discovered_cluster_appears_and_disappears(world, clock, other_plane):
     assert swept() == ["us-west-2/staging"]
     world.cloud.eks.delete(found)
     assert swept() == []
+
+
+def test_a_tags_entry_that_selects_nothing_in_any_region_says_so(world, plane):
+    entries = [{"tags": tags, "regions": ["us-east-1", "eu-west-1"]} for tags in (STAGING, {"env": "“dev”"})]
+    stack = world.deploy(config={"clusters": entries})
+    world.admit(world.cluster("staging", plane, tags=STAGING), stack.role_parameters())
+    world.cluster("dev", plane, tags={"env": "dev"})
+
+    for run in (stack.refresher.invoke({}), stack.remover.invoke(CHECK)):
+        assert run.outcomes().count("nothing-found") == 1 and causes(run) == set()
+        assert '{"env": "“dev”"}, of the 2 in us-east-1, eu-west-1' in run.reason("nothing-found")
 
 
 def test_a_failed_second_page_of_clusters_costs_the_known_ones_nothing(world, clock, other_plane, traffic):

@@ -9,7 +9,7 @@ from helpers import AWS_SECRET, HOUR, MANAGER, MINUTE, as_function, causes, chan
 
 from steward_lab.cloud.verifier import Refused, verify
 from steward_lab.cluster.rights import grant_optional_rights
-from steward_lab.processes import wait_for
+from steward_lab.processes import free_port, wait_for
 from steward_lab.traffic import after, before, drop, refuse
 from steward_lab.world import kubernetes_secret
 
@@ -130,8 +130,8 @@ def test_a_new_ca_is_published_though_the_token_cannot_be_tried(world, refresher
     assert world.aws_secret(AWS_SECRET)["clusterCA"] == cluster.ca_pem
 
 
-def test_an_unreachable_cluster_still_gets_its_token_into_secrets_manager(world, stack, traffic):
-    traffic.on(lambda call: call.party == "prod", drop)
+def test_an_unreachable_cluster_still_gets_its_token_into_secrets_manager(world, stack, cluster):
+    cluster.endpoint = f"https://127.0.0.1:{free_port()}"
     run = stack.refresher.invoke({})
 
     assert run.error == "NoNetworkPath" and "could not be tried" in run.reason("written")
@@ -165,6 +165,13 @@ def test_a_local_cluster_on_outposts_signs_its_id(world, cluster, stack):
     assert verify(token, cluster.outpost_id, "us-east-1", world.cloud.iam) == stack.reader_role
 
 
+def test_one_with_etcd_instances_signs_its_name(world, cluster, stack):
+    cluster.etcd_instance_type = "m5d.large"
+    stack.refresher.invoke({})
+
+    assert verify(world.aws_secret(AWS_SECRET)["token"], "prod", "us-east-1", world.cloud.iam) == stack.reader_role
+
+
 @pytest.fixture
 def three_clusters(world, plane):
     clusters = [world.cluster(name, plane) for name in ("a", "b", "c")]
@@ -195,10 +202,12 @@ def test_one_cluster_in_trouble_delays_no_other(three_clusters, traffic, trouble
     traffic.on("secretsmanager:CreateSecret", after(others_written.release), times=2)
     fault = before(until_the_others_are_written) if trouble == "hangs" else refuse(429, "ThrottlingException")
     traffic.on(lambda call: call.target == a.arn, fault)
+    refresher.timeout = 8
     run = refresher.invoke({})
 
     assert [run.outcomes(cluster=f"us-east-1/{name}") for name in "bc"] == [["written"], ["written"]]
     assert run.outcomes(cluster="us-east-1/a") == ["written" if trouble == "hangs" else "failed"]
+    assert trouble == "hangs" or (run.error == "Unavailable" and "ThrottlingException" in run.reason("failed"))
 
 
 def test_discovered_namesakes_are_refused_one_role(world, plane, other_plane, traffic):

@@ -2,10 +2,11 @@
 
 import base64
 import json
+import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
-from moto.eks.models import eks_backends
+from moto.eks.models import Cluster, eks_backends
 
 from ..template import Template, partition_of
 from ..web import Response
@@ -21,8 +22,10 @@ class EksCluster:
     ca_pem: str
     status: str = "ACTIVE"
     tags: dict[str, str] = field(default_factory=dict)
-    # Set for a local cluster on Outposts.
+    # Set for a local cluster on Outposts that wants tokens signed for its ID.
     outpost_id: str | None = None
+    # Set instead for one with etcd instances of its own. It has an ID too, but wants tokens signed for its name.
+    etcd_instance_type: str | None = None
     # Access entries: the groups of each role.
     entries: dict[str, list[str]] = field(default_factory=dict)
 
@@ -34,15 +37,23 @@ class EksCluster:
 class Eks:
     def __init__(self) -> None:
         self.clusters: dict[str, EksCluster] = {}
+        # moto's part of each description, by ARN. It never changes, and moto takes milliseconds to give it.
+        self._from_moto: dict[str, dict[str, Any]] = {}
 
     def create(self, cluster: EksCluster) -> None:
-        role = f"arn:{partition_of(cluster.region)}:iam::{cluster.account}:role/eks"
-        eks_backends[cluster.account][cluster.region].create_cluster(cluster.name, role, {})
+        partition = partition_of(cluster.region)
+        role = f"arn:{partition}:iam::{cluster.account}:role/eks"
+        # Not through create_cluster, which takes a tenth of a second to check the role's partition.
+        in_moto = Cluster(cluster.name, role, {}, cluster.account, cluster.region, partition)
+        backend = eks_backends[cluster.account][cluster.region]
+        backend.clusters[cluster.name] = in_moto
+        backend.cluster_count += 1
         self.clusters[cluster.arn] = cluster
 
     def delete(self, cluster: EksCluster) -> None:
         eks_backends[cluster.account][cluster.region].delete_cluster(cluster.name)
         del self.clusters[cluster.arn]
+        self._from_moto.pop(cluster.arn, None)
 
     def create_entries(self, template: Template) -> None:
         prefix = f"arn:{partition_of(template.region)}:eks:{template.region}:{template.account}:cluster/"
@@ -50,18 +61,19 @@ class Eks:
             self.clusters[prefix + entry["ClusterName"]].entries[entry["PrincipalArn"]] = entry["KubernetesGroups"]
 
     def handle(self, call: AwsCall) -> Response:
-        reply = call.ask_moto()
-        if call.resource not in self.clusters or not isinstance(reply.body, bytes):
-            return reply
+        if call.resource not in self._from_moto:
+            reply = call.ask_moto()
+            if call.resource not in self.clusters or not isinstance(reply.body, bytes):
+                return reply
+            self._from_moto[call.resource] = json.loads(reply.body)["cluster"]
         cluster = self.clusters[call.resource]
-        described: dict[str, Any] = json.loads(reply.body)["cluster"] | {"status": cluster.status, "tags": cluster.tags}
+        described = self._from_moto[call.resource] | {"status": cluster.status, "tags": cluster.tags}
         ca = {"data": base64.b64encode(cluster.ca_pem.encode()).decode()}
         described |= {"endpoint": cluster.endpoint, "certificateAuthority": ca}
         if cluster.status == "CREATING":
             described |= {"endpoint": None, "certificateAuthority": None}
-        if cluster.outpost_id:
-            described |= {
-                "id": cluster.outpost_id,
-                "outpostConfig": {"outpostArns": [], "controlPlaneInstanceType": "m5"},
-            }
+        if cluster.outpost_id or cluster.etcd_instance_type:
+            sizes = {"controlPlaneInstanceType": "m5.large", "etcdInstanceType": cluster.etcd_instance_type}
+            cluster_id = cluster.outpost_id or str(uuid.uuid5(uuid.NAMESPACE_URL, cluster.arn))
+            described |= {"id": cluster_id, "outpostConfig": {"outpostArns": [], **sizes}}
         return Response.json({"cluster": described})

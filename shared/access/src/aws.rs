@@ -1,9 +1,10 @@
 //! SDK configuration for any region and role, over one HTTP client.
 
+use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use aws_config::BehaviorVersion;
 pub use aws_config::SdkConfig;
@@ -13,7 +14,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::OnceCell;
 
 use steward_core::config::ROLE_TOKEN_LIFETIME;
 use steward_core::function::Function;
@@ -21,26 +22,33 @@ use steward_core::names::{Arn, Region, Role};
 use steward_core::{Cause, Failure, Result};
 
 use crate::aws_error::aws_failure;
+use crate::session::Session;
 
+/// Long enough for a lost packet to be sent again. Every attempt of a call can fail to connect
+/// within the call's limit, so a missing network path is told from a server that hangs.
+const CONNECT_LIMIT: Duration = Duration::from_millis(1300);
 /// Short enough that a hung attempt leaves time for another within the call's limit.
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(3);
 const CALL_LIMIT: Duration = Duration::from_secs(5);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
-/// A session must outlast a 15-minute token that is signed at the end of an invocation.
-const SESSION_MARGIN: Duration = Duration::from_secs(20 * 60);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
+/// Each service in each region is a host. Lambda allows 1,024 open files, and the connections to
+/// clusters need most of them.
+const IDLE_SOCKETS_PER_HOST: usize = 6;
+/// What a session must have left for our own calls: a connection's reuse, and then an invocation.
+const LEAST_FOR_CALLS: Duration = Duration::from_mins(5);
 
-#[derive(Default)]
-struct Session {
-    credentials: Option<Credentials>,
-    last_failure: Option<(Instant, Failure)>,
-}
+/// A service's client, and the access key that it was made with.
+type CachedClient = (String, Box<dyn Any>);
+/// The client's type, region and role.
+type ClientKey = (TypeId, Region, Option<Role>);
 
-impl Session {
-    fn lasting(&self, margin: Duration) -> Option<Credentials> {
-        self.credentials
-            .clone()
-            .filter(|credentials| credentials.expiry() > Some(SystemTime::now() + margin))
-    }
+fn limits(call_limit: Duration) -> TimeoutConfig {
+    TimeoutConfig::builder()
+        .connect_timeout(CONNECT_LIMIT)
+        .operation_attempt_timeout(ATTEMPT_LIMIT)
+        .operation_timeout(call_limit)
+        .build()
 }
 
 /// The function's own access to AWS, and the sessions of the roles that it has assumed.
@@ -50,21 +58,20 @@ pub struct Aws {
     pub home: Region,
     own: SdkConfig,
     sts: aws_sdk_sts::Client,
-    sessions: RefCell<HashMap<Role, Rc<Mutex<Session>>>>,
+    sessions: RefCell<HashMap<Role, Rc<Session>>>,
+    clients: RefCell<HashMap<ClientKey, CachedClient>>,
     own_role: OnceCell<Role>,
 }
 
 impl Aws {
     /// Reads the SDK's usual variables. It fails if they give no region.
     pub async fn from_environment(function: Function) -> Result<Self> {
-        let http =
-            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
-        let limits = TimeoutConfig::builder()
-            .operation_attempt_timeout(ATTEMPT_LIMIT)
-            .operation_timeout(CALL_LIMIT);
+        let http = aws_smithy_http_client::Builder::new()
+            .pool_max_idle_per_host(IDLE_SOCKETS_PER_HOST)
+            .tls_provider(Provider::Rustls(CryptoMode::Ring));
         let own = aws_config::defaults(BehaviorVersion::latest())
             .http_client(http.build_https())
-            .timeout_config(limits.build())
+            .timeout_config(limits(CALL_LIMIT))
             .retry_config(RetryConfig::standard().with_initial_backoff(FIRST_BACK_OFF))
             // Lambda's credentials are in the environment, and assumed ones are cached here.
             .identity_cache(IdentityCache::no_cache())
@@ -82,6 +89,7 @@ impl Aws {
             own,
             sts,
             sessions: RefCell::default(),
+            clients: RefCell::default(),
             own_role: OnceCell::new(),
         })
     }
@@ -93,15 +101,13 @@ impl Aws {
 
     /// The same, but trying for 20 seconds.
     pub fn own_but_persistent(&self) -> SdkConfig {
-        let limits = TimeoutConfig::builder()
-            .operation_attempt_timeout(ATTEMPT_LIMIT)
-            .operation_timeout(4 * CALL_LIMIT);
         let retries = RetryConfig::standard()
             .with_max_attempts(8)
-            .with_initial_backoff(FIRST_BACK_OFF);
+            .with_initial_backoff(FIRST_BACK_OFF)
+            .with_max_backoff(LONGEST_BACK_OFF);
         self.own
             .to_builder()
-            .timeout_config(limits.build())
+            .timeout_config(limits(4 * CALL_LIMIT))
             .retry_config(retries)
             .build()
     }
@@ -114,50 +120,63 @@ impl Aws {
         Ok(config.credentials_provider(credentials).build())
     }
 
-    /// A session of `role` with at least 20 minutes left, or without one the function's own
-    /// credentials.
-    pub async fn credentials(&self, role: Option<&Role>) -> Result<Credentials> {
-        let Some(role) = role else {
-            let none = || {
-                Failure::new(
-                    Cause::BadConfig,
-                    "no AWS credentials; give the function an execution role",
-                )
-            };
-            let provider = self.own.credentials_provider().ok_or_else(none)?;
-            return provider.provide_credentials().await.map_err(|_| none());
-        };
-        let cached = self
-            .sessions
-            .borrow_mut()
-            .entry(role.clone())
-            .or_default()
-            .clone();
-        let asked = Instant::now();
-        let mut session = cached.lock().await;
-        if let Some(credentials) = session.lasting(SESSION_MARGIN) {
-            return Ok(credentials);
+    /// A client for the same, such as `aws_sdk_eks::Client::new` makes. Making one parses every
+    /// root certificate, so it is kept for as long as its session.
+    pub async fn client<C: Clone + 'static>(
+        &self,
+        make: fn(&SdkConfig) -> C,
+        region: &Region,
+        role: Option<&Role>,
+    ) -> Result<C> {
+        let access_key = self.credentials(role).await?.access_key_id().to_owned();
+        let key = (TypeId::of::<C>(), region.clone(), role.cloned());
+        if let Some((made_with, client)) = self.clients.borrow().get(&key)
+            && *made_with == access_key
+            && let Some(client) = client.downcast_ref::<C>()
+        {
+            return Ok(client.clone());
         }
-        // Callers that queued behind a failed attempt share it, instead of each waiting out one of
-        // their own.
-        let failure = match &session.last_failure {
-            Some((at, failure)) if *at > asked => failure.clone(),
-            _ => match self.assume(role).await {
-                Ok(credentials) => return Ok(session.credentials.insert(credentials).clone()),
-                Err(failure) => {
-                    session.last_failure = Some((Instant::now(), failure.clone()));
-                    failure
-                }
-            },
-        };
-        // While STS is down, the old session will do for as long as it outlasts a token.
-        let old = session.lasting(ROLE_TOKEN_LIFETIME.unsigned_abs());
-        old.filter(|_| failure.is_transient()).ok_or(failure)
+        let client = make(&self.config(region, role).await?);
+        let cached: CachedClient = (access_key, Box::new(client.clone()));
+        self.clients.borrow_mut().insert(key, cached);
+        Ok(client)
     }
 
-    /// For a session whose tokens are no good: the role may since have been fixed or recreated.
-    pub fn forget_session(&self, role: &Role) {
-        self.sessions.borrow_mut().remove(role);
+    /// For our own calls: a session of `role`, or without one the function's own credentials.
+    pub async fn credentials(&self, role: Option<&Role>) -> Result<Credentials> {
+        if let Some(role) = role {
+            return self.session_lasting(role, LEAST_FOR_CALLS).await;
+        }
+        let none = || {
+            Failure::new(
+                Cause::BadConfig,
+                "no AWS credentials; give the function an execution role",
+            )
+        };
+        let provider = self.own.credentials_provider().ok_or_else(none)?;
+        provider.provide_credentials().await.map_err(|_| none())
+    }
+
+    /// For a token that is published: a session that won't cut it short.
+    pub async fn credentials_to_publish(&self, role: &Role) -> Result<Credentials> {
+        let lifetime = ROLE_TOKEN_LIFETIME.unsigned_abs();
+        self.session_lasting(role, lifetime).await
+    }
+
+    /// For a session whose token was refused: the role may since have been fixed or recreated. The
+    /// fault may as well be that one cluster's, so the session serves until STS gives another.
+    pub fn doubt_session(&self, role: &Role) {
+        self.session(role).doubt();
+    }
+
+    async fn session_lasting(&self, role: &Role, least: Duration) -> Result<Credentials> {
+        let assume = async || Box::pin(self.assume(role)).await;
+        self.session(role).credentials(least, assume).await
+    }
+
+    fn session(&self, role: &Role) -> Rc<Session> {
+        let mut sessions = self.sessions.borrow_mut();
+        sessions.entry(role.clone()).or_default().clone()
     }
 
     async fn assume(&self, role: &Role) -> Result<Credentials> {

@@ -1,25 +1,26 @@
 //! Sorts the SDK's errors by cause.
 
+use std::error::Error;
+use std::{io, iter};
+
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_types::request_id::RequestId;
+use hyper_util::client::legacy;
 use steward_core::failure::AwsError;
 use steward_core::{Cause, Failure};
+
+/// Linux's `EMFILE`.
+const TOO_MANY_OPEN_FILES: i32 = 24;
 
 /// Describes a failed AWS call. `action` is its IAM name, such as `eks:DescribeCluster`.
 pub fn aws_failure<E>(action: &str, error: SdkError<E, HttpResponse>) -> Failure
 where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
+    E: ProvideErrorMetadata + Error + 'static,
 {
-    if matches!(
-        error,
-        SdkError::TimeoutError(_) | SdkError::DispatchFailure(_)
-    ) {
-        let why = innermost(&error);
-        let fix = "In a VPC, the function needs a NAT gateway or an endpoint for this service";
-        let message = format!("{action} got no answer: {why}. {fix}");
-        return Failure::new(Cause::NoNetworkPath, message);
+    if let SdkError::TimeoutError(_) | SdkError::DispatchFailure(_) = error {
+        return unanswered(action, &error);
     }
     let code = error.code().unwrap_or("an unreadable reply");
     let status = error
@@ -56,7 +57,30 @@ where
     }
 }
 
+/// The SDK's limit on connecting is below its other limits. So a missing path always shows as a
+/// failure to connect, and a call that reaches another limit had its connection.
+fn unanswered(action: &str, error: &(dyn Error + 'static)) -> Failure {
+    let chain = || iter::successors(Some(error), |&error| error.source());
+    let is_out_of_files = chain()
+        .filter_map(|error| error.downcast_ref::<io::Error>())
+        .any(|error| error.raw_os_error() == Some(TOO_MANY_OPEN_FILES));
+    let could_not_connect = chain()
+        .filter_map(|error| error.downcast_ref::<legacy::Error>())
+        .any(legacy::Error::is_connect);
+    let why = innermost(error);
+    if is_out_of_files {
+        Failure::new(Cause::Unavailable, format!("{action} was not sent: {why}"))
+    } else if could_not_connect {
+        let fix = "In a VPC, the function needs a NAT gateway or an endpoint for this service";
+        let message = format!("{action} could not connect: {why}. {fix}");
+        Failure::new(Cause::NoNetworkPath, message)
+    } else {
+        let message = format!("{action} connected, but got no answer: {why}");
+        Failure::new(Cause::Unavailable, message)
+    }
+}
+
 /// The outer layers of a transport error say only "dispatch failure". The last says what happened.
-pub(crate) fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn innermost(error: &(dyn Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), innermost)
 }

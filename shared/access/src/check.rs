@@ -48,7 +48,7 @@ pub fn not_verified(context: &Context<'_>, subject: Subject, right: &str) {
 /// the path too.
 pub fn path<T>(context: &Context<'_>, service: &str, reply: Result<T>) {
     let answered = match reply {
-        Err(failure) if failure.cause == Cause::NoNetworkPath => Err(failure),
+        Err(failure) if failure.aws.is_none() => Err(failure),
         _ => Ok("it answers"),
     };
     step(
@@ -85,6 +85,7 @@ pub async fn each_cluster(context: &Context<'_>, more: impl AsyncFn(Rc<Connectio
         .members(&context.config, |_| true)
         .for_each_concurrent(CONCURRENCY, check)
         .await;
+    context.report_empty_discoveries();
     if !found_some.get() && context.report.first_cause().is_none() {
         let why = "no active cluster matches the config; check its `tags` and `regions`";
         context.report.fail(

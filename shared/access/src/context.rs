@@ -1,9 +1,10 @@
 //! All that a function is given for one invocation.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use jiff::Timestamp;
-use steward_core::config::{Cluster, Config};
+use steward_core::config::{Cluster, Config, Discovery};
 use steward_core::dry_run::DryRun;
 use steward_core::report::Subject;
 use steward_core::{Outcome, Result};
@@ -47,5 +48,36 @@ impl Context<'_> {
                 None
             }
         })
+    }
+
+    /// Reports each `tags` entry that is known to select no cluster in any of its regions. It makes
+    /// no call, so it belongs after the work that connects to every cluster.
+    pub fn report_empty_discoveries(&self) {
+        let (discoveries, mut seen) = (&self.config.discoveries, HashSet::new());
+        for first in discoveries {
+            for selector in &first.selectors {
+                if !seen.insert((&first.role, selector)) {
+                    continue;
+                }
+                let has_it =
+                    |it: &&Discovery| it.role == first.role && it.selectors.contains(selector);
+                let places = discoveries.iter().filter(has_it);
+                let counts = places
+                    .clone()
+                    .map(|it| self.fleet.all_lack(&self.config, it, selector));
+                let Some(count) = counts.sum::<Option<usize>>() else {
+                    continue;
+                };
+                let regions: Vec<_> = places.map(|it| it.region.as_str()).collect();
+                let reason = format!(
+                    "no cluster has the tags {:?}, of the {count} in {}. Keys and values must \
+                     match exactly, in their case and in any quotes inside them",
+                    selector.tags,
+                    regions.join(", ")
+                );
+                let subject = Subject::cluster(first.anywhere());
+                self.report.add(subject, Outcome::NothingFound, reason);
+            }
+        }
     }
 }

@@ -1,25 +1,48 @@
-//! Looks a cluster up in EKS.
+//! Lists EKS clusters, and looks one up.
 
 use std::collections::BTreeMap;
 
-use aws_config::SdkConfig;
-use aws_sdk_eks::types::ClusterStatus;
-use steward_core::config::Cluster;
+use aws_sdk_eks::Client;
+use aws_sdk_eks::types::{Cluster as Described, ClusterStatus};
+use steward_core::config::{Cluster, Discovery};
 use steward_core::failure::found;
 use steward_core::names::Arn;
 use steward_core::{Cause, Failure, Result};
 
+use crate::aws::Aws;
 use crate::aws_error::aws_failure;
+use crate::deadline::Deadline;
 use crate::endpoint::{Endpoint, Login, Lookup, Server, decode_ca};
+use crate::throttle::outlast;
 
-pub async fn describe(cluster: &Cluster, aws: &SdkConfig) -> Result<Lookup<Endpoint>> {
-    let reply = aws_sdk_eks::Client::new(aws)
-        .describe_cluster()
-        .name(&cluster.name)
-        .send()
-        .await;
+pub type Tags = BTreeMap<String, String>;
+
+/// Waits out a throttle page by page: a long list might never get through in one go.
+pub async fn list(discovery: &Discovery, aws: &Aws, deadline: Deadline) -> Result<Vec<String>> {
+    let (region, role) = (&discovery.region, discovery.role.as_ref());
+    let (mut names, mut next_token) = (Vec::new(), None);
+    loop {
+        let page = outlast(deadline, async || {
+            let client = aws.client(Client::new, region, role).await?;
+            let request = client.list_clusters().set_next_token(next_token.clone());
+            let reply = request.send().await;
+            reply.map_err(|error| aws_failure("eks:ListClusters", error))
+        });
+        let page = page.await?;
+        names.extend(page.clusters.unwrap_or_default());
+        next_token = page.next_token.filter(|token| !token.is_empty());
+        if next_token.is_none() {
+            return Ok(names);
+        }
+    }
+}
+
+pub async fn describe(cluster: &Cluster, aws: &Aws) -> Result<(Lookup<Endpoint>, Tags)> {
+    let (region, role) = (&cluster.region, cluster.role.as_ref());
+    let client = aws.client(Client::new, region, role).await?;
+    let reply = client.describe_cluster().name(&cluster.name).send().await;
     let reply = found(reply.map_err(|error| aws_failure("eks:DescribeCluster", error)))?;
-    let Some(described) = reply.and_then(|reply| reply.cluster) else {
+    let Some(mut described) = reply.and_then(|reply| reply.cluster) else {
         let fix = "Check its name and region; a cluster in another account needs a `role`";
         let missing = Failure::new(
             Cause::NoSuchCluster,
@@ -28,14 +51,22 @@ pub async fn describe(cluster: &Cluster, aws: &SdkConfig) -> Result<Lookup<Endpo
         return if cluster.listed {
             Err(missing)
         } else {
-            Ok(Lookup::Unselected)
+            Ok((Lookup::Unselected, Tags::new()))
         };
     };
-    let tags: BTreeMap<_, _> = described.tags.unwrap_or_default().into_iter().collect();
-    let Some(groups) = cluster.groups_if_selected(&tags) else {
-        return Ok(Lookup::Unselected);
+    let tags: Tags = described.tags.take().into_iter().flatten().collect();
+    let lookup = match cluster.groups_if_selected(&tags) {
+        Some(groups) => endpoint(cluster, described, groups)?,
+        None => Lookup::Unselected,
     };
+    Ok((lookup, tags))
+}
 
+fn endpoint(
+    cluster: &Cluster,
+    described: Described,
+    groups: Vec<String>,
+) -> Result<Lookup<Endpoint>> {
     let id = described.arn.unwrap_or_default();
     let account = Arn::parse(&id)
         .map(|arn| arn.account.to_owned())
@@ -61,8 +92,12 @@ pub async fn describe(cluster: &Cluster, aws: &SdkConfig) -> Result<Lookup<Endpo
         Cause::Unavailable,
         "EKS returned a CA that is not base64",
     ))?;
-    // A local cluster on Outposts wants tokens signed for its ID.
-    let outpost_id = described.outpost_config.and(described.id);
+    // As in `aws eks update-kubeconfig`: a local cluster on Outposts wants tokens signed for its
+    // ID, unless it is of the kind that has etcd instances of its own.
+    let outpost = described.outpost_config;
+    let outpost_id = outpost
+        .filter(|it| it.etcd_instance_type.is_none())
+        .and(described.id);
     let audience = outpost_id.unwrap_or(cluster.name.clone());
     let server = Server {
         url,

@@ -19,7 +19,7 @@ pub struct Server {
 pub enum Login {
     /// With a token that its IAM role signs.
     Eks {
-        /// What the token is signed for: the cluster's name, or on Outposts its ID.
+        /// What the token is signed for: the cluster's name, or on some Outposts its ID.
         audience: String,
     },
     /// With the credential in the cluster's `kubeconfigSecret`.

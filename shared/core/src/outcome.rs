@@ -16,6 +16,8 @@ pub enum Outcome {
     Unreachable,
     /// A cluster is being created or deleted.
     ClusterSkipped,
+    /// A `tags` entry selects no cluster.
+    NothingFound,
     /// The config is bad, and an earlier one is in use.
     ConfigKept,
     /// The config has a fault in a part that this function doesn't need.
@@ -124,6 +126,8 @@ pub enum Outcome {
     DefaultKey,
     /// A destination of ours is no longer in the config, so its token will lapse.
     LeftConfig,
+    /// Two Secrets give one Argo CD the same name for a cluster.
+    DuplicateName,
 
     // A dry run, in place of a change
     /// For [`Self::Restored`].
@@ -177,6 +181,7 @@ impl Outcome {
             Self::ClusterFailed(cause) => failure(cause).counts(&[ClustersUnreachable]),
             Self::Unreachable => attention("unreachable").counts(&[ClustersUnreachable]),
             Self::ClusterSkipped => finding("skipped"),
+            Self::NothingFound => finding("nothing-found"),
             Self::ConfigKept => attention("config-kept").counts(&[ConfigErrors]),
             Self::ConfigFault => attention("config-fault").counts(&[ConfigErrors]),
             Self::CheckPassed => finding("ok"),
@@ -247,6 +252,7 @@ impl Outcome {
             Self::Fresh => routine("fresh"),
             Self::DefaultKey => attention("default-key"),
             Self::LeftConfig => attention("left-config"),
+            Self::DuplicateName => attention("duplicate-name"),
             Self::WouldRestore => finding("would-restore"),
             Self::WouldNote => finding("would-note"),
             Self::WouldTaint => finding("would-cordon"),

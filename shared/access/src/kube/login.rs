@@ -29,7 +29,7 @@ impl Caller {
         };
         let role = match &cluster.role {
             Some(role) => {
-                aws.forget_session(role);
+                aws.doubt_session(role);
                 Ok(role)
             }
             None => aws.own_role().await,
