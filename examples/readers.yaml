@@ -16,6 +16,7 @@ tokens:
           namespace: argocd
           name: "cluster-{cluster}"
           format: argocd
+          clusterName: "{cluster}-{region}"
           labels: { region: "{region}" }
       - secretsManager: { name: "eks-steward/{cluster}/ci", tags: { team: platform } }
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 import yaml
-from helpers import AWS_SECRET, MANAGER, MINUTE, OTHER_ACCOUNT, causes, changes
+from helpers import AWS_SECRET, CHECK, HOUR, MANAGER, MINUTE, OTHER_ACCOUNT, causes, changes
 
 from steward_lab.cluster.rights import grant_optional_rights, make_hub
 from steward_lab.traffic import before, refuse
@@ -68,6 +68,50 @@ def test_the_argo_cd_secret_logs_in_with_its_server_and_config(world, publish, p
     kubeconfig["users"][0]["user"] = {"token": config["bearerToken"]}
     assert plane.whoami({"kubeconfig": json.dumps(kubeconfig)}) == "system:serviceaccount:argocd:manager"
     assert fields["name"] == "prod"
+
+
+def test_argo_cds_own_rewriting_of_its_secret_causes_no_write(publish, other_plane):
+    def rewrite(insecure):
+        config = json.loads(kubernetes_secret(other_plane.kube, "prod", "hub")["config"])
+        config["tlsClientConfig"] = {"insecure": insecure} | config["tlsClientConfig"] | {"insecure": insecure}
+        other_plane.kube.patch("secrets", "prod", "hub", data={"config": encoded(json.dumps(config))})
+        return refresher.invoke({}).outcomes()
+
+    refresher = publish(in_hub("{cluster}", "argocd")).refresher
+
+    assert (rewrite(insecure=False), rewrite(insecure=True)) == (["fresh"], ["written"])
+
+
+def test_two_clusters_of_one_name_in_argo_cd_are_reported_until_each_has_its_own(world, clock, plane, other_plane):
+    def deploy(**more):
+        to = [in_hub("{cluster}-{region}", "argocd", **more)]
+        tokens = [{"clusters": ["webs"], "serviceAccount": MANAGER, "to": to}]
+        found = {"tags": {"a": "b"}, "regions": regions, "group": "webs"}
+        return world.deploy(config={"clusters": [{"name": "hub"}, found], "tokens": tokens})
+
+    def names():
+        return [kubernetes_secret(other_plane.kube, f"web-{region}", "hub")["name"] for region in regions]
+
+    make_hub(other_plane)
+    grant_optional_rights(plane)
+    regions = ["us-east-1", "eu-west-1"]
+    stack = deploy()
+    webs = [world.cluster("web", plane, region=region, tags={"a": "b"}) for region in regions]
+    for cluster in (world.cluster("hub", other_plane), *webs):
+        world.admit(cluster, stack.role_parameters())
+    for _ in range(2):
+        run = stack.refresher.invoke({})
+        assert run.error is None and run.outcomes() == ["written"] * 2 + ["duplicate-name"] * 2
+        clock.advance(13 * HOUR)
+    assert stack.refresher.invoke(CHECK).outcomes(check="duplicate-name") == ["failed"] * 2
+    assert names() == ["web"] * 2 and "Set `clusterName`" in run.reason("duplicate-name")
+
+    # Kubernetes dates the tokens by the real clock.
+    clock.advance(-26 * HOUR)
+    refresher = deploy(clusterName="{cluster}-{region}").refresher
+    run = refresher.invoke({})
+    assert run.outcomes() == ["written"] * 2 and "had changed" in run.reason("written")
+    assert names() == ["web-us-east-1", "web-eu-west-1"] and refresher.invoke(CHECK).reply["ok"]
 
 
 def test_a_secret_in_another_account_and_region_gets_its_key_and_tags(world, deploy):

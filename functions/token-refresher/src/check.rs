@@ -3,35 +3,38 @@
 use steward_access::Context;
 use steward_access::check::{self, Scope};
 use steward_access::fleet::Connection;
-use steward_core::config::{Cluster, Identity, Store};
+use steward_core::config::{Identity, Store};
 use steward_core::report::Subject;
-use steward_core::{Outcome, Result};
+use steward_core::{Cause, Failure, Outcome, Result};
 
+use crate::clashes::Clashes;
 use crate::execute::REQUEST_TOKEN;
 use crate::left_config::Watch;
-use crate::plan::DEFAULT_KEY_FIX;
+use crate::plan::{DEFAULT_KEY_FIX, argo_names};
 use crate::store::{Content, VersionCache, kubernetes};
-use crate::target::{Source, Target};
-use crate::{clashes, coverage, login, observe};
+use crate::target::Target;
+use crate::{coverage, login, observe};
 
 pub async fn check(context: &Context<'_>, versions: &VersionCache, left_config: &Watch) {
     let (fleet, _) = coverage::sources(context).await;
+    let clashes = Clashes::new(context, &fleet);
     check::each_cluster(context, async |connection| {
         for rule in coverage::rules(context, &connection) {
             identity(context, &connection, &rule.identity).await;
-            let source = Source {
-                stack: context.stack,
-                cluster: &connection.cluster,
-                endpoint: &connection.endpoint,
-                identity: &rule.identity,
-            };
-            for target in rule.destinations.iter().map(|to| Target::new(source, to)) {
-                let found = destination(context, versions, &target, &fleet).await;
+            for target in coverage::targets_of(context, &connection, rule) {
+                let found = destination(context, versions, &target, &clashes).await;
                 check::step(context, target.subject().check("destination"), found);
             }
         }
     })
     .await;
+    let sources = coverage::connected(context, &fleet);
+    for (subject, why) in argo_names::duplicates(coverage::targets(context, &sources)) {
+        let failure = Failure::new(Cause::BadConfig, why);
+        context
+            .report
+            .fail(subject.check("duplicate-name"), &failure);
+    }
     left_config.check(context, versions, &fleet).await;
 }
 
@@ -63,9 +66,9 @@ async fn destination(
     context: &Context<'_>,
     versions: &VersionCache,
     target: &Target<'_>,
-    fleet: &[Cluster],
+    clashes: &Clashes<'_>,
 ) -> Result<&'static str> {
-    clashes::refuse(context, versions, target, fleet).await?;
+    clashes.refuse(versions, target).await?;
     rights(context, target).await?;
     let snapshot = observe::destination(context, versions, target).await?;
     if snapshot.lacks_kms_key() {

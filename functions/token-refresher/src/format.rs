@@ -16,6 +16,7 @@ pub type Pairs = BTreeMap<String, String>;
 
 pub const EXPIRY_KEY: &str = "expirationTimestamp";
 pub const TOKEN_KEY: &str = "token";
+pub const ARGO_CD_NAME_KEY: &str = "name";
 
 pub fn data(format: Format, cluster: &str, server: &Server, token: &Token) -> Result<Pairs> {
     let yaml = |user| {
@@ -44,8 +45,9 @@ pub fn data(format: Format, cluster: &str, server: &Server, token: &Token) -> Re
             }
             let config = json!({ "bearerToken": secret, "tlsClientConfig": tls });
             vec![
-                ("name", cluster.into()),
-                ("server", server.url.clone()),
+                (ARGO_CD_NAME_KEY, cluster.into()),
+                // Argo CD would trim it when it next saves the Secret.
+                ("server", server.url.trim_end_matches('/').into()),
                 ("config", config.to_string()),
             ]
         }
@@ -63,6 +65,27 @@ pub fn data(format: Format, cluster: &str, server: &Server, token: &Token) -> Re
             ]
         }
     }))
+}
+
+/// Undoes a reader's rewriting that changes no meaning. Whenever Argo CD saves a cluster, it writes
+/// `config` in its own order, and spells out defaults such as `"insecure":false`.
+pub fn as_we_spell_it(format: Format, mut data: Pairs) -> Pairs {
+    if format == Format::Argocd
+        && let Some(text) = data.get_mut("config")
+        && let Ok(mut config) = serde_json::from_str::<Value>(text)
+    {
+        drop_defaults(&mut config);
+        config.sort_all_objects();
+        *text = config.to_string();
+    }
+    data
+}
+
+fn drop_defaults(value: &mut Value) {
+    if let Value::Object(fields) = value {
+        fields.values_mut().for_each(drop_defaults);
+        fields.retain(|_, value| !(value.is_null() || *value == false || *value == ""));
+    }
 }
 
 /// The token in the data of any format.
@@ -133,6 +156,25 @@ mod tests {
             render(Format::TokenFile, "a", "one")["kubeconfig"],
             render(Format::TokenFile, "a", "two")["kubeconfig"]
         );
+    }
+
+    #[test]
+    fn argo_cds_rewriting_is_undone_and_a_change_of_meaning_is_not() {
+        let ours = render(Format::Argocd, "a", "one");
+        let is_ours = |token: &str, more: &str| {
+            let tls = format!(r#""tlsClientConfig": {{{more} "caData": "UEVNCg=="}}"#);
+            let mut theirs = ours.clone();
+            theirs.insert(
+                "config".into(),
+                format!(r#"{{{tls}, "bearerToken": "{token}"}}"#),
+            );
+            as_we_spell_it(Format::Argocd, theirs) == ours
+        };
+        assert!(is_ours("one", r#""insecure": false,"#));
+        assert!(is_ours("one", r#""certData": null, "serverName": "","#));
+        assert!(!is_ours("one", r#""insecure": true,"#));
+        assert!(!is_ours("one", r#""serverName": "other","#));
+        assert!(!is_ours("two", ""));
     }
 
     proptest! {

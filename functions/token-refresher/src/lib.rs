@@ -1,16 +1,17 @@
 //! Keeps working cluster credentials in Secrets Manager and Kubernetes Secrets.
 //!
 //! The unit of work is a target: one destination of one cluster's token. Start at `refresh`, which
-//! finds a run's targets. `reconcile` takes each through `observe`, which only reads; `plan`, which
-//! is pure and holds all policy; and `execute`, which is the only writer. `store` and `format` know
-//! how a token is laid out at its destination. Last, `left_config` reports the destinations that
-//! nothing renews any more.
+//! finds a run's targets, in the order that `triage` gives. `reconcile` takes each through
+//! `observe`, which only reads; `plan`, which is pure and holds all policy; and `execute`, which is
+//! the only writer. `store` and `format` know how a token is laid out at its destination. Last,
+//! `left_config` reports the destinations that nothing renews any more.
 
 mod check;
 mod clashes;
 mod coverage;
 mod execute;
 mod format;
+mod lanes;
 mod left_config;
 mod login;
 mod observe;
@@ -20,6 +21,7 @@ mod reconcile;
 mod refresh;
 mod store;
 mod target;
+mod triage;
 mod validity;
 
 use steward_access::Context;

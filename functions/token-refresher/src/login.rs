@@ -29,8 +29,8 @@ pub async fn as_role(context: &Context<'_>, source: &Connection, role: &Role) ->
     };
     let is_refused = |it: &Failure| matches!(it.cause, Cause::LoginRefused | Cause::Rejected);
     if minted.as_ref().is_err_and(is_refused) {
-        // The session may be at fault, so the next run starts a new one.
-        context.fleet.aws.forget_session(role);
+        // The session may be at fault, so a new one is asked for.
+        context.fleet.aws.doubt_session(role);
     }
     minted
 }
@@ -44,7 +44,7 @@ async fn sign(context: &Context<'_>, source: &Connection, role: &Role) -> Result
     if aws.own_role().await?.is(role) {
         return Err(own_identity(&role.arn));
     }
-    let credentials = aws.credentials(Some(role)).await?;
+    let credentials = aws.credentials_to_publish(role).await?;
     let region = &source.cluster.region;
     eks_token::sign(&credentials, region, audience, context.now())
 }

@@ -68,6 +68,7 @@ pub async fn facts(
         content,
         is_revoked,
         only_identity_changed,
+        is_endpoint_old: source.is_endpoint_old(context.now()),
         lacks_kms_key: snapshot.lacks_kms_key(),
         possible_namesake: namesake::possible(target, &context.config.tokens, unlisted),
     }
@@ -115,7 +116,7 @@ pub async fn expiry(
     match &place.store {
         Store::SecretsManager(store) => {
             let client = secrets_manager::client(&context.fleet.aws, store).await?;
-            secrets_manager::expiry(&client, versions, &place.name, owner).await
+            secrets_manager::expiry(&client, versions, &place.name, |it| it == owner).await
         }
         Store::Kubernetes(store) => {
             let host = store.hub.as_ref().unwrap_or(&place.cluster);

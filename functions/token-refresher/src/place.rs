@@ -46,6 +46,7 @@ impl Place {
             hub: None,
             namespace: DEFAULT_NAMESPACE.into(),
             format: Format::Default,
+            cluster_name: None,
             labels: [].into(),
             annotations: [].into(),
         };

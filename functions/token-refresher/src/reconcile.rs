@@ -5,14 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use steward_access::fleet::Connection;
 use steward_access::{Context, requeue};
-use steward_core::config::Cluster;
 use steward_core::{Failure, Requeue, Result};
 
+use crate::clashes::Clashes;
 use crate::execute::{Executor, Pacer};
 use crate::store::VersionCache;
 use crate::target::Target;
 use crate::validity::Expiries;
-use crate::{clashes, observe, plan};
+use crate::{observe, plan};
 
 /// Before each further look at a destination that another run wrote first. The second is long,
 /// because Secrets Manager's reads may lag behind its writes.
@@ -30,8 +30,7 @@ pub struct Memory {
 pub struct Run<'a> {
     pub context: &'a Context<'a>,
     pub memory: &'a Memory,
-    /// Every cluster that may have tokens.
-    pub fleet: &'a [Cluster],
+    pub clashes: Clashes<'a>,
 }
 
 /// The writes to one destination that failed because it had changed since it was read.
@@ -60,7 +59,7 @@ impl Run<'_> {
         target: &Target<'_>,
         executor: &Executor<'_>,
     ) -> Result<()> {
-        clashes::refuse(self.context, &self.memory.versions, target, self.fleet).await?;
+        self.clashes.refuse(&self.memory.versions, target).await?;
 
         let round = async |items: &mut [Conflicts]| {
             let result = self.reconcile(connection, target, executor).await;

@@ -3,7 +3,7 @@
 use steward_access::eks_token::Token;
 use steward_access::endpoint::Endpoint;
 use steward_core::Result;
-use steward_core::config::{Cluster, Destination, Format, Identity, expand};
+use steward_core::config::{Cluster, Destination, Format, Identity, Store, expand};
 use steward_core::report::Subject;
 
 use crate::format::{self, Pairs};
@@ -44,14 +44,31 @@ impl<'a> Target<'a> {
     /// The keys and values that hold the token.
     pub fn data(&self, format: Format, token: &Token) -> Result<Pairs> {
         let (cluster, server) = (self.source.cluster, &self.source.endpoint.server);
-        format::data(format, &cluster.name, server, token)
+        let name = match format {
+            Format::Argocd => self.name_in_argo_cd(),
+            _ => cluster.name.clone(),
+        };
+        format::data(format, &name, server, token)
+    }
+
+    pub fn name_in_argo_cd(&self) -> String {
+        let template = match &self.destination.store {
+            Store::Kubernetes(store) => store.cluster_name.as_deref(),
+            Store::SecretsManager(_) => None,
+        };
+        self.fill(template.unwrap_or("{cluster}"))
     }
 
     /// Fills in the placeholders in the values of tags, labels or annotations.
     pub fn expand(&self, pairs: &Pairs) -> Pairs {
-        let (cluster, account) = (self.source.cluster, &self.source.endpoint.account);
-        let fill = |value: &str| expand(value, &cluster.name, &cluster.region, account);
-        let filled = pairs.iter().map(|(key, value)| (key.clone(), fill(value)));
+        let filled = pairs
+            .iter()
+            .map(|(key, value)| (key.clone(), self.fill(value)));
         filled.collect()
+    }
+
+    fn fill(&self, template: &str) -> String {
+        let (cluster, account) = (self.source.cluster, &self.source.endpoint.account);
+        expand(template, &cluster.name, &cluster.region, account)
     }
 }

@@ -26,13 +26,15 @@ impl Expiries {
             .unwrap_or_default()
     }
 
+    pub fn all(&self, cluster: &Cluster) -> Vec<Timestamp> {
+        let clusters = self.0.borrow();
+        let known = clusters.get(cluster).into_iter().flat_map(HashMap::values);
+        known.copied().collect()
+    }
+
     /// For a cluster whose destinations can't even be named just now.
     pub fn earliest(&self, cluster: &Cluster) -> Timestamp {
-        self.0
-            .borrow()
-            .get(cluster)
-            .and_then(|known| known.values().min().copied())
-            .unwrap_or_default()
+        self.all(cluster).into_iter().min().unwrap_or_default()
     }
 
     /// Forgets the destinations that the config no longer has.

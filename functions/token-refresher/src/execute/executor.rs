@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 use steward_access::Context;
 use steward_access::fleet::Connection;
+use steward_access::throttle::outlast;
 use steward_core::config::Identity;
 use steward_core::dry_run::Effect;
-use steward_core::{Outcome, Requeue, Result};
+use steward_core::{Failure, Outcome, Requeue, Result};
 use tokio::sync::OnceCell;
 
 use super::secrets_manager::{self, Pacer};
@@ -51,7 +52,7 @@ impl<'a> Executor<'a> {
             match step {
                 Step::Report(outcome, reason) => report(outcome, reason),
                 Step::Refuse(failure) => return Err(failure),
-                Step::ConfirmEndpoint => self.source.confirm_endpoint().await?,
+                Step::ConfirmEndpoint => self.confirm_endpoint().await??,
 
                 Step::Publish {
                     reason,
@@ -72,14 +73,38 @@ impl<'a> Executor<'a> {
 
     /// Mints at most once, and only when a destination asks.
     async fn token(&self, identity: &Identity, must_be_accepted: bool) -> Result<&Minted> {
-        let mint = || mint::mint(self.context, self.source, identity);
-        let minted = self.minted.get_or_init(mint).await;
+        let mint = async || self.mint(identity).await;
+        let patiently = || Box::pin(outlast(self.context.deadline, mint));
+        let minted = self.minted.get_or_init(patiently).await;
         let minted = minted.as_ref().map_err(Clone::clone)?;
         if must_be_accepted && let Some(failure) = &minted.untried {
             let consequence = format!("the old token stays until {identity} can be tried");
-            return Err(failure.clone().prefixed(consequence));
+            // The token is tried once in a run, so waiting would change nothing.
+            let failure = Failure {
+                is_throttle: false,
+                ..failure.clone()
+            };
+            return Err(failure.prefixed(consequence));
         }
         Ok(minted)
+    }
+
+    /// A cluster that accepts the token has shown that it is still at its endpoint. For one that is
+    /// silent, EKS is asked. If that is busy too, the token must not lapse for it.
+    async fn mint(&self, identity: &Identity) -> Result<Minted> {
+        let minted = mint::mint(self.context, self.source, identity).await?;
+        if minted.untried.is_some() && self.source.is_endpoint_old(self.context.now()) {
+            match self.confirm_endpoint().await {
+                Err(failure) if failure.is_transient() => {}
+                answer => answer??,
+            }
+        }
+        Ok(minted)
+    }
+
+    async fn confirm_endpoint(&self) -> Result<Result<()>> {
+        let (aws, now) = (&self.context.fleet.aws, self.context.now());
+        self.source.confirm_endpoint(aws, now).await
     }
 
     async fn write(
@@ -91,11 +116,13 @@ impl<'a> Executor<'a> {
     ) -> Result<()> {
         match snapshot {
             Snapshot::SecretsManager(secret) => {
-                self.pacer.wait_for_turn().await;
+                self.pacer.wait_for_turn(secret.store).await;
                 secrets_manager::write(target, secret, &minted.token).await?;
                 // Before the tags, so that the write is on record if they fail or outlast the run.
                 on_written();
-                secrets_manager::add_missing_tags(target, secret).await
+                // A second look would find the token fresh, and so leave the tags out.
+                let tag = async || secrets_manager::add_missing_tags(target, secret).await;
+                outlast(self.context.deadline, tag).await
             }
             Snapshot::Kubernetes(secret) => {
                 kubernetes::write(target, secret, &minted.token).await?;

@@ -1,11 +1,14 @@
 //! The writes to a Secrets Manager secret.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use aws_sdk_secretsmanager::types::Tag;
 use steward_access::aws_error::aws_failure;
 use steward_access::eks_token::Token;
+use steward_core::config::SecretsManagerStore;
+use steward_core::names::Region;
 use steward_core::{Cause, Failure, Result};
 use tokio::time::{Instant, sleep_until};
 
@@ -19,18 +22,24 @@ const QUOTA_FULL: &str = "its version quota is full, and it takes no write until
     version is 24 hours old. Publish a ServiceAccount token under a new name: that needs 2 \
     versions a day, not 144";
 
-/// Spaces out a process's writes.
+/// Spaces out a process's writes. The limit is for each account and region.
 #[derive(Default)]
 pub struct Pacer {
-    next_write: Cell<Option<Instant>>,
+    next_writes: RefCell<HashMap<(Option<String>, Region), Instant>>,
 }
 
 impl Pacer {
-    pub(super) async fn wait_for_turn(&self) {
-        let now = Instant::now();
-        let turn = self.next_write.get().map_or(now, |next| next.max(now));
-        self.next_write.set(Some(turn + WRITE_GAP));
-        sleep_until(turn).await;
+    pub(super) async fn wait_for_turn(&self, store: &SecretsManagerStore) {
+        sleep_until(self.take_turn(store)).await;
+    }
+
+    fn take_turn(&self, store: &SecretsManagerStore) -> Instant {
+        let account = store.role.as_ref().map(|role| role.account.clone());
+        let (mut all, now) = (self.next_writes.borrow_mut(), Instant::now());
+        let next = all.entry((account, store.region.clone())).or_insert(now);
+        let turn = now.max(*next);
+        *next = turn + WRITE_GAP;
+        turn
     }
 }
 

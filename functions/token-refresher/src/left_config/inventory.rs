@@ -50,7 +50,7 @@ impl Inventory {
         sources: &[Cluster],
         deadline: Deadline,
     ) -> Result<Vec<(Key, Entry)>> {
-        let configured = async { Ok(configured(context, sources).await) };
+        let configured = async { Ok(configured(context, sources)) };
         let (configured, unknown) = deadline.bound(configured).await?;
         let own_account = match names_an_account(context, sources, &configured) {
             true => &*deadline.bound(context.fleet.aws.own_role()).await?.account,
@@ -140,21 +140,18 @@ fn names_an_account(context: &Context<'_>, sources: &[Cluster], configured: &[Pl
 
 /// The config's places, and the clusters whose places can't be named just now: the rules that cover
 /// a cluster depend on its tags. The run has already connected to each, so this makes no call.
-async fn configured<'a>(
-    context: &Context<'_>,
-    sources: &'a [Cluster],
-) -> (Vec<Place>, Vec<&'a Cluster>) {
+fn configured<'a>(context: &Context<'_>, sources: &'a [Cluster]) -> (Vec<Place>, Vec<&'a Cluster>) {
     let (mut places, mut unknown) = (Vec::new(), Vec::new());
     for cluster in sources {
-        match context.fleet.connect(cluster).await {
-            Ok(Lookup::Active(source)) => {
+        match context.fleet.latest(cluster) {
+            Some(Lookup::Active(source)) => {
                 let account = &source.endpoint.account;
                 let rules = coverage::rules(context, &source);
                 let destinations = rules.flat_map(|rule| &rule.destinations);
                 places.extend(destinations.map(|to| Place::new(cluster, account, to)));
             }
-            Ok(Lookup::Unselected) => {}
-            Ok(Lookup::Inactive(_)) | Err(_) => unknown.push(cluster),
+            Some(Lookup::Unselected) => {}
+            Some(Lookup::Inactive(_)) | None => unknown.push(cluster),
         }
     }
     (places, unknown)

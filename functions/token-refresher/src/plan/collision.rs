@@ -1,6 +1,9 @@
 //! Two tokens with one destination. They would overwrite each other on every run.
 
-use steward_core::config::{Cluster, Destination, GIVE_OWN_NAMES, Store, TokenRule, dns_name};
+use std::collections::HashMap;
+use std::iter;
+
+use steward_core::config::{Cluster, Destination, GIVE_OWN_NAMES, TokenRule};
 use steward_core::{Cause, Failure, Result};
 
 use super::suspect::Suspect;
@@ -21,33 +24,29 @@ pub fn refuse_two_rules(target: &Target<'_>, rules: &[TokenRule]) -> Result<()> 
     Ok(())
 }
 
-/// The other clusters whose token may go to the target's address.
-pub fn suspects<'a>(
-    target: &'a Target<'_>,
-    rules: &'a [TokenRule],
-    fleet: &'a [Cluster],
-) -> impl Iterator<Item = Suspect<'a>> {
-    let (source, address) = (target.source, &target.address);
-    let is_in_own_account = source.cluster.role.is_none();
-    let own_account = is_in_own_account.then_some(source.endpoint.account.as_str());
-    let others = fleet.iter().filter(move |other| *other != source.cluster);
-    others.filter_map(move |other| {
-        let account = other.account.as_deref().or(own_account).unwrap_or_default();
-        // Every pair of clusters comes here on every run, so most are ruled out without building an
-        // address.
-        let is_named = address.contains(&other.name) || address.contains(&dns_name(&other.name));
-        let collides = |to: &Destination| {
-            (is_named || !names_cluster(to)) && to.address(other, account) == *address
-        };
-        let has_collision = |rule: &&TokenRule| rule.destinations.iter().any(collides);
-        Suspect::new(other, rules.iter().filter(has_collision))
-    })
+/// For each address, the clusters whose token a rule may send there.
+pub type Claims<'a> = HashMap<String, Vec<(&'a Cluster, &'a TokenRule)>>;
+
+/// `own_account` stands in for the account of a cluster that has none in the config.
+pub fn claims<'a>(rules: &'a [TokenRule], fleet: &'a [Cluster], own_account: &str) -> Claims<'a> {
+    let mut claims = Claims::new();
+    for cluster in fleet {
+        let account = cluster.account.as_deref().unwrap_or(own_account);
+        for rule in rules.iter().filter(|rule| rule.may_cover(cluster)) {
+            for to in &rule.destinations {
+                let claimants = claims.entry(to.address(cluster, account)).or_default();
+                claimants.push((cluster, rule));
+            }
+        }
+    }
+    claims
 }
 
-/// Whether the destination's address always holds the name of the token's cluster.
-fn names_cluster(destination: &Destination) -> bool {
-    let is_in_own_cluster = matches!(&destination.store, Store::Kubernetes(it) if it.hub.is_none());
-    is_in_own_cluster || destination.name.contains("{cluster}")
+/// The other clusters whose token may go to the target's address.
+pub fn suspects<'a>(target: &Target<'_>, claims: &Claims<'a>) -> impl Iterator<Item = Suspect<'a>> {
+    let claimants = claims.get(&target.address).into_iter().flatten();
+    let others = claimants.filter(|(other, _)| *other != target.source.cluster);
+    others.filter_map(|(other, rule)| Suspect::new(other, iter::once(*rule)))
 }
 
 /// Refuses a destination that a `rival` also wants, unless it already holds this cluster's token:
@@ -97,7 +96,8 @@ mod tests {
             let (dev, twin) = (cluster("dev", "us-east-1"), cluster("prod", "eu-west-1"));
             let fleet = [scene.cluster.clone(), dev, twin];
             let (target, rules) = (scene.target(), [scene.rule.clone()]);
-            let found = suspects(&target, &rules, &fleet);
+            let claims = claims(&rules, &fleet, "111122223333");
+            let found = suspects(&target, &claims);
             found.map(|it| it.cluster.to_string()).collect::<Vec<_>>()
         };
         assert_eq!(suspects_of("token"), ["us-east-1/dev", "eu-west-1/prod"]);

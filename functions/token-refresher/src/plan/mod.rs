@@ -2,12 +2,15 @@
 //!
 //! `collision` and `namesake` say whether a target may have a token at all. `due` says when its
 //! token is replaced, and `write` turns that into steps. `left_config` is about the destinations
-//! that are no longer targets.
+//! that are no longer targets, and `argo_names` about those that Argo CD can't tell apart. `order`
+//! says which clusters go first.
 
+pub mod argo_names;
 pub mod collision;
 mod due;
 pub mod left_config;
 pub mod namesake;
+pub mod order;
 #[cfg(test)]
 mod scene;
 mod suspect;

@@ -97,6 +97,7 @@ pub fn in_cluster(period: SignedDuration) -> Destination {
         hub: None,
         namespace: "n".into(),
         format: Default::default(),
+        cluster_name: None,
         labels,
         annotations,
     };

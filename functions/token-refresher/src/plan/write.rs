@@ -19,6 +19,8 @@ pub struct Facts {
     pub is_revoked: bool,
     /// It holds another identity's token, published with the cluster's present endpoint and CA.
     pub only_identity_changed: bool,
+    /// EKS was too busy to say whether the cluster is still where it was last seen.
+    pub is_endpoint_old: bool,
     /// The config has a `kmsKey`, and the secret has the default key.
     pub lacks_kms_key: bool,
     /// A cluster that a failed listing may hide, and that the token would also open.
@@ -97,8 +99,13 @@ fn replace(facts: &Facts, reason: &'static str, now: Timestamp) -> Vec<Step> {
         reason,
         must_be_accepted,
     };
-    let Content::Outdated(old) = &facts.content else {
-        return vec![publish(false)];
+    let old = match &facts.content {
+        Content::Outdated(old) => old,
+        // A renewal gives readers no endpoint that they don't have already. These would.
+        Content::Nothing | Content::Damaged if facts.is_endpoint_old => {
+            return vec![Step::ConfirmEndpoint, publish(false)];
+        }
+        _ => return vec![publish(false)],
     };
     // The cluster may refuse a new identity, so a token that works stays while it is any use.
     let old_token_serves = facts.only_identity_changed && now < old.expires - RENEWAL_MARGIN;
@@ -116,6 +123,7 @@ mod tests {
             content,
             is_revoked: false,
             only_identity_changed: false,
+            is_endpoint_old: false,
             lacks_kms_key: false,
             possible_namesake: None,
         }
@@ -179,6 +187,20 @@ mod tests {
     fn an_outdated_token_is_replaced_only_after_a_fresh_look_at_the_cluster() {
         let facts = holding(Content::Outdated(living(MINUTE * 15)));
         assert_eq!(plan_at(0, &facts), ["confirm", "publish"]);
+    }
+
+    #[test]
+    fn an_old_endpoint_is_renewed_where_it_is_and_confirmed_before_it_goes_elsewhere() {
+        let old = |content| Facts {
+            is_endpoint_old: true,
+            ..holding(content)
+        };
+        assert_eq!(
+            plan_at(10, &old(Content::Current(living(MINUTE * 15)))),
+            ["publish"]
+        );
+        assert_eq!(plan_at(10, &old(Content::Nothing)), ["confirm", "publish"]);
+        assert_eq!(plan_at(10, &old(Content::Damaged)), ["confirm", "publish"]);
     }
 
     #[test]

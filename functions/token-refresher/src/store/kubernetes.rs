@@ -129,6 +129,7 @@ impl Record {
             Some((key.clone(), text))
         };
         let data: Pairs = self.keys.iter().map(read).collect::<Option<_>>()?;
+        let data = format::as_we_spell_it(self.layout, data);
         if digest_of(&data) != self.digest {
             return None;
         }
@@ -142,6 +143,14 @@ impl Record {
 
 fn digest_of(data: &Pairs) -> String {
     digest(data.values().map(String::as_str))
+}
+
+fn has_name_in_argo_cd(secret: &Secret, target: &Target<'_>) -> bool {
+    let stored = secret
+        .data
+        .as_ref()
+        .and_then(|data| data.get(format::ARGO_CD_NAME_KEY));
+    stored.is_some_and(|ByteString(name)| name == target.name_in_argo_cd().as_bytes())
 }
 
 fn includes(pairs: &Pairs, wanted: &Pairs) -> bool {
@@ -165,6 +174,7 @@ impl Snapshot<'_> {
         let annotations = target.expand(&self.store.annotations);
         let is_current = record.fingerprint == fingerprint(target)
             && record.layout == self.store.format
+            && (record.layout != Format::Argocd || has_name_in_argo_cd(secret, target))
             && includes(secret.labels(), &self.labels(target))
             && includes(secret.annotations(), &annotations);
         if is_current {

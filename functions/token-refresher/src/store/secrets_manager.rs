@@ -29,8 +29,8 @@ pub struct Snapshot<'a> {
 }
 
 pub async fn client(aws: &Aws, store: &SecretsManagerStore) -> Result<Client> {
-    let config = aws.config(&store.region, store.role.as_ref()).await?;
-    Ok(Client::new(&config))
+    aws.client(Client::new, &store.region, store.role.as_ref())
+        .await
 }
 
 pub async fn read<'a>(
@@ -59,17 +59,17 @@ pub async fn read<'a>(
     })
 }
 
-/// When the secret's token expires, if its tags name this `owner`.
+/// When the secret's token expires, if its tags name an owner that `is_ours`.
 pub async fn expiry(
     client: &Client,
     versions: &VersionCache,
     name: &str,
-    owner: Owner<'_>,
+    is_ours: impl Fn(Owner<'_>) -> bool,
 ) -> Result<Option<Timestamp>> {
     let Some(secret) = describe(client, name).await? else {
         return Ok(None);
     };
-    if owner_of(&secret) != Some(owner) || secret.deleted_date.is_some() {
+    if !owner_of(&secret).is_some_and(is_ours) || secret.deleted_date.is_some() {
         return Ok(None);
     }
     let current = versions.current(client, &secret).await?;

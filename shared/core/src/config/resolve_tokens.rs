@@ -277,12 +277,16 @@ impl Resolver<'_> {
                 format!("Cluster API looks for {CLUSTER_API_NAME}; use that"),
             );
         }
+        if let Some(cluster_name) = &entry.cluster_name {
+            self.cluster_name(&format!("{place}.clusterName"), cluster_name, format);
+        }
         let store = KubernetesStore {
             hub: entry
                 .cluster
                 .and_then(|name| self.listed(&format!("{place}.cluster"), &name)),
             namespace: entry.namespace.unwrap_or(DEFAULT_NAMESPACE.into()),
             format,
+            cluster_name: entry.cluster_name,
             labels: self.pairs(&format!("{place}.labels"), entry.labels, &KEY, &LABEL_VALUE),
             annotations: self.pairs(
                 &format!("{place}.annotations"),
@@ -297,6 +301,23 @@ impl Resolver<'_> {
             name,
             period,
             store: Store::Kubernetes(store),
+        }
+    }
+
+    fn cluster_name(&mut self, place: &str, template: &str, format: Format) {
+        // Argo CD takes any text, so a mistyped placeholder would pass for a part of the name.
+        let name = expand(template, "name", self.home, "111122223333");
+        if format != Format::Argocd {
+            self.faults.add(
+                place,
+                "only Argo CD reads it; add `format: argocd`, or remove it",
+            );
+        } else if name.trim().is_empty() || name.contains(['{', '}']) {
+            let fix = "use text, with {cluster}, {region} or {account} if you like";
+            self.faults
+                .add(place, format!("{template:?} is not allowed; {fix}"));
+        } else {
+            self.template(place, template, &ANY_TEXT);
         }
     }
 
@@ -373,4 +394,49 @@ fn default_destinations() -> Vec<DestinationEntry> {
         kubernetes: Some(Kubernetes::default()),
     };
     vec![in_aws, in_cluster]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::resolve::resolve;
+    use super::super::tests::environment;
+    use super::*;
+
+    /// The `clusterName` of a Kubernetes destination with these keys, or the config's faults.
+    fn cluster_name(keys: &str) -> Result<Option<String>, String> {
+        let document = format!("tokens: [{{to: [{{kubernetes: {{{keys}}}}}]}}]");
+        let home = "us-east-1".parse().unwrap();
+        let (config, faults) = resolve(&environment("a"), Some(&document), &home);
+        if let Some(failure) = faults.failure() {
+            return Err(failure.message);
+        }
+        match &config.tokens[0].destinations[0].store {
+            Store::Kubernetes(store) => Ok(store.cluster_name.clone()),
+            Store::SecretsManager(_) => panic!("not in Kubernetes"),
+        }
+    }
+
+    #[test]
+    fn a_cluster_name_is_any_text_with_placeholders() {
+        assert_eq!(cluster_name("format: argocd"), Ok(None));
+        for name in ["{cluster}-{region}", "Zürich {account}", "007"] {
+            let keys = format!("format: argocd, clusterName: '{name}'");
+            assert_eq!(cluster_name(&keys), Ok(Some(name.into())));
+        }
+    }
+
+    #[test]
+    fn a_cluster_name_that_is_blank_mistyped_or_unread_is_refused() {
+        for (keys, words) in [
+            ("format: argocd, clusterName: ' '", "is not allowed"),
+            ("format: argocd, clusterName: '{regoin}'", "is not allowed"),
+            ("clusterName: web", "add `format: argocd`"),
+        ] {
+            let message = cluster_name(keys).unwrap_err();
+            assert!(
+                message.contains(".clusterName") && message.contains(words),
+                "{message}"
+            );
+        }
+    }
 }

@@ -147,6 +147,8 @@ pub struct KubernetesStore {
     pub namespace: String,
     /// Which keys it has.
     pub format: Format,
+    /// What Argo CD calls the cluster, if not by its own name. May hold placeholders.
+    pub cluster_name: Option<String>,
     /// Its labels besides ours. Their values may hold placeholders.
     pub labels: BTreeMap<String, String>,
     /// Its annotations besides ours, likewise.
