@@ -161,7 +161,7 @@ Globals:
     Handler: bootstrap
     Runtime: provided.al2023
     Architectures: [!Ref Architecture]
-    # For the CPU that comes with it: the functions need under 64 MB.
+    # For the CPU that comes with it: even a thousand clusters need under 200 MB.
     MemorySize: 512
     Timeout: 120
     LoggingConfig:

@@ -29,4 +29,6 @@ jobs:
             ~/.cargo/registry
             ~/.cache/eks-steward
           key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'lab/requirements/*', 'lab/steward_lab/tools.py') }}
+      - name: Allow the network namespace in which Argo CD is tested
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

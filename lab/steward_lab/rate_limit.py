@@ -1,31 +1,20 @@
-"""A limit on the rate of calls, as AWS has: a bucket of tokens that refills steadily."""
-
-import threading
+"""A limit on the rate of calls, as a fault for Traffic."""
 
 from .clock import Clock
+from .token_bucket import TokenBucket
 from .traffic import Call, Forward
 from .web import Response
 
 
 class RateLimit:
-    """A fault, which throttles the calls that find the bucket empty. It holds one second's worth."""
+    """Throttles the calls that find the bucket empty. It holds one second's worth."""
 
     def __init__(self, clock: Clock, per_second: float) -> None:
-        self._clock, self._per_second = clock, per_second
-        self._tokens, self._filled_at = per_second, clock.now()
-        self._lock = threading.Lock()
+        self._bucket = TokenBucket(clock, per_second, size=per_second)
         self.throttled = 0
 
     def __call__(self, call: Call, forward: Forward) -> Response:
-        return forward() if self._take() else call.error(429, "ThrottlingException")
-
-    def _take(self) -> bool:
-        with self._lock:
-            now = self._clock.now()
-            self._tokens = min(self._per_second, self._tokens + (now - self._filled_at) * self._per_second)
-            self._filled_at = now
-            if self._tokens < 1:
-                self.throttled += 1
-                return False
-            self._tokens -= 1
-            return True
+        if self._bucket.take():
+            return forward()
+        self.throttled += 1
+        return call.error(429, "ThrottlingException")

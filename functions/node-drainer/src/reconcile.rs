@@ -54,7 +54,7 @@ pub async fn reconcile_in_cluster(
     let wanted = found
         .iter()
         .map(|(message, node)| (message.event.instance.clone(), node.zone.clone()));
-    let instances = ec2::describe(&cluster.connection.aws, &wanted.collect()).await;
+    let instances = ec2::describe(&cluster.ec2, &wanted.collect()).await;
     let mut pass = Pass {
         context,
         cluster,

@@ -56,7 +56,7 @@ async fn reconcile_messages(
 ) -> Vec<Result<Requeue>> {
     let accounts = Accounts::default();
     let routed = route(context, clusters, messages, async |cluster, messages| {
-        let instances = accounts.instances_of(&cluster.connection);
+        let instances = accounts.instances_of(cluster);
         reconcile_in_cluster(context, cluster, &instances, messages).await
     })
     .await;

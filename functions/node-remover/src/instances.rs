@@ -6,11 +6,10 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use steward_access::aws::SdkConfig;
-use steward_access::fleet::Connection;
 use steward_core::Result;
 use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::names::{Region, Role};
+use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::ec2;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -22,16 +21,17 @@ pub struct Accounts(RefCell<HashMap<Place, Rc<Instances>>>);
 type Place = (Region, Option<Role>);
 
 impl Accounts {
-    pub fn instances_of(&self, Connection { cluster, aws, .. }: &Connection) -> Rc<Instances> {
+    pub fn instances_of(&self, opened: &IndexedCluster) -> Rc<Instances> {
+        let cluster = &opened.connection.cluster;
         let mut all = self.0.borrow_mut();
         let own = all.entry((cluster.region.clone(), cluster.role.clone()));
-        own.or_insert_with(|| Instances::new(aws.clone()).into())
+        own.or_insert_with(|| Instances::new(opened.ec2.clone()).into())
             .clone()
     }
 }
 
 pub struct Instances {
-    aws: SdkConfig,
+    client: ec2::Client,
     answers: RefCell<HashMap<InstanceId, Answer>>,
     /// Those that the next call will ask about.
     wanted: RefCell<ec2::Wanted>,
@@ -45,10 +45,10 @@ struct Answer {
 }
 
 impl Instances {
-    fn new(aws: SdkConfig) -> Self {
+    fn new(client: ec2::Client) -> Self {
         let (answers, wanted, zones, calling) = Default::default();
         Self {
-            aws,
+            client,
             answers,
             wanted,
             zones,
@@ -110,7 +110,7 @@ impl Instances {
     async fn ask(&self, own: &InstanceId) {
         let (ids, asked) = (self.take_wanted(own), Instant::now());
         // The SDK's futures are large, and every step that may ask would otherwise hold one.
-        let described = Box::pin(ec2::describe(&self.aws, &ids)).await;
+        let described = Box::pin(ec2::describe(&self.client, &ids)).await;
         let mut answers = self.answers.borrow_mut();
         for (id, instance) in described {
             answers.insert(id, Answer { asked, instance });

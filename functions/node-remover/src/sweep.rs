@@ -4,6 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -17,15 +18,19 @@ use steward_core::metric::Metric;
 use steward_core::report::Subject;
 use steward_core::{Cause, Failure, Outcome, Result};
 use steward_nodes::attachments::Attachment;
-use steward_nodes::cluster::{ClusterCache, IndexedCluster, SORTED_AT_ONCE};
+use steward_nodes::cluster::{ClusterCache, IndexedCluster, OPENED_AT_ONCE, SORTED_AT_ONCE};
 use steward_nodes::ec2::{Described, Wanted};
 use steward_nodes::node::{NodeFacts, Readiness};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::facts::{Target, Visibility};
 use crate::instances::{Accounts, Instances};
 use crate::plan::is_established;
 use crate::reconcile::{Occasion, Reconciler, Sweep};
+
+/// How long a sweep goes on to look up the clusters that a busy EKS has left as last seen.
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(20);
 
 /// Node names, each with an instance that it has or had.
 type Suspects = BTreeSet<(String, InstanceId)>;
@@ -57,7 +62,7 @@ impl LastSwept {
 pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastSwept) {
     let Context { config, report, .. } = context;
     let deletions_left = Cell::new(config.nodes.max_unknown_deletions);
-    let accounts = Accounts::default();
+    let (accounts, turns) = (Accounts::default(), Semaphore::new(CONCURRENCY));
     let visit = async |member: Member| {
         let cluster = match member {
             Ok(cluster) => cluster,
@@ -69,7 +74,8 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastS
             let Some(opened) = clusters.open(context, &cluster).await? else {
                 return Ok(());
             };
-            let ec2 = accounts.instances_of(&opened.connection);
+            let _turn = turns.acquire().await;
+            let ec2 = accounts.instances_of(&opened);
             sweep_cluster(context, &opened, &ec2, &deletions_left).await
         };
         let result = context.deadline.bound(work).await;
@@ -88,7 +94,13 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastS
         .members(config, |_| true)
         .ready_chunks(SORTED_AT_ONCE);
     let members = members.flat_map(|members| stream::iter(swept.longest_unswept_first(members)));
-    members.for_each_concurrent(CONCURRENCY, visit).await;
+    members.for_each_concurrent(OPENED_AT_ONCE, visit).await;
+    context.report_empty_discoveries();
+    let known = clusters.clusters();
+    context
+        .fleet
+        .catch_up(&known, context.deadline.capped(CATCH_UP_LIMIT))
+        .await;
     report.set(Metric::SweepFailed, report.first_cause().is_some().into());
 }
 

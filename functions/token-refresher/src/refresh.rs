@@ -144,7 +144,10 @@ async fn refresh_cluster<'a>(
             .in_turn(lane, || outlast(context.deadline, publish));
         match context.deadline.bound(finished).await {
             Ok(()) => {}
-            Err(failure) if matches!(failure.cause, Cause::NoNetworkPath | Cause::LoginRefused) => {
+            Err(failure)
+                if matches!(failure.cause, Cause::NoNetworkPath | Cause::LoginRefused)
+                    || connection.kube.is_silent() =>
+            {
                 context.report.fail_cluster(target.subject(), &failure);
             }
             Err(failure) => context.report.fail(target.subject(), &failure),

@@ -1,11 +1,12 @@
 """Runs the benchmarks named, or all of them, and fails if one misses its target."""
 
 from .. import tools
-from ..bench import Results, chart, cold_start, failover, fleet, inputs, race, scale, shapes, tokens, zone
+from ..bench import Results, chart, cold_start, failover, fleet, inputs, many_tokens, race, scale, shapes, tokens, zone
 
 BENCHMARKS = {
     "cold-start": cold_start,
     "tokens": tokens,
+    "many-tokens": many_tokens,
     "inputs": inputs,
     "scale": scale,
     "fleet": fleet,

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use aws_config::SdkConfig;
 use jiff::{SignedDuration, Timestamp};
 use steward_core::config::Cluster;
 use steward_core::function::Function;
@@ -43,7 +42,7 @@ pub(crate) async fn look_up(cluster: &Cluster, aws: &Aws, now: Timestamp) -> Res
     })
 }
 
-/// A cluster that has been looked up, with clients for it and for its account.
+/// A cluster that has been looked up, with a client for it.
 pub struct Connection {
     /// As the config or a discovery gave it.
     pub cluster: Cluster,
@@ -51,8 +50,6 @@ pub struct Connection {
     pub endpoint: Endpoint,
     /// Its API server, as the function.
     pub kube: Kube,
-    /// The credentials and region in which the cluster's instances are.
-    pub aws: SdkConfig,
     looked_up: Timestamp,
 }
 
@@ -91,7 +88,6 @@ impl Connection {
             cluster: cluster.clone(),
             endpoint,
             kube,
-            aws: aws.config(&cluster.region, role).await?,
             looked_up: sighting.at,
         })))
     }

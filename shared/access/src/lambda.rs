@@ -127,7 +127,7 @@ impl<H: Handler> Process<H> {
         let loaded = self.source.load(&self.fleet.aws, self.fleet.clock.now());
         let loaded = deadline.bound(loaded).await;
         let (config, trouble) = loaded.inspect_err(|_| report.count(Metric::ConfigErrors))?;
-        self.fleet.next_round();
+        self.fleet.begin(deadline);
         let context = Context {
             config,
             fleet: &self.fleet,

@@ -13,7 +13,9 @@ use crate::{ec2, sqs};
 pub async fn check(context: &Context<'_>, own: &[Right]) {
     check::each_cluster(context, async |connection| {
         let subject = Subject::cluster(&connection.cluster);
-        let described = ec2::probe(&connection.aws).await.map(|()| "allowed");
+        let described = ec2::probe(&context.fleet.aws, &connection.cluster)
+            .await
+            .map(|()| "allowed");
         check::step(
             context,
             subject.clone().check("ec2:DescribeInstances"),

@@ -11,9 +11,12 @@ use steward_access::fleet::Connection;
 use steward_access::kube::Kube;
 use steward_core::config::Cluster;
 use steward_core::instance::InstanceId;
+use steward_core::names::{Region, Role};
 use steward_core::report::Subject;
 use steward_core::{Failure, Result};
+use tokio::sync::Semaphore;
 
+use crate::ec2;
 use crate::index::{Index, Key};
 use crate::wire::Node;
 
@@ -21,6 +24,11 @@ use crate::wire::Node;
 /// not worth a late failover.
 const COOL_DOWN: SignedDuration = SignedDuration::from_secs(30);
 
+/// More would only be throttled more often.
+const LOOK_UPS_IN_A_QUEUE: usize = 16;
+/// How many clusters are opened, or asked about an instance, at once. Each needs two sockets, and
+/// spends nearly all of its time waiting.
+pub const OPENED_AT_ONCE: usize = 200;
 /// More clusters than a fleet has, so that all those that are known at once are put in order
 /// together.
 pub const SORTED_AT_ONCE: usize = 4096;
@@ -29,6 +37,8 @@ pub const SORTED_AT_ONCE: usize = 4096;
 pub struct IndexedCluster {
     /// Its API server, and its instances' account.
     pub connection: Rc<Connection>,
+    /// EC2, in that account and the cluster's region.
+    pub ec2: ec2::Client,
     /// Its Nodes.
     pub nodes: Rc<Index<Node>>,
     /// Its VolumeAttachments.
@@ -52,7 +62,12 @@ impl IndexedCluster {
 pub struct ClusterCache {
     indexes: RefCell<HashMap<Cluster, Indexes>>,
     failing: RefCell<HashMap<Cluster, Failing>>,
+    look_ups: RefCell<HashMap<LookUpQueue, Rc<Semaphore>>>,
 }
+
+/// EKS throttles each account and region by itself. A cluster that the process knows can do without
+/// a look-up, and so doesn't queue behind those that can't.
+type LookUpQueue = (Region, Option<Role>, bool);
 
 struct Indexes {
     /// The API server that they came from. A recreated cluster has another.
@@ -73,9 +88,13 @@ impl ClusterCache {
         context: &Context<'_>,
         cluster: &Cluster,
     ) -> Result<Option<IndexedCluster>> {
+        let queue = self.look_ups(cluster, context.fleet.knows(cluster));
+        let turn = queue.acquire().await;
         let Some(connection) = context.connect(cluster).await? else {
             return Ok(None);
         };
+        drop(turn);
+        let ec2 = ec2::client(&context.fleet.aws, cluster).await?;
         let (url, clock) = (&connection.endpoint.server.url, context.fleet.clock);
         let empty = || Indexes {
             url: url.clone(),
@@ -90,13 +109,21 @@ impl ClusterCache {
         let (nodes, attachments) = (indexes.nodes.clone(), indexes.attachments.clone());
         Ok(Some(IndexedCluster {
             connection,
+            ec2,
             nodes,
             attachments,
         }))
     }
 
+    fn look_ups(&self, cluster: &Cluster, is_known: bool) -> Rc<Semaphore> {
+        let mut queues = self.look_ups.borrow_mut();
+        let own = queues.entry((cluster.region.clone(), cluster.role.clone(), is_known));
+        own.or_insert_with(|| Semaphore::new(LOOK_UPS_IN_A_QUEUE).into())
+            .clone()
+    }
+
     /// Those that have been opened so far.
-    pub(crate) fn clusters(&self) -> Vec<Cluster> {
+    pub fn clusters(&self) -> Vec<Cluster> {
         self.indexes.borrow().keys().cloned().collect()
     }
 

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+pub use aws_sdk_ec2::Client;
 use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request;
 use aws_sdk_ec2::types::{Filter, InstanceStateName};
 use futures::future::join_all;
 use jiff::Timestamp;
-use steward_access::aws::SdkConfig;
+use steward_access::aws::Aws;
 use steward_access::aws_error::aws_failure;
 use steward_access::deadline::Deadline;
 use steward_access::throttle;
+use steward_core::config::Cluster;
 use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::{Cause, Failure, Result};
 
@@ -26,15 +28,21 @@ pub type Wanted = BTreeMap<InstanceId, Option<String>>;
 /// What EC2 said of each. `Ok(None)` is an instance that it doesn't know.
 pub type Described = HashMap<InstanceId, Result<Option<Instance>>>;
 
+/// The client for a cluster's instances.
+pub async fn client(aws: &Aws, cluster: &Cluster) -> Result<Client> {
+    aws.client(Client::new, &cluster.region, cluster.role.as_ref())
+        .await
+}
+
 /// Answers for every instance that is wanted. No IDs, no call.
-pub async fn describe(aws: &SdkConfig, wanted: &Wanted) -> Described {
+pub async fn describe(ec2: &Client, wanted: &Wanted) -> Described {
     let mut described = Described::new();
     let mut is_disrupted = false;
     for chunk in Vec::from_iter(wanted).chunks(IDS_IN_A_CALL) {
         let ids: Vec<_> = chunk.iter().map(|(id, _)| *id).collect();
         if !is_disrupted {
             // A filter, because one unknown ID in `InstanceIds` fails the call for all.
-            let found = matching(aws, "instance-id", texts(&ids)).await;
+            let found = matching(ec2, "instance-id", texts(&ids)).await;
             is_disrupted = found.as_ref().is_err_and(may_be_one_zones_fault);
             if !is_disrupted {
                 described.extend(answers(&ids, &found));
@@ -45,7 +53,7 @@ pub async fn describe(aws: &SdkConfig, wanted: &Wanted) -> Described {
         for (id, zone) in chunk {
             zones.entry(zone).or_default().push(*id);
         }
-        let by_zone = zones.into_values().map(|ids| by_id(aws, ids));
+        let by_zone = zones.into_values().map(|ids| by_id(ec2, ids));
         described.extend(join_all(by_zone).await.into_iter().flatten());
     }
     described
@@ -56,10 +64,10 @@ fn may_be_one_zones_fault(failure: &Failure) -> bool {
     failure.cause == Cause::Unavailable && !failure.is_throttle
 }
 
-async fn by_id(aws: &SdkConfig, mut ids: Vec<&InstanceId>) -> Described {
+async fn by_id(ec2: &Client, mut ids: Vec<&InstanceId>) -> Described {
     let mut described = Described::new();
     while !ids.is_empty() {
-        let found = send(request(aws).set_instance_ids(Some(texts(&ids)))).await;
+        let found = send(request(ec2).set_instance_ids(Some(texts(&ids)))).await;
         let unknown = found.as_ref().err().map(unknown_ids).unwrap_or_default();
         let (refused, others): (Vec<_>, Vec<_>) = ids.iter().partition(|id| unknown.contains(id));
         if refused.is_empty() {
@@ -102,9 +110,9 @@ fn texts(ids: &[&InstanceId]) -> Vec<String> {
 }
 
 /// The instances whose kubelets could register a Node of this name, as far as EC2 can tell.
-pub async fn namesakes(aws: &SdkConfig, node: &str) -> Result<HashMap<InstanceId, Instance>> {
+pub async fn namesakes(ec2: &Client, node: &str) -> Result<HashMap<InstanceId, Instance>> {
     let (filter, value) = name_filter(node);
-    Box::pin(matching(aws, filter, vec![value])).await
+    Box::pin(matching(ec2, filter, vec![value])).await
 }
 
 /// A Node is named for its instance's ID or address, with or without a domain. Any other name is
@@ -122,7 +130,7 @@ fn name_filter(node: &str) -> (&'static str, String) {
 }
 
 async fn matching(
-    aws: &SdkConfig,
+    ec2: &Client,
     name: &str,
     values: Vec<String>,
 ) -> Result<HashMap<InstanceId, Instance>> {
@@ -130,14 +138,12 @@ async fn matching(
         .name(name)
         .set_values(Some(values))
         .build();
-    send(request(aws).filters(filter)).await
+    send(request(ec2).filters(filter)).await
 }
 
-fn request(aws: &SdkConfig) -> Request {
+fn request(ec2: &Client) -> Request {
     // EC2 otherwise hides the instances of EKS Auto Mode, which would look forgotten.
-    aws_sdk_ec2::Client::new(aws)
-        .describe_instances()
-        .include_managed_resources(true)
+    ec2.describe_instances().include_managed_resources(true)
 }
 
 async fn send(request: Request) -> Result<HashMap<InstanceId, Instance>> {
@@ -168,10 +174,14 @@ async fn send(request: Request) -> Result<HashMap<InstanceId, Instance>> {
 }
 
 /// Tests the right and the network path.
-pub async fn probe(aws: &SdkConfig) -> Result<()> {
-    matching(aws, "instance-id", vec!["i-00000000000000000".into()])
-        .await
-        .map(drop)
+pub async fn probe(aws: &Aws, cluster: &Cluster) -> Result<()> {
+    matching(
+        &client(aws, cluster).await?,
+        "instance-id",
+        vec!["i-00000000000000000".into()],
+    )
+    .await
+    .map(drop)
 }
 
 fn read(described: &aws_sdk_ec2::types::Instance) -> Option<(InstanceId, Instance)> {

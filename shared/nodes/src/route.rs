@@ -6,23 +6,18 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use steward_access::Context;
-use steward_access::fleet::{CONCURRENCY, Member};
+use steward_access::fleet::Member;
 use steward_core::config::{Cluster, Discovery};
 use steward_core::report::Subject;
 use steward_core::{Cause, Failure, Outcome, Requeue, Result};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
-use crate::cluster::{ClusterCache, IndexedCluster, SORTED_AT_ONCE};
+use crate::cluster::{ClusterCache, IndexedCluster, OPENED_AT_ONCE, SORTED_AT_ONCE};
 use crate::message::Message;
 
-/// To say "not mine" a cluster needs two sockets and about a second, nearly all of it waiting.
-const ASKED_AT_ONCE: usize = 200;
 /// How long the other clusters wait for one that is known to have had an instance. That is nearly
 /// always its owner, and then they need not be asked at all.
 const HEAD_START: Duration = Duration::from_millis(500);
-/// A look-up may call EKS, which throttles.
-static LOOK_UPS: Semaphore = Semaphore::const_new(CONCURRENCY);
 
 /// What one cluster made of the messages that it was offered.
 #[derive(Default)]
@@ -95,7 +90,11 @@ pub async fn route(
             members.sort_by_cached_key(|member| !member.as_ref().is_ok_and(is_likely));
             stream::iter(members)
         });
-    let mut answers = pin!(likely_first.map(ask_member).buffer_unordered(ASKED_AT_ONCE));
+    let mut answers = pin!(
+        likely_first
+            .map(ask_member)
+            .buffer_unordered(OPENED_AT_ONCE)
+    );
 
     let (mut reconciled, mut failures) = (Vec::new(), Vec::new());
     let ask_until_owned = async {
@@ -144,11 +143,7 @@ async fn ask(
     if let Some(failure) = cache.cooling_down(cluster, context.now()) {
         return failure.into();
     }
-    let opened = async {
-        let _turn = LOOK_UPS.acquire().await;
-        cache.open(context, cluster).await
-    };
-    let answer = match opened.await {
+    let answer = match cache.open(context, cluster).await {
         Err(failure) => failure.into(),
         Ok(None) => Answer::default(),
         Ok(Some(opened)) => {

@@ -6,7 +6,7 @@ use aws_lambda_events::sqs::SqsMessage;
 use aws_sdk_sqs::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 use aws_sdk_sqs::config::timeout::TimeoutConfig;
 use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry as Entry;
-use steward_access::aws::Aws;
+use steward_access::aws::{Aws, SdkConfig};
 use steward_access::aws_error::aws_failure;
 use steward_access::deadline::{Deadline, RESERVE};
 use steward_access::{public_url, throttle};
@@ -54,6 +54,14 @@ fn queue_url(region: &Region, queue: &Arn<'_>) -> Result<String> {
     Ok(format!("{service}/{}/{}", queue.account, queue.resource))
 }
 
+fn impatient_client(aws: &SdkConfig) -> aws_sdk_sqs::Client {
+    let limits = TimeoutConfig::builder()
+        .connect_timeout(ATTEMPT_LIMIT / 2)
+        .operation_attempt_timeout(ATTEMPT_LIMIT);
+    let config = aws_sdk_sqs::config::Builder::from(aws).timeout_config(limits.build());
+    aws_sdk_sqs::Client::from_conf(config.build())
+}
+
 async fn change_visibility(
     aws: &Aws,
     url: &str,
@@ -73,11 +81,9 @@ async fn change_visibility(
                 .build()
                 .ok()
         });
-    let limits = TimeoutConfig::builder()
-        .operation_attempt_timeout(ATTEMPT_LIMIT)
-        .build();
-    let config = aws_sdk_sqs::config::Builder::from(aws.own()).timeout_config(limits);
-    let reply = aws_sdk_sqs::Client::from_conf(config.build())
+    let reply = aws
+        .client(impatient_client, &aws.home, None)
+        .await?
         .change_message_visibility_batch()
         .queue_url(url)
         .set_entries(Some(entries.collect()))

@@ -111,7 +111,7 @@ pub async fn vacancy(
             Ok((id, state))
         });
         let mut all = try_join_all(holders).await?;
-        let namesakes = ec2::namesakes(&cluster.connection.aws, &target.node).await?;
+        let namesakes = ec2::namesakes(&cluster.ec2, &target.node).await?;
         all.extend(
             namesakes
                 .into_iter()

@@ -145,6 +145,9 @@ sections! {
         pub name: Text,
         #[schemars(with = "Option<Format>")]
         pub format: Text,
+        /// With the format argocd: the cluster's name in Argo CD. Takes {cluster}, {region} and
+        /// {account}. Default: {cluster}.
+        pub cluster_name: Text,
         pub labels: Pairs,
         pub annotations: Pairs,
         /// Default: 5m for a role's token, half its lifetime for a ServiceAccount's.
