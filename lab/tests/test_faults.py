@@ -196,7 +196,7 @@ def inject_fault(scenario, name, occurrence, kind):
 def check_report(function, name, kind):
     """The cause that was seen is named, and a message comes back soon."""
     run = function.history[-1]
-    said = [line for line in run.logs if "reason" in line]
+    said = [line for line in function.all_so_far().logs if "reason" in line]
     assert not [line for line in said if line.get("cause") == "NoNetworkPath" or "VPC" in line["reason"]]
     assert {line["cause"] for line in said if "cause" in line} <= {"Unavailable", "OutOfTime"}
     # An Event is given one second, so its failure is often just that.

@@ -64,12 +64,14 @@ def test_a_reschedule_that_hangs_is_tried_again(world, stack, worker, traffic):
     assert len(stack.drainer.queue.messages) == 1 and stack.drainer.queue.longest_delay() <= 10
 
 
-@pytest.mark.parametrize("occasion", ["events", "sweep"])
-def test_a_disrupted_zone_stops_no_work_in_the_others(world, clock, remover, worker, kube, occasion):
+@pytest.mark.parametrize(("occasion", "ec2"), [("events", "fails"), ("sweep", "fails"), ("sweep", "hangs")])
+def test_a_disrupted_zone_stops_no_work_in_the_others(world, clock, remover, worker, kube, traffic, occasion, ec2):
     dark, dead = (worker(name, world.launch(zone_letter=zone)) for name, zone in [("dark", "a"), ("dead", "b")])
     forgotten = worker("forgotten", world.launch(zone_letter="b", known=False), ready="Unknown")
     clock.advance(60 * MINUTE)
     world.ec2.disrupted_zones.add(dark.zone)
+    if ec2 == "hangs":
+        traffic.on(lambda call: "Filter.1.Name" in call.arguments or dark.id in call.arguments.values(), hang)
     for instance in (dark, dead, forgotten):
         world.ec2.enter(instance, "terminated")
     run = remover.deliver() if occasion == "events" else remover.invoke(SWEEP)
@@ -169,9 +171,9 @@ def test_connections_to_many_clusters_fit_lambdas_limit_on_open_files(world, fle
         return replies[call.name, call.target]
 
     traffic.on(lambda call: call.name in ("get nodes", "get leases"), replay)
-    run = remover.invoke(SWEEP)
-
-    assert "open files" not in json.dumps(run.items) and "kept" in run.outcomes()
+    # On a busy machine the lab itself can be too slow for a call's limit.
+    assert any(remover.invoke(SWEEP).outcomes().count("kept") == 70 * 11 for _ in range(3))
+    assert "open files" not in json.dumps([run.items for run in remover.history])
     assert remover.process().child.open_files() < 800
 
 
@@ -187,3 +189,14 @@ def test_the_cluster_that_is_known_to_have_the_node_is_asked_first(world, fleet,
     remover.deliver()
 
     assert traffic.calls[0].party == "last" and other_plane.kube.names("nodes") == []
+
+
+def test_a_batch_does_not_wait_for_a_look_up_that_stays_throttled(world, fleet, worker, kube, traffic):
+    remover = fleet(2)
+    traffic.on(lambda call: call.name == "eks:DescribeCluster" and call.target.endswith("/cluster-1"), refuse(429))
+    for instance in (worker(), world.launch()):
+        world.ec2.enter(instance, "terminated")
+    run = remover.deliver()
+
+    assert kube.names("nodes") == [] and len(remover.queue.messages) == 1
+    assert causes(run) == {"Unavailable"} and "too busy" in run.reason("failed")

@@ -2,7 +2,7 @@
 //! a second from an account in a region, so those who ask at the same time share one, even across
 //! clusters.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -36,7 +36,11 @@ pub struct Instances {
     /// Those that the next call will ask about.
     wanted: RefCell<ec2::Wanted>,
     zones: RefCell<HashMap<InstanceId, String>>,
+    /// A call has failed as all do while a zone is disrupted. Each zone is then asked by itself, so
+    /// that no answer ages while it waits for the one that hangs.
+    is_disrupted: Cell<bool>,
     calling: Mutex<()>,
+    calling_zone: RefCell<HashMap<Option<String>, Rc<Mutex<()>>>>,
 }
 
 struct Answer {
@@ -46,13 +50,15 @@ struct Answer {
 
 impl Instances {
     fn new(client: ec2::Client) -> Self {
-        let (answers, wanted, zones, calling) = Default::default();
+        let (answers, wanted, zones, is_disrupted, calling, calling_zone) = Default::default();
         Self {
             client,
             answers,
             wanted,
             zones,
+            is_disrupted,
             calling,
+            calling_zone,
         }
     }
 
@@ -74,10 +80,23 @@ impl Instances {
                 return answer;
             }
             let zone = self.zones.borrow().get(id).cloned();
-            self.wanted.borrow_mut().insert(id.clone(), zone);
-            let _turn = self.calling.lock().await;
-            if self.answer(id, since).is_none() {
-                self.ask(id).await;
+            self.wanted.borrow_mut().insert(id.clone(), zone.clone());
+            if self.is_disrupted.get() {
+                let calling = self
+                    .calling_zone
+                    .borrow_mut()
+                    .entry(zone.clone())
+                    .or_default()
+                    .clone();
+                let _turn = calling.lock().await;
+                if self.answer(id, since).is_none() {
+                    self.ask_zone(id, &zone).await;
+                }
+            } else {
+                let _turn = self.calling.lock().await;
+                if self.answer(id, since).is_none() && !self.is_disrupted.get() {
+                    self.ask(id).await;
+                }
             }
         }
     }
@@ -97,23 +116,44 @@ impl Instances {
     }
 
     /// One call's worth, since the first answers would age while further calls were made.
-    fn take_wanted(&self, own: &InstanceId) -> ec2::Wanted {
+    fn take_wanted(
+        &self,
+        own: &InstanceId,
+        in_zone: impl Fn(&Option<String>) -> bool,
+    ) -> ec2::Wanted {
         let mut wanted = self.wanted.borrow_mut();
-        let own = wanted.remove_entry(own);
-        let others = std::iter::from_fn(|| wanted.pop_first());
-        own.into_iter()
+        let own = (own.clone(), wanted.remove(own).flatten());
+        let others = wanted.extract_if(.., |_, zone| in_zone(zone));
+        [own]
+            .into_iter()
             .chain(others)
             .take(ec2::IDS_IN_A_CALL)
             .collect()
     }
 
     async fn ask(&self, own: &InstanceId) {
-        let (ids, asked) = (self.take_wanted(own), Instant::now());
+        let (wanted, asked) = (self.take_wanted(own, |_| true), Instant::now());
+        let ids: Vec<_> = wanted.keys().collect();
         // The SDK's futures are large, and every step that may ask would otherwise hold one.
-        let described = Box::pin(ec2::describe(&self.client, &ids)).await;
-        let mut answers = self.answers.borrow_mut();
-        for (id, instance) in described {
-            answers.insert(id, Answer { asked, instance });
+        let found = Box::pin(ec2::by_filter(&self.client, &ids)).await;
+        if found.as_ref().is_err_and(ec2::may_be_one_zones_fault) {
+            self.is_disrupted.set(true);
+            self.wanted.borrow_mut().extend(wanted);
+        } else {
+            self.note(asked, ec2::answers(&ids, &found));
         }
+    }
+
+    async fn ask_zone(&self, own: &InstanceId, zone: &Option<String>) {
+        let (wanted, asked) = (self.take_wanted(own, |other| other == zone), Instant::now());
+        let described = Box::pin(ec2::by_id(&self.client, wanted.keys().collect())).await;
+        self.note(asked, described);
+    }
+
+    fn note(&self, asked: Instant, described: ec2::Described) {
+        let answer = |(id, instance)| (id, Answer { asked, instance });
+        self.answers
+            .borrow_mut()
+            .extend(described.into_iter().map(answer));
     }
 }

@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use steward_access::deadline::Deadline;
+use steward_access::Context;
 use steward_access::fleet::{CONCURRENCY, Member};
-use steward_access::{Context, throttle};
 use steward_core::config::Cluster;
 use steward_core::instance::InstanceId;
 use steward_core::marks::Marks;
@@ -26,6 +25,7 @@ use tokio::time::Instant;
 
 use crate::facts::{Target, Visibility};
 use crate::instances::{Accounts, Instances};
+use crate::pacing::Turn;
 use crate::plan::is_established;
 use crate::reconcile::{Occasion, Reconciler, Sweep};
 
@@ -74,9 +74,9 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastS
             let Some(opened) = clusters.open(context, &cluster).await? else {
                 return Ok(());
             };
-            let _turn = turns.acquire().await;
+            let turn = Turn::new(&turns, context.deadline);
             let ec2 = accounts.instances_of(&opened);
-            sweep_cluster(context, &opened, &ec2, &deletions_left).await
+            sweep_cluster(context, &opened, &ec2, turn, &deletions_left).await
         };
         let result = context.deadline.bound(work).await;
         if !result
@@ -96,7 +96,7 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastS
     let members = members.flat_map(|members| stream::iter(swept.longest_unswept_first(members)));
     members.for_each_concurrent(OPENED_AT_ONCE, visit).await;
     context.report_empty_discoveries();
-    let known = clusters.clusters();
+    let known: Vec<_> = swept.0.borrow().keys().cloned().collect();
     context
         .fleet
         .catch_up(&known, context.deadline.capped(CATCH_UP_LIMIT))
@@ -108,19 +108,20 @@ async fn sweep_cluster(
     context: &Context<'_>,
     cluster: &IndexedCluster,
     ec2: &Instances,
+    mut turn: Turn<'_>,
     deletions_left: &Cell<usize>,
 ) -> Result<()> {
+    turn.take().await;
     let now = context.now();
-    // Ends before the invocation's, so that a throttle that lasts is what gets reported.
-    let patience = context.deadline.for_starting();
-    let (nodes, mut suspects) = throttle::outlast_between(patience, async || {
-        let mut suspects = Suspects::new();
-        let nodes = list_nodes(context, cluster, now, &mut suspects).await?;
-        suspects.extend(list_leftovers(cluster, &nodes).await?);
-        Ok((nodes, suspects))
-    })
-    .await?;
-    let instances = describe(ec2, &nodes, patience).await;
+    let (nodes, mut suspects) = turn
+        .despite_throttles(async || {
+            let mut suspects = Suspects::new();
+            let nodes = list_nodes(context, cluster, now, &mut suspects).await?;
+            suspects.extend(list_leftovers(cluster, &nodes).await?);
+            Ok((nodes, suspects))
+        })
+        .await?;
+    let instances = describe(ec2, &nodes, &mut turn).await;
 
     let answer = |node: &Listed| {
         instances
@@ -166,7 +167,7 @@ async fn sweep_cluster(
         deletions_left,
     };
     let reconciler = Reconciler::new(context, cluster, ec2, Occasion::Sweep(sweep));
-    throttle::outlast_between(patience, async || {
+    turn.despite_throttles(async || {
         let mut throttle = Ok(());
         for (target, result) in reconciler.reconcile(std::mem::take(&mut targets)).await {
             if let Err(
@@ -191,29 +192,30 @@ async fn sweep_cluster(
 async fn describe(
     ec2: &Instances,
     nodes: &HashMap<String, Listed>,
-    patience: Deadline,
+    turn: &mut Turn<'_>,
 ) -> Described {
     let with_zone = |node: &Listed| (node.instance.clone(), node.zone.clone());
     let mut wanted: Wanted = nodes.values().map(with_zone).collect();
     let mut described = Described::new();
-    let _last_throttle = throttle::outlast_between(patience, async || {
-        let since = Instant::now();
-        wanted
-            .iter()
-            .for_each(|(id, zone)| ec2.want(id, zone.as_deref()));
-        for id in wanted.keys() {
-            described.insert(id.clone(), ec2.get(id, since).await);
-        }
-        wanted.retain(|id, _| {
-            described[id]
-                .as_ref()
-                .is_err_and(|failure| failure.is_throttle)
-        });
-        wanted
-            .keys()
-            .try_for_each(|id| described[id].clone().map(drop))
-    })
-    .await;
+    let _last_throttle = turn
+        .despite_throttles(async || {
+            let since = Instant::now();
+            wanted
+                .iter()
+                .for_each(|(id, zone)| ec2.want(id, zone.as_deref()));
+            for id in wanted.keys() {
+                described.insert(id.clone(), ec2.get(id, since).await);
+            }
+            wanted.retain(|id, _| {
+                described[id]
+                    .as_ref()
+                    .is_err_and(|failure| failure.is_throttle)
+            });
+            wanted
+                .keys()
+                .try_for_each(|id| described[id].clone().map(drop))
+        })
+        .await;
     described
 }
 

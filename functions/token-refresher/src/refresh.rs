@@ -11,7 +11,7 @@ use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use steward_access::Context;
 use steward_access::fleet::CONCURRENCY;
-use steward_access::throttle::outlast;
+use steward_access::throttle::{outlast, outlast_between};
 use steward_core::config::Cluster;
 use steward_core::metric::Metric;
 use steward_core::names::{Region, Role};
@@ -31,6 +31,8 @@ const LOOK_UPS_AT_ONCE: usize = 48;
 const TARGETS_AT_ONCE: usize = 96;
 /// More would only be throttled more often.
 const LOOK_UPS_IN_ONE_REGION: usize = 16;
+/// A destination that is throttled for longer goes to the back of its lane.
+const THROTTLED_TURN: Duration = Duration::from_secs(3);
 /// At 10 look-ups a second, this keeps up with a thousand clusters.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(10);
 
@@ -139,10 +141,9 @@ async fn refresh_cluster<'a>(
 
     let visits = targets.iter().map(async |(target, executor, lane)| {
         let publish = async || run.publish(&connection, target, executor).await;
-        let finished = queues
-            .targets
-            .in_turn(lane, || outlast(context.deadline, publish));
-        match context.deadline.bound(finished).await {
+        let in_turn = || outlast_between(context.deadline.capped(THROTTLED_TURN), publish);
+        let again_and_again = async || queues.targets.in_turn(lane, in_turn).await;
+        match outlast(context.deadline, again_and_again).await {
             Ok(()) => {}
             Err(failure)
                 if matches!(failure.cause, Cause::NoNetworkPath | Cause::LoginRefused)

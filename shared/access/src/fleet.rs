@@ -236,7 +236,7 @@ impl Fleet {
         let fresh = if is_suspect {
             // The known endpoint has just failed, so a new one is worth a whole call's wait.
             recheck.await
-        } else if self.is_busy(cluster) {
+        } else if self.is_busy(cluster) && !self.must_try(&known) {
             return Ok(known);
         } else {
             let soon = self.deadline.get().capped(RECHECK_LIMIT);
@@ -250,6 +250,12 @@ impl Fleet {
             }
             fresh => fresh,
         }
+    }
+
+    /// A function that is driven by events has no time of its own in which to [catch
+    /// up](Self::catch_up), so an old sighting is worth a second of each event's.
+    fn must_try(&self, known: &Sighting) -> bool {
+        self.function != Function::TokenRefresher && known.at + OVERDUE_AFTER <= self.clock.now()
     }
 
     /// Looks up again, oldest first, the clusters that a busy EKS has long left as last seen. A new

@@ -123,7 +123,7 @@ impl ClusterCache {
     }
 
     /// Those that have been opened so far.
-    pub fn clusters(&self) -> Vec<Cluster> {
+    pub(crate) fn clusters(&self) -> Vec<Cluster> {
         self.indexes.borrow().keys().cloned().collect()
     }
 

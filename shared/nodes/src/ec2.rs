@@ -41,8 +41,7 @@ pub async fn describe(ec2: &Client, wanted: &Wanted) -> Described {
     for chunk in Vec::from_iter(wanted).chunks(IDS_IN_A_CALL) {
         let ids: Vec<_> = chunk.iter().map(|(id, _)| *id).collect();
         if !is_disrupted {
-            // A filter, because one unknown ID in `InstanceIds` fails the call for all.
-            let found = matching(ec2, "instance-id", texts(&ids)).await;
+            let found = by_filter(ec2, &ids).await;
             is_disrupted = found.as_ref().is_err_and(may_be_one_zones_fault);
             if !is_disrupted {
                 described.extend(answers(&ids, &found));
@@ -59,12 +58,18 @@ pub async fn describe(ec2: &Client, wanted: &Wanted) -> Described {
     described
 }
 
+/// The usual way, because one unknown ID in `InstanceIds` fails the call for all.
+pub async fn by_filter(ec2: &Client, ids: &[&InstanceId]) -> Result<HashMap<InstanceId, Instance>> {
+    matching(ec2, "instance-id", texts(ids)).await
+}
+
 /// While a zone is disrupted, EC2 answers only the calls that name instances of other zones by ID.
-fn may_be_one_zones_fault(failure: &Failure) -> bool {
+pub fn may_be_one_zones_fault(failure: &Failure) -> bool {
     failure.cause == Cause::Unavailable && !failure.is_throttle
 }
 
-async fn by_id(ec2: &Client, mut ids: Vec<&InstanceId>) -> Described {
+/// For instances of one zone, while that or another may be disrupted.
+pub async fn by_id(ec2: &Client, mut ids: Vec<&InstanceId>) -> Described {
     let mut described = Described::new();
     while !ids.is_empty() {
         let found = send(request(ec2).set_instance_ids(Some(texts(&ids)))).await;
@@ -100,7 +105,8 @@ fn unknown_ids(failure: &Failure) -> BTreeSet<InstanceId> {
         .collect()
 }
 
-fn answers(ids: &[&InstanceId], found: &Result<HashMap<InstanceId, Instance>>) -> Described {
+/// The answer for each of the IDs of one call.
+pub fn answers(ids: &[&InstanceId], found: &Result<HashMap<InstanceId, Instance>>) -> Described {
     let answer = |id| Ok(found.as_ref().map_err(Clone::clone)?.get(id).copied());
     ids.iter().map(|&id| (id.clone(), answer(id))).collect()
 }

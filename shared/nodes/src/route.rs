@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use steward_access::Context;
+use steward_access::deadline::Deadline;
 use steward_access::fleet::Member;
 use steward_core::config::{Cluster, Discovery};
 use steward_core::report::Subject;
@@ -18,6 +19,10 @@ use crate::message::Message;
 /// How long the other clusters wait for one that is known to have had an instance. That is nearly
 /// always its owner, and then they need not be asked at all.
 const HEAD_START: Duration = Duration::from_millis(500);
+
+/// EKS may take minutes to look a fleet up for a new process. A batch doesn't wait for that, since
+/// its other messages may be due again. What has been looked up is kept for its next delivery.
+const LOOK_UP_FOR: Duration = Duration::from_secs(10);
 
 /// What one cluster made of the messages that it was offered.
 #[derive(Default)]
@@ -59,6 +64,7 @@ pub async fn route(
     reconcile: impl AsyncFn(&IndexedCluster, &[&Message]) -> Answer,
 ) -> Vec<Routed> {
     context.fleet.next_round();
+    let look_ups_end = context.deadline.capped(LOOK_UP_FOR);
     let has_messages = |discovery: &Discovery| {
         let anywhere = discovery.anywhere();
         messages.iter().any(|message| may_own(&anywhere, message))
@@ -78,12 +84,14 @@ pub async fn route(
             if let Some(start) = others_start.filter(|_| !is_likely(&cluster)) {
                 sleep_until(start).await;
             }
-            let answer = ask(context, cache, &cluster, messages, &reconcile).await;
+            let answer = ask(context, cache, &cluster, messages, look_ups_end, &reconcile).await;
             (cluster, answer)
         }
         Err((anywhere, failure)) => (anywhere, failure.into()),
     };
-    let members = context.fleet.members(&context.config, has_messages);
+    let members = context
+        .fleet
+        .members_by(look_ups_end, &context.config, has_messages);
     let likely_first = members
         .ready_chunks(SORTED_AT_ONCE)
         .flat_map(|mut members| {
@@ -131,6 +139,7 @@ async fn ask(
     cache: &ClusterCache,
     cluster: &Cluster,
     messages: &[Message],
+    look_ups_end: Deadline,
     reconcile: &impl AsyncFn(&IndexedCluster, &[&Message]) -> Answer,
 ) -> Answer {
     let mut offered: Vec<_> = messages
@@ -143,7 +152,16 @@ async fn ask(
     if let Some(failure) = cache.cooling_down(cluster, context.now()) {
         return failure.into();
     }
-    let answer = match cache.open(context, cluster).await {
+    let is_known = context.fleet.knows(cluster);
+    let limit = if is_known {
+        context.deadline
+    } else {
+        look_ups_end
+    };
+    let answer = match limit.bound(cache.open(context, cluster)).await {
+        Err(failure) if failure.cause == Cause::OutOfTime => {
+            return Failure::throttle("EKS is too busy to look the cluster up just now").into();
+        }
         Err(failure) => failure.into(),
         Ok(None) => Answer::default(),
         Ok(Some(opened)) => {

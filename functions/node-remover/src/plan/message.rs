@@ -14,6 +14,8 @@ use crate::facts::Hint;
 
 /// How long an event that no cluster owns is retried while some cluster can't be asked.
 const DOUBT_FOR: SignedDuration = SignedDuration::from_mins(1);
+/// The same if it is only throttled. EKS takes 100 seconds to look up a thousand clusters.
+const THROTTLED_FOR: SignedDuration = SignedDuration::from_mins(3);
 /// A batch this large suggests a backlog, whose fences matter more than this batch's waits.
 const BUSY_BATCH: usize = 5;
 
@@ -69,6 +71,7 @@ pub fn without_owner(doubt: Option<Failure>, age: SignedDuration) -> Result<Entr
             "no Node and no volume attachment names this instance",
         )),
         Some(failure) if age < DOUBT_FOR => Err(failure),
+        Some(failure) if failure.is_throttle && age < THROTTLED_FOR => Err(failure),
         Some(_) => Ok(Entry::new(
             Outcome::LeftToSweep,
             "a cluster that might own it can't be asked",
@@ -95,6 +98,9 @@ mod tests {
         assert_eq!(fate(None, 0), Ok(Outcome::NoNode));
         assert_eq!(fate(Some(down.clone()), 59), Err(down.clone()));
         assert_eq!(fate(Some(down), 60), Ok(Outcome::LeftToSweep));
+        let busy = Failure::throttle("busy");
+        assert_eq!(fate(Some(busy.clone()), 179), Err(busy.clone()));
+        assert_eq!(fate(Some(busy), 180), Ok(Outcome::LeftToSweep));
     }
 
     #[test]
@@ -108,8 +114,12 @@ mod tests {
         };
         // The pauses for volumes take two receives to grow to their longest.
         let for_volumes = receives(MAX_VOLUME_WAIT, LONGEST_PAUSE) + 2;
-        let needed =
-            receives(DOUBT_FOR, MIN_BACK_OFF) + receives(ASK_EC2_FOR, ASK_EC2_AFTER) + for_volumes;
+        // A message's back-off is a quarter of its age.
+        let for_throttles = receives(THROTTLED_FOR - DOUBT_FOR, DOUBT_FOR.unsigned_abs() / 4);
+        let needed = receives(DOUBT_FOR, MIN_BACK_OFF)
+            + for_throttles
+            + receives(ASK_EC2_FOR, ASK_EC2_AFTER)
+            + for_volumes;
         assert!(
             needed < allowed,
             "{needed} receives may be needed, and the queue allows {allowed}"

@@ -73,9 +73,12 @@ impl<'a> Executor<'a> {
 
     /// Mints at most once, and only when a destination asks.
     async fn token(&self, identity: &Identity, must_be_accepted: bool) -> Result<&Minted> {
-        let mint = async || self.mint(identity).await;
-        let patiently = || Box::pin(outlast(self.context.deadline, mint));
-        let minted = self.minted.get_or_init(patiently).await;
+        // A throttle is the caller's to wait out, so it is not kept as this run's result.
+        let mint = async || match Box::pin(self.mint(identity)).await {
+            Err(failure) if failure.is_throttle => Err(failure),
+            minted => Ok(minted),
+        };
+        let minted = self.minted.get_or_try_init(mint).await?;
         let minted = minted.as_ref().map_err(Clone::clone)?;
         if must_be_accepted && let Some(failure) = &minted.untried {
             let consequence = format!("the old token stays until {identity} can be tried");
