@@ -44,6 +44,10 @@ pub struct Sweep<'a> {
     pub visibility: Visibility,
     /// What is left of `nodes.maxUnknownDeletions`, for the whole fleet.
     pub deletions_left: &'a Cell<usize>,
+    /// For the stages after the first, among the targets of all its clusters.
+    pub turns: &'a Semaphore,
+    /// Whether a failure is one that the sweep will try again, and so is not to be reported yet.
+    pub will_retry: &'a dyn Fn(&Failure) -> bool,
 }
 
 pub struct Reconciler<'a> {
@@ -86,8 +90,8 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Returns when to come back to each target. A failure has been reported, except for a
-    /// throttle in a sweep, which is the sweep's to wait out.
+    /// Returns when to come back to each target. A failure has been reported, unless a
+    /// sweep [will try again](Sweep::will_retry).
     pub async fn reconcile(&self, targets: Vec<Target>) -> Vec<(Target, Result<Requeue>)> {
         self.repeat(targets, Vec::new()).await
     }
@@ -162,16 +166,25 @@ impl<'a> Reconciler<'a> {
         first_waves: &Barrier,
     ) {
         let held_up = round.executor.held_up.clone();
-        let turn = (self.turns.acquire().await, in_first_wave);
+        let turn = (self.turn().await, in_first_wave);
         turn::hold(turn, held_up.wait(), Box::pin(self.first_wave(round))).await;
         first_waves.passed().await;
 
-        let turn = self.turns.acquire().await;
+        let turn = self.turn().await;
         let the_rest = Box::pin(async {
             round.second_wave().await;
             self.remove(round).await;
+            round.executor.finish().await;
         });
         turn::hold(turn, held_up.wait(), the_rest).await;
+    }
+
+    async fn turn(&self) -> impl Sized {
+        let in_cluster = self.turns.acquire().await;
+        match &self.occasion {
+            Occasion::Sweep(sweep) => (in_cluster, Some(sweep.turns.acquire().await)),
+            Occasion::Events { .. } => (in_cluster, None),
+        }
     }
 
     /// The next round begins when this one `ends` for all. While a straggler puts that off, a
@@ -203,9 +216,8 @@ impl<'a> Reconciler<'a> {
             .as_ref()
             .is_ok_and(|round| round.executor.has_deleted_node());
         let result = Requeue::unless_outdated(round.and_then(|round| round.result));
-        let is_sweep = matches!(self.occasion, Occasion::Sweep(_));
         if let Err(failure) = &result
-            && !(is_sweep && failure.is_throttle)
+            && !matches!(&self.occasion, Occasion::Sweep(sweep) if (sweep.will_retry)(failure))
         {
             let subject = self.shared.cluster.subject().node(&target.node);
             let report = self.shared.context.report;

@@ -29,6 +29,9 @@ use crate::pacing::Turn;
 use crate::plan::is_established;
 use crate::reconcile::{Occasion, Reconciler, Sweep};
 
+/// In all the clusters together. With more, their calls would wait on each other for so long that
+/// each write needed new proof.
+const TARGETS_AT_ONCE: usize = 48;
 /// How long a sweep goes on to look up the clusters that a busy EKS has left as last seen.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(20);
 
@@ -63,6 +66,7 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastS
     let Context { config, report, .. } = context;
     let deletions_left = Cell::new(config.nodes.max_unknown_deletions);
     let (accounts, turns) = (Accounts::default(), Semaphore::new(CONCURRENCY));
+    let target_turns = Semaphore::new(TARGETS_AT_ONCE);
     let visit = async |member: Member| {
         let cluster = match member {
             Ok(cluster) => cluster,
@@ -76,7 +80,7 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastS
             };
             let turn = Turn::new(&turns, context.deadline);
             let ec2 = accounts.instances_of(&opened);
-            sweep_cluster(context, &opened, &ec2, turn, &deletions_left).await
+            sweep_cluster(context, &opened, &ec2, turn, &target_turns, &deletions_left).await
         };
         let result = context.deadline.bound(work).await;
         if !result
@@ -109,6 +113,7 @@ async fn sweep_cluster(
     cluster: &IndexedCluster,
     ec2: &Instances,
     mut turn: Turn<'_>,
+    target_turns: &Semaphore,
     deletions_left: &Cell<usize>,
 ) -> Result<()> {
     turn.take().await;
@@ -162,27 +167,32 @@ async fn sweep_cluster(
         was_removed: false,
     };
     let mut targets: Vec<_> = suspects.into_iter().map(target).collect();
+    // The next sweep is five minutes away, so a server's fault or silence gets one more try.
+    let is_first_try = Cell::new(true);
+    let will_retry = |failure: &Failure| {
+        failure.is_throttle || (is_first_try.get() && failure.cause == Cause::Unavailable)
+    };
     let sweep = Sweep {
         visibility,
         deletions_left,
+        turns: target_turns,
+        will_retry: &will_retry,
     };
     let reconciler = Reconciler::new(context, cluster, ec2, Occasion::Sweep(sweep));
-    turn.despite_throttles(async || {
-        let mut throttle = Ok(());
+    let mut try_the_rest = async || {
+        let mut last = Ok(());
         for (target, result) in reconciler.reconcile(std::mem::take(&mut targets)).await {
-            if let Err(
-                failure @ Failure {
-                    is_throttle: true, ..
-                },
-            ) = result
-            {
+            if result.as_ref().is_err_and(will_retry) {
                 targets.push(target);
-                throttle = Err(failure);
+                last = result.map(drop);
             }
         }
-        throttle
-    })
-    .await?;
+        is_first_try.set(false);
+        last
+    };
+    if try_the_rest().await.is_err() {
+        turn.despite_throttles(try_the_rest).await?;
+    }
     instances
         .into_values()
         .try_for_each(|answer| answer.map(drop))

@@ -1,5 +1,6 @@
 """200 clusters: a sweep with 11 dead or stopped Nodes in each, and then deaths in the first and the last."""
 
+import random
 import threading
 import time
 from collections import Counter
@@ -88,6 +89,9 @@ class Fleet:
 
     def fence(self, node: str, instance: Instance) -> tuple[float, float]:
         """The seconds from the death until its message is delivered, and until the taint is sent."""
+        # At a random moment in the processes' rounds, and not just after the last death's.
+        time.sleep(random.uniform(0, 2))
+        self.world.traffic.calls.clear()
         instance.state = "terminated"
         started, message = time.monotonic(), self.remover.queue.send(self.world.ec2.event(instance, "terminated"))
         taints = wait_for(

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from statistics import mean, median
 from typing import Any
 
-from ..cloud.ec2 import Instance
+from ..cloud.ec2 import CALLS_A_SECOND, Instance
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
 from ..processes import wait_for
@@ -24,7 +24,7 @@ IMAGES = [
 ]
 SETTINGS = [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range(30)]
 JOB_CONTAINERS = [objects.CONTAINERS[0] | {"env": SETTINGS}]
-WARM_EVENTS, SWEEPS, STORM, DETACH_SECONDS = 25, 15, 1000, 5
+WARM_EVENTS, SWEEPS, STORM, DETACH_SECONDS = 25, 9, 1000, 5
 FINISHED_PODS = 12_000
 MOST_MIB = 48
 # How much longer than its writes alone the storm may take.
@@ -102,13 +102,18 @@ class Cluster:
         self.remover.stop()
         self.remover.invoke({"action": "sweep"})
         # The mean, since a short sweep often falls between two of the API server's garbage collections.
-        took = mean(seconds(lambda: self.remover.invoke({"action": "sweep"})) for _ in range(SWEEPS))
+        took = mean(self._rested_sweep(size) for _ in range(SWEEPS))
         last = self.remover.history[-1]
         require(not last.error and f"EC2 Nodes: {size}," in last.reason("swept"), "the sweep did not see every Node")
         memory = self.remover.process().child.peak_mib()
         self.results.record(f"sweep of {size:,} Nodes", took, "s")
         self.results.record(f"sweep of {size:,} Nodes, peak memory", memory, "MiB", most=MOST_MIB)
         return 1000 * took / size
+
+    def _rested_sweep(self, size: int) -> float:
+        """Sweeps are minutes apart, so EC2's allowance has refilled before each. A call's 200 IDs take two pages."""
+        time.sleep(size / 100 / CALLS_A_SECOND)
+        return seconds(lambda: self.remover.invoke({"action": "sweep"}))
 
     def warm_event(self, size: int) -> float:
         def handle(instance: Instance) -> float:

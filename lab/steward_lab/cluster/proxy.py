@@ -13,6 +13,8 @@ from .control_plane import ControlPlane
 
 PATH = re.compile(r"/(?:api|apis/[^/]+)/v1(?:/namespaces/[^/]+)?/([^/]+)(?:/([^/]+))?(/[^/]+)?")
 VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+# The API server closes a connection that has long been idle, which a read may find out too late.
+RECONNECT = urllib3.Retry(1, allowed_methods=["GET"], respect_retry_after_header=False, redirect=False)
 # Where one API server plays many clusters, this label can say which of them a Node is in.
 CLUSTER_LABEL = "lab.example.com/cluster"
 
@@ -21,7 +23,7 @@ class RecordingProxy(Server):
     def __init__(self, name: str, plane: ControlPlane, traffic: Traffic) -> None:
         self.name, self.plane, self.traffic = name, plane, traffic
         self.shows_only_its_own_nodes = False
-        self._pool = urllib3.PoolManager(maxsize=32, ssl_context=plane.authority.client_context(), retries=False)
+        self._pool = urllib3.PoolManager(maxsize=32, ssl_context=plane.authority.client_context(), retries=RECONNECT)
         super().__init__(self._carry, plane.authority.server_context())
 
     def _carry(self, request: Request) -> Response:

@@ -11,6 +11,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
 
+use futures::future::join;
 use steward_access::Context;
 use steward_core::{Cause, Outcome, Requeue, Result};
 use steward_nodes::cluster::IndexedCluster;
@@ -112,9 +113,13 @@ impl<'a> Executor<'a> {
             }
             Ok(requeue.get())
         };
-        let result = take_all.await;
+        // The Events of the plan before go out beside this one, so that no write waits for them.
+        join(self.journal.flush(), take_all).await.1
+    }
+
+    /// Sends the last Events.
+    pub async fn finish(&self) {
         self.journal.flush().await;
-        result
     }
 
     async fn take(&self, step: Step) -> Result<Requeue> {
