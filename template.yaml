@@ -1,6 +1,6 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
-Description: eks-steward removes the Nodes of dead instances, publishes cluster credentials, and can drain Nodes.
+Description: eks-steward removes the Nodes of dead instances, publishes cluster credentials, and can drain and heal Nodes.
 
 Parameters:
   ClusterName:
@@ -30,6 +30,11 @@ Parameters:
     AllowedValues: ["true", "false"]
   EnableNodeDrainer:
     Description: Drain Nodes on Spot warnings and Auto Scaling hooks.
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  EnableNodeHealer:
+    Description: Stop or terminate instances that hang. Read docs/heal.md first.
     Type: String
     Default: "false"
     AllowedValues: ["true", "false"]
@@ -105,7 +110,7 @@ Parameters:
     Default: x86_64
     AllowedValues: [x86_64, arm64]
   MaxConcurrency:
-    Description: How many batches of events each Node function handles at once. 3 fits a new account's limit of 10.
+    Description: How many batches of events the remover and the drainer each handle at once. 3 fits a new account's limit of 10.
     Type: Number
     Default: 3
     MinValue: 2
@@ -130,6 +135,11 @@ Rules:
     Assertions:
       - AssertDescription: Give Config or ConfigParameter, not both.
         Assert: !Or [!Equals [!Ref Config, ""], !Equals [!Ref ConfigParameter, ""]]
+  HealerNeedsRemover:
+    RuleCondition: !Equals [!Ref EnableNodeHealer, "true"]
+    Assertions:
+      - AssertDescription: EnableNodeHealer needs EnableNodeRemover, which frees the pods of a machine that is off.
+        Assert: !Equals [!Ref EnableNodeRemover, "true"]
   WholeVpc:
     RuleCondition: !Not [!Contains [!Ref SubnetIds, ""]]
     Assertions:
@@ -140,11 +150,13 @@ Conditions:
   HasRemover: !Equals [!Ref EnableNodeRemover, "true"]
   HasRefresher: !Equals [!Ref EnableTokenRefresher, "true"]
   HasDrainer: !Equals [!Ref EnableNodeDrainer, "true"]
+  HasHealer: !Equals [!Ref EnableNodeHealer, "true"]
   HasQueues: !Or [!Condition HasRemover, !Condition HasDrainer]
   HasEntries: !And [!Equals [!Ref CreateAccessEntries, "true"], !Not [!Equals [!Ref ClusterName, ""]]]
   MapsRemover: !And [!Condition HasEntries, !Condition HasRemover]
   MapsRefresher: !And [!Condition HasEntries, !Condition HasRefresher]
   MapsDrainer: !And [!Condition HasEntries, !Condition HasDrainer]
+  MapsHealer: !And [!Condition HasEntries, !Condition HasHealer]
   HasConfigParameter: !Not [!Equals [!Ref ConfigParameter, ""]]
   HasConfig: !Or [!Condition HasConfigParameter, !Not [!Equals [!Ref Config, ""]]]
   HasAccessRoles: !Not [!Equals [!Join ["", !Ref AccessRoleArns], ""]]
@@ -537,6 +549,60 @@ Resources:
             Condition:
               ArnEquals: { aws:SourceArn: !GetAtt DrainerRule.Arn }
 
+  # node-healer
+
+  NodeHealer:
+    Type: AWS::Serverless::Function
+    Condition: HasHealer
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: { Binary: node-healer }
+    Properties:
+      Description: Switches off an EC2 instance that hangs, so that its pods and volumes can move
+      Role: !GetAtt HealerRole.Arn
+      Environment:
+        Variables:
+          DRY_RUN: !Ref DryRun
+      # A run that is waiting for a machine stays until the next has begun. Its budget allows for two minutes at most.
+      Timeout: 90
+      EventInvokeConfig: { MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60 }
+      Events:
+        Heal:
+          Type: Schedule
+          Properties: { Schedule: rate(1 minute), Input: '{"action":"heal"}' }
+
+  HealerRole:
+    Type: AWS::IAM::Role
+    Condition: HasHealer
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{ Effect: Allow, Principal: { Service: lambda.amazonaws.com }, Action: sts:AssumeRole }]
+      ManagedPolicyArns: [!Ref CommonPolicy]
+      Policies:
+        - PolicyName: node-healer
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - { Effect: Allow, Action: [ec2:DescribeInstances, ec2:DescribeInstanceStatus], Resource: "*" }
+              # Only EKS can write this tag. heal-self-managed.yaml grants the same for any other cluster.
+              - Effect: Allow
+                Action: [ec2:DescribeInstanceAttribute, ec2:StopInstances, ec2:TerminateInstances]
+                Resource: !If
+                  - HasConfig
+                  - !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:instance/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition:
+                  StringLike: { aws:ResourceTag/aws:eks:cluster-name: !If [HasConfig, "*", !Ref ClusterName] }
+
+  HealerEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: MapsHealer
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt HealerRole.Arn
+      KubernetesGroups: [eks-steward:node-healer]
+
   # Alarms. docs/operations.md says what to do about each.
   #
   # Silence is reported on the change to "insufficient data". Treating it as a breach would fire at every first deploy.
@@ -640,6 +706,105 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  NodeSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRemover
+    Properties:
+      AlarmDescription: A Node has been silent for five minutes while EC2 says that its machine runs.
+      Namespace: eks-steward
+      MetricName: NodesSilent
+      Dimensions: [{ Name: Stack, Value: !Sub "${AWS::AccountId}/${AWS::Region}/${AWS::StackName}" }]
+      Statistic: Sum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      Period: 600
+      EvaluationPeriods: 1
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  ZoneDarkAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRemover
+    Properties:
+      AlarmDescription: Most of a cluster's Nodes in one zone are silent.
+      Namespace: eks-steward
+      MetricName: ZonesDark
+      Dimensions: [{ Name: Stack, Value: !Sub "${AWS::AccountId}/${AWS::Region}/${AWS::StackName}" }]
+      Statistic: Sum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      Period: 600
+      EvaluationPeriods: 1
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  HealAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasHealer
+    Properties:
+      AlarmDescription: node-healer is failing, or has stopped reporting.
+      Namespace: eks-steward
+      MetricName: HealFailed
+      Dimensions: [{ Name: Stack, Value: !Sub "${AWS::AccountId}/${AWS::Region}/${AWS::StackName}" }]
+      Statistic: Maximum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      TreatMissingData: missing
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      InsufficientDataActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  SwitchedOffAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasHealer
+    Properties:
+      AlarmDescription: node-healer has switched off a hung machine.
+      Namespace: eks-steward
+      MetricName: MachinesSwitchedOff
+      Dimensions: [{ Name: Stack, Value: !Sub "${AWS::AccountId}/${AWS::Region}/${AWS::StackName}" }]
+      Statistic: Sum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      Period: 60
+      EvaluationPeriods: 1
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  HeldBackAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasHealer
+    Properties:
+      AlarmDescription: A guard keeps node-healer from switching off a silent machine.
+      Namespace: eks-steward
+      MetricName: HealsHeldBack
+      Dimensions: [{ Name: Stack, Value: !Sub "${AWS::AccountId}/${AWS::Region}/${AWS::StackName}" }]
+      Statistic: Sum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  StillStoppingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasHealer
+    Properties:
+      AlarmDescription: A machine that node-healer switched off is still not off.
+      Namespace: eks-steward
+      MetricName: MachinesStillStopping
+      Dimensions: [{ Name: Stack, Value: !Sub "${AWS::AccountId}/${AWS::Region}/${AWS::StackName}" }]
+      Statistic: Sum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      Period: 300
+      EvaluationPeriods: 1
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   DrainTimedOutAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasDrainer
@@ -736,6 +901,22 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  HealerErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasHealer
+    Properties:
+      AlarmDescription: node-healer keeps failing.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{ Name: FunctionName, Value: !Ref NodeHealer }]
+      Statistic: Sum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      Period: 300
+      EvaluationPeriods: 3
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
     Properties:
@@ -764,6 +945,16 @@ Resources:
                 ["eks-steward", "NodesHeld", "Stack", "${Stack}"],
                 ["eks-steward", "NodesStuck", "Stack", "${Stack}"],
                 ["eks-steward", "SweepFailed", "Stack", "${Stack}"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Silent machines", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+                ["eks-steward", "NodesSilent", "Stack", "${Stack}"],
+                ["eks-steward", "ZonesDark", "Stack", "${Stack}"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Healing", "region": "${AWS::Region}", "stat": "Sum", "period": 60, "metrics": [
+                ["eks-steward", "HealFailed", "Stack", "${Stack}"],
+                ["eks-steward", "HealsHeldBack", "Stack", "${Stack}"],
+                ["eks-steward", "MachinesStillStopping", "Stack", "${Stack}"],
+                ["eks-steward", "MachinesSwitchedOff", "Stack", "${Stack}"]]}},
             {"type": "log", "width": 24, "height": 12, "properties": {
               "title": "What was done, and why", "region": "${AWS::Region}",
               "query": "SOURCE '${Logs}' | filter ispresent(reason) and message != 'no-node' | fields @timestamp, message, cluster, node, pod, destination, reason | sort @timestamp desc | limit 100"}}
@@ -787,6 +978,10 @@ Outputs:
     Description: Map it to the group eks-steward:node-drainer in each cluster.
     Condition: HasDrainer
     Value: !GetAtt DrainerRole.Arn
+  HealerRoleArn:
+    Description: Map it to the group eks-steward:node-healer in each cluster.
+    Condition: HasHealer
+    Value: !GetAtt HealerRole.Arn
   EventBusArn:
     Description: Where other accounts and regions forward their events.
     Value: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default

@@ -13,4 +13,5 @@ resources:
   - rbac/node-remover.yaml
   - rbac/token-refresher.yaml
   - rbac/node-drainer.yaml
+  - rbac/node-healer.yaml
   - rbac/readers.yaml

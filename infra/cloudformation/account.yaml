@@ -17,6 +17,11 @@ Parameters:
     Type: String
     Default: ""
     AllowedPattern: "^(arn:aws[a-z-]*:iam::\\d{12}:role/\\S+)?$"
+  HealerRoleArn:
+    Description: The main stack's output of this name. Empty if node-healer is off.
+    Type: String
+    Default: ""
+    AllowedPattern: "^(arn:aws[a-z-]*:iam::\\d{12}:role/\\S+)?$"
   RoleNamePrefix:
     Description: The roles are called PREFIX-node-remover and so on, which the config writes as PREFIX-{function}.
     Type: String
@@ -45,6 +50,7 @@ Conditions:
   HasRemover: !Not [!Equals [!Ref RemoverRoleArn, ""]]
   HasRefresher: !Not [!Equals [!Ref RefresherRoleArn, ""]]
   HasDrainer: !Not [!Equals [!Ref DrainerRoleArn, ""]]
+  HasHealer: !Not [!Equals [!Ref HealerRoleArn, ""]]
   HasExternalId: !Not [!Equals [!Ref ExternalId, ""]]
   HasKubeconfigs: !Not [!Equals [!Join ["", !Ref KubeconfigSecretArns], ""]]
   HasKeys: !Not [!Equals [!Join ["", !Ref KmsKeyArns], ""]]
@@ -153,6 +159,32 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
               - { Effect: Allow, Action: autoscaling:DescribeLifecycleHooks, Resource: "*" }
 
+  HealerRole:
+    Type: AWS::IAM::Role
+    Condition: HasHealer
+    Properties:
+      RoleName: !Sub ${RoleNamePrefix}-node-healer
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { AWS: !Ref HealerRoleArn }
+            Action: sts:AssumeRole
+            Condition: !If [HasExternalId, StringEquals: { sts:ExternalId: !Ref ExternalId }, !Ref AWS::NoValue]
+      ManagedPolicyArns: [!Ref CommonPolicy]
+      Policies:
+        - PolicyName: node-healer
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - { Effect: Allow, Action: [ec2:DescribeInstances, ec2:DescribeInstanceStatus], Resource: "*" }
+              # Only EKS can write this tag. heal-self-managed.yaml grants the same for any other cluster.
+              - Effect: Allow
+                Action: [ec2:DescribeInstanceAttribute, ec2:StopInstances, ec2:TerminateInstances]
+                Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:instance/*
+                Condition:
+                  "Null": { aws:ResourceTag/aws:eks:cluster-name: "false" }
+
 Outputs:
   RemoverRoleArn:
     Description: For cluster.yaml.
@@ -166,3 +198,7 @@ Outputs:
     Description: For cluster.yaml.
     Condition: HasDrainer
     Value: !GetAtt DrainerRole.Arn
+  HealerRoleArn:
+    Description: For cluster.yaml.
+    Condition: HasHealer
+    Value: !GetAtt HealerRole.Arn

@@ -21,6 +21,11 @@ Parameters:
     Type: String
     Default: ""
     AllowedPattern: "^(arn:aws[a-z-]*:iam::\\d{12}:role/\\S+)?$"
+  HealerRoleArn:
+    Description: The role as which node-healer comes here, from the main stack or from account.yaml. Empty if unused.
+    Type: String
+    Default: ""
+    AllowedPattern: "^(arn:aws[a-z-]*:iam::\\d{12}:role/\\S+)?$"
   ReaderRoleArn:
     Description: The role whose token is published. Empty if unused.
     Type: String
@@ -31,6 +36,7 @@ Conditions:
   HasRemover: !Not [!Equals [!Ref RemoverRoleArn, ""]]
   HasRefresher: !Not [!Equals [!Ref RefresherRoleArn, ""]]
   HasDrainer: !Not [!Equals [!Ref DrainerRoleArn, ""]]
+  HasHealer: !Not [!Equals [!Ref HealerRoleArn, ""]]
   HasReader: !Not [!Equals [!Ref ReaderRoleArn, ""]]
 
 Resources:
@@ -57,6 +63,14 @@ Resources:
       ClusterName: !Ref ClusterName
       PrincipalArn: !Ref DrainerRoleArn
       KubernetesGroups: [eks-steward:node-drainer]
+
+  HealerEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: HasHealer
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !Ref HealerRoleArn
+      KubernetesGroups: [eks-steward:node-healer]
 
   ReaderEntry:
     Type: AWS::EKS::AccessEntry

@@ -135,7 +135,7 @@ impl Instances {
         let (wanted, asked) = (self.take_wanted(own, |_| true), Instant::now());
         let ids: Vec<_> = wanted.keys().collect();
         // The SDK's futures are large, and every step that may ask would otherwise hold one.
-        let found = Box::pin(ec2::by_filter(&self.client, &ids)).await;
+        let found = Box::pin(ec2::by_filter(&self.client, &ids, ec2::USUAL)).await;
         if found.as_ref().is_err_and(ec2::may_be_one_zones_fault) {
             self.is_disrupted.set(true);
             self.wanted.borrow_mut().extend(wanted);
@@ -146,7 +146,12 @@ impl Instances {
 
     async fn ask_zone(&self, own: &InstanceId, zone: &Option<String>) {
         let (wanted, asked) = (self.take_wanted(own, |other| other == zone), Instant::now());
-        let described = Box::pin(ec2::by_id(&self.client, wanted.keys().collect())).await;
+        let described = Box::pin(ec2::by_id(
+            &self.client,
+            wanted.keys().collect(),
+            ec2::USUAL,
+        ))
+        .await;
         self.note(asked, described);
     }
 

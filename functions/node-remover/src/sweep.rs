@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use steward_access::Context;
 use steward_access::fleet::{CONCURRENCY, Member};
 use steward_core::config::Cluster;
-use steward_core::instance::InstanceId;
+use steward_core::instance::{InstanceId, State};
 use steward_core::marks::Marks;
 use steward_core::metric::Metric;
 use steward_core::report::Subject;
@@ -26,7 +26,7 @@ use tokio::time::Instant;
 use crate::facts::{Target, Visibility};
 use crate::instances::{Accounts, Instances};
 use crate::pacing::Turn;
-use crate::plan::is_established;
+use crate::plan::{self, Pulse, is_established};
 use crate::reconcile::{Occasion, Reconciler, Sweep};
 
 /// In all the clusters together. With more, their calls would wait on each other for so long that
@@ -42,6 +42,8 @@ type Suspects = BTreeSet<(String, InstanceId)>;
 struct Listed {
     instance: InstanceId,
     zone: Option<String>,
+    unknown_since: Option<Timestamp>,
+    is_ignored: bool,
     is_marked: bool,
     is_established_and_ready: bool,
 }
@@ -127,6 +129,7 @@ async fn sweep_cluster(
         })
         .await?;
     let instances = describe(ec2, &nodes, &mut turn).await;
+    report_silence(context, cluster, &nodes, &instances);
 
     let answer = |node: &Listed| {
         instances
@@ -198,6 +201,35 @@ async fn sweep_cluster(
         .try_for_each(|answer| answer.map(drop))
 }
 
+fn report_silence(
+    context: &Context<'_>,
+    cluster: &IndexedCluster,
+    nodes: &HashMap<String, Listed>,
+    instances: &Described,
+) {
+    let may_run = nodes.iter().filter_map(|(name, node)| {
+        let is_said_to_run = match &instances[&node.instance] {
+            Ok(Some(instance)) if instance.state == State::Running => true,
+            Ok(_) => return None,
+            Err(_) => false,
+        };
+        Some(Pulse {
+            node: name,
+            zone: node.zone.as_deref(),
+            unknown_since: node.unknown_since,
+            is_ignored: node.is_ignored,
+            is_said_to_run,
+        })
+    });
+    for (name, entry) in plan::silence(may_run, context.now()) {
+        let subject = match name {
+            Some(name) => cluster.subject().node(name).instance(&nodes[name].instance),
+            None => cluster.subject(),
+        };
+        context.report.add(subject, entry.outcome, entry.reason);
+    }
+}
+
 /// Asks EC2 about every Node's instance, and again about those for which it is throttled.
 async fn describe(
     ec2: &Instances,
@@ -259,6 +291,8 @@ async fn list_nodes(
                 Listed {
                     instance,
                     zone: node.zone,
+                    unknown_since: node.readiness.unknown_since(),
+                    is_ignored: node.ignored,
                     is_marked,
                     is_established_and_ready,
                 },
@@ -320,7 +354,7 @@ mod tests {
     fn the_longest_unswept_is_first_and_no_cluster_is_always_last() {
         let swept = LastSwept::default();
         let order = || -> Vec<_> {
-            let members = ["a", "b", "c"].map(|name| Ok(cluster(name)));
+            let members = ["a", "b", "c"].map(cluster).map(Ok);
             let sorted = swept.longest_unswept_first(members.into());
             sorted
                 .into_iter()

@@ -14,8 +14,14 @@ pub fn start_logging(level: Option<&str>) {
     let level = level
         .and_then(|level| level.parse().ok())
         .unwrap_or(LevelFilter::INFO);
-    let ours = ["steward", "node_remover", "node_drainer", "token_refresher"]
-        .map(|target| (target, level));
+    let ours = [
+        "steward",
+        "node_remover",
+        "node_drainer",
+        "node_healer",
+        "token_refresher",
+    ]
+    .map(|target| (target, level));
     let json = tracing_subscriber::fmt::layer()
         .json()
         .flatten_event(true)

@@ -9,6 +9,8 @@ pub enum Function {
     NodeRemover,
     /// Evicts the pods of a machine that is about to go.
     NodeDrainer,
+    /// Switches off a machine that hangs.
+    NodeHealer,
     /// Publishes cluster credentials.
     TokenRefresher,
 }
@@ -18,6 +20,7 @@ impl fmt::Display for Function {
         f.write_str(match self {
             Self::NodeRemover => "node-remover",
             Self::NodeDrainer => "node-drainer",
+            Self::NodeHealer => "node-healer",
             Self::TokenRefresher => "token-refresher",
         })
     }

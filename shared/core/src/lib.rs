@@ -1,9 +1,9 @@
 //! The plain values that every part of eks-steward shares.
 //!
 //! A function is told what to do by a [`payload`] and the [`config`]. It reads and writes with the
-//! [`rights`] that it has, and keeps what it must remember in [`marks`] on Nodes. It gives each
-//! thing that it did or found an [`outcome`], which become its [`report`], and says by a
-//! [`requeue`] when to look again.
+//! [`rights`] that it has, and keeps what it must remember in [`marks`] on Nodes or in a
+//! [`ledger`]. It gives each thing that it did or found an [`outcome`], which become its
+//! [`report`], and says by a [`requeue`] when to look again.
 //!
 //! This crate has no runtime, SDK or client, so nothing in it can wait, or make a call.
 
@@ -14,6 +14,7 @@ pub mod dry_run;
 pub mod failure;
 pub mod function;
 pub mod instance;
+pub mod ledger;
 pub mod marks;
 pub mod metric;
 pub mod names;

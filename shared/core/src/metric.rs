@@ -34,6 +34,18 @@ pub enum Metric {
     NodesDrained,
     /// An instance went before its Node was drained.
     DrainsTimedOut,
+    /// A Node has long been silent while EC2 says that its machine runs.
+    NodesSilent,
+    /// So have most of a zone's Nodes.
+    ZonesDark,
+    /// 1 if a run of the healer failed, and 0 if not.
+    HealFailed,
+    /// A hung machine was stopped or terminated.
+    MachinesSwitchedOff,
+    /// A guard kept a machine, a zone or a cluster from being healed.
+    HealsHeldBack,
+    /// A machine that was switched off has taken too long to go down.
+    MachinesStillStopping,
     /// The least time that any published token has left.
     TokenValiditySeconds,
 }
@@ -57,6 +69,12 @@ impl Metric {
             Self::RacesLost => "RacesLost",
             Self::NodesDrained => "NodesDrained",
             Self::DrainsTimedOut => "DrainsTimedOut",
+            Self::NodesSilent => "NodesSilent",
+            Self::ZonesDark => "ZonesDark",
+            Self::HealFailed => "HealFailed",
+            Self::MachinesSwitchedOff => "MachinesSwitchedOff",
+            Self::HealsHeldBack => "HealsHeldBack",
+            Self::MachinesStillStopping => "MachinesStillStopping",
             Self::TokenValiditySeconds => "TokenValiditySeconds",
         }
     }

@@ -27,7 +27,7 @@ pub enum Outcome {
     /// Something could not be found out, as when `check` would need a write.
     NotVerified,
 
-    // Both Node functions
+    // The Node functions
     /// The event is of a kind that this function doesn't handle.
     NotOurs,
     /// No cluster has a Node for the instance.
@@ -100,6 +100,20 @@ pub enum Outcome {
     Finalizing,
     /// A finalizer has kept it for too long.
     FinalizerStuck,
+    /// The Node has long been silent, while EC2 says that its machine runs.
+    Silent,
+    /// So have most of its zone's.
+    ZoneDark,
+
+    // node-healer
+    /// A cluster has nothing to heal.
+    Quiet,
+    /// A guard keeps a machine from being switched off.
+    HeldBack,
+    /// EC2 was told to stop or terminate a hung machine.
+    SwitchedOff,
+    /// It has taken too long to do so.
+    StillStopping,
 
     // node-drainer
     /// The Node was cordoned for a drain.
@@ -152,6 +166,8 @@ pub enum Outcome {
     WouldDrain,
     /// For [`Self::PodEvicted`].
     WouldEvictPod,
+    /// For [`Self::SwitchedOff`].
+    WouldSwitchOff,
     /// For [`Self::Written`].
     WouldWrite,
 }
@@ -235,6 +251,15 @@ impl Outcome {
                 .event("Removed"),
             Self::Finalizing => change("waiting").counts(&[NodesRemoved]).event("Removed"),
             Self::FinalizerStuck => attention("waiting").counts(&[NodesStuck]).event("Stuck"),
+            Self::Silent => attention("silent").counts(&[NodesSilent]),
+            Self::ZoneDark => attention("zone-dark").counts(&[ZonesDark]),
+            Self::Quiet => routine("quiet"),
+            Self::HeldBack => attention("held-back").counts(&[HealsHeldBack]),
+            Self::SwitchedOff => change("switched-off")
+                .needing_attention()
+                .counts(&[MachinesSwitchedOff])
+                .event("SwitchedOff"),
+            Self::StillStopping => attention("still-stopping").counts(&[MachinesStillStopping]),
             Self::Cordoned => change("cordoned")
                 .counts(&[NodesCordoned])
                 .event("Draining"),
@@ -264,6 +289,7 @@ impl Outcome {
             Self::WouldRemove => finding("would-remove"),
             Self::WouldDrain => finding("would-drain"),
             Self::WouldEvictPod => finding("would-evict-pod"),
+            Self::WouldSwitchOff => attention("would-switch-off"),
             Self::WouldWrite => finding("would-write"),
         }
     }

@@ -3,6 +3,7 @@
 
 use crate::failure::{Cause, Failure};
 use crate::function::Function;
+use crate::ledger;
 
 /// One verb on one resource.
 #[derive(Clone, Copy, Debug)]
@@ -86,6 +87,13 @@ pub const CREATE_NODE: Right = Right::new("create", "", "nodes")
 /// To tell whether a kubelet is alive.
 pub const GET_LEASE: Right =
     Right::new("get", "coordination.k8s.io", "leases").within(LEASE_NAMESPACE);
+/// To tell whether any kubelet is silent.
+pub const LIST_LEASES: Right =
+    Right::new("list", "coordination.k8s.io", "leases").within(LEASE_NAMESPACE);
+/// To read what the healer has used of its budget.
+pub const GET_LEDGER: Right = Right::new("get", "", "configmaps").within(ledger::NAMESPACE);
+/// To take a place in that budget.
+pub const PATCH_LEDGER: Right = Right::new("patch", "", "configmaps").within(ledger::NAMESPACE);
 /// To find a Node's pods.
 pub const LIST_PODS: Right = Right::new("list", "", "pods");
 /// To fail a pod as disrupted.
@@ -99,6 +107,8 @@ pub const EVICT_POD: Right = Right::new("create", "", "pods/eviction");
 pub const GET_CLAIM: Right = Right::new("get", "", "persistentvolumeclaims");
 /// To tell whether a volume is local to one Node.
 pub const GET_VOLUME: Right = Right::new("get", "", "persistentvolumes");
+/// To tell whether a Node has a local volume.
+pub const LIST_VOLUMES: Right = Right::new("list", "", "persistentvolumes");
 /// To release a local volume.
 pub const DELETE_CLAIM: Right =
     Right::new("delete", "", "persistentvolumeclaims").granted_by(LOCAL_VOLUMES_FILE);
@@ -116,7 +126,7 @@ pub const DELETE_ATTACHMENT: Right = Right::new("delete", STORAGE, "volumeattach
 /// To say on a Node what was done to it.
 pub const CREATE_EVENT: Right = Right::new("create", "", "events").within(EVENT_NAMESPACE);
 
-/// What both Node functions need in every cluster.
+/// What node-remover and node-drainer both need in every cluster.
 pub const NODE_FUNCTIONS: &[Right] = &[
     GET_NODE,
     LIST_NODES,
@@ -143,3 +153,13 @@ pub const REMOVER: &[Right] = &[
 pub const LOCAL_VOLUMES: &[Right] = &[DELETE_CLAIM, GET_STATEFUL_SET];
 /// What node-drainer needs besides.
 pub const DRAINER: &[Right] = &[EVICT_POD, GET_CLAIM];
+/// All that node-healer needs.
+pub const HEALER: &[Right] = &[
+    LIST_LEASES,
+    GET_LEASE,
+    LIST_NODES,
+    LIST_VOLUMES,
+    GET_LEDGER,
+    PATCH_LEDGER,
+    CREATE_EVENT,
+];

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 pub use aws_sdk_ec2::Client;
 use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request;
-use aws_sdk_ec2::types::{Filter, InstanceStateName};
+use aws_sdk_ec2::types::{self, Filter, InstanceStateName};
 use futures::future::join_all;
 use jiff::Timestamp;
 use steward_access::aws::Aws;
@@ -26,7 +26,12 @@ const THROTTLE_PATIENCE: Duration = Duration::from_secs(5);
 /// Instances to ask about, each with its zone if a Node has told that.
 pub type Wanted = BTreeMap<InstanceId, Option<String>>;
 /// What EC2 said of each. `Ok(None)` is an instance that it doesn't know.
-pub type Described = HashMap<InstanceId, Result<Option<Instance>>>;
+pub type Described<T = Instance> = HashMap<InstanceId, Result<Option<T>>>;
+/// Takes what a caller needs of an instance: from the usual facts, or from all that EC2 has said.
+pub type Keep<'a, T> = &'a dyn Fn(Instance, &types::Instance) -> T;
+
+/// Takes only the usual facts.
+pub const USUAL: Keep<'static, Instance> = &|instance, _| instance;
 
 /// The client for a cluster's instances.
 pub async fn client(aws: &Aws, cluster: &Cluster) -> Result<Client> {
@@ -36,12 +41,21 @@ pub async fn client(aws: &Aws, cluster: &Cluster) -> Result<Client> {
 
 /// Answers for every instance that is wanted. No IDs, no call.
 pub async fn describe(ec2: &Client, wanted: &Wanted) -> Described {
+    describe_as(ec2, wanted, USUAL).await
+}
+
+/// The same, for a caller that needs more than the usual facts.
+pub async fn describe_as<T: Clone>(
+    ec2: &Client,
+    wanted: &Wanted,
+    keep: Keep<'_, T>,
+) -> Described<T> {
     let mut described = Described::new();
     let mut is_disrupted = false;
     for chunk in Vec::from_iter(wanted).chunks(IDS_IN_A_CALL) {
         let ids: Vec<_> = chunk.iter().map(|(id, _)| *id).collect();
         if !is_disrupted {
-            let found = by_filter(ec2, &ids).await;
+            let found = by_filter(ec2, &ids, keep).await;
             is_disrupted = found.as_ref().is_err_and(may_be_one_zones_fault);
             if !is_disrupted {
                 described.extend(answers(&ids, &found));
@@ -52,15 +66,19 @@ pub async fn describe(ec2: &Client, wanted: &Wanted) -> Described {
         for (id, zone) in chunk {
             zones.entry(zone).or_default().push(*id);
         }
-        let by_zone = zones.into_values().map(|ids| by_id(ec2, ids));
+        let by_zone = zones.into_values().map(|ids| by_id(ec2, ids, keep));
         described.extend(join_all(by_zone).await.into_iter().flatten());
     }
     described
 }
 
 /// The usual way, because one unknown ID in `InstanceIds` fails the call for all.
-pub async fn by_filter(ec2: &Client, ids: &[&InstanceId]) -> Result<HashMap<InstanceId, Instance>> {
-    matching(ec2, "instance-id", texts(ids)).await
+pub async fn by_filter<T>(
+    ec2: &Client,
+    ids: &[&InstanceId],
+    keep: Keep<'_, T>,
+) -> Result<HashMap<InstanceId, T>> {
+    matching(ec2, "instance-id", texts(ids), keep).await
 }
 
 /// While a zone is disrupted, EC2 answers only the calls that name instances of other zones by ID.
@@ -69,10 +87,14 @@ pub fn may_be_one_zones_fault(failure: &Failure) -> bool {
 }
 
 /// For instances of one zone, while that or another may be disrupted.
-pub async fn by_id(ec2: &Client, mut ids: Vec<&InstanceId>) -> Described {
+pub async fn by_id<T: Clone>(
+    ec2: &Client,
+    mut ids: Vec<&InstanceId>,
+    keep: Keep<'_, T>,
+) -> Described<T> {
     let mut described = Described::new();
     while !ids.is_empty() {
-        let found = send(request(ec2).set_instance_ids(Some(texts(&ids)))).await;
+        let found = send(request(ec2).set_instance_ids(Some(texts(&ids))), keep).await;
         let unknown = found.as_ref().err().map(unknown_ids).unwrap_or_default();
         let (refused, others): (Vec<_>, Vec<_>) = ids.iter().partition(|id| unknown.contains(id));
         if refused.is_empty() {
@@ -106,8 +128,11 @@ fn unknown_ids(failure: &Failure) -> BTreeSet<InstanceId> {
 }
 
 /// The answer for each of the IDs of one call.
-pub fn answers(ids: &[&InstanceId], found: &Result<HashMap<InstanceId, Instance>>) -> Described {
-    let answer = |id| Ok(found.as_ref().map_err(Clone::clone)?.get(id).copied());
+pub fn answers<T: Clone>(
+    ids: &[&InstanceId],
+    found: &Result<HashMap<InstanceId, T>>,
+) -> Described<T> {
+    let answer = |id| Ok(found.as_ref().map_err(Clone::clone)?.get(id).cloned());
     ids.iter().map(|&id| (id.clone(), answer(id))).collect()
 }
 
@@ -118,7 +143,7 @@ fn texts(ids: &[&InstanceId]) -> Vec<String> {
 /// The instances whose kubelets could register a Node of this name, as far as EC2 can tell.
 pub async fn namesakes(ec2: &Client, node: &str) -> Result<HashMap<InstanceId, Instance>> {
     let (filter, value) = name_filter(node);
-    Box::pin(matching(ec2, filter, vec![value])).await
+    Box::pin(matching(ec2, filter, vec![value], USUAL)).await
 }
 
 /// A Node is named for its instance's ID or address, with or without a domain. Any other name is
@@ -135,16 +160,17 @@ fn name_filter(node: &str) -> (&'static str, String) {
     }
 }
 
-async fn matching(
+async fn matching<T>(
     ec2: &Client,
     name: &str,
     values: Vec<String>,
-) -> Result<HashMap<InstanceId, Instance>> {
+    keep: Keep<'_, T>,
+) -> Result<HashMap<InstanceId, T>> {
     let filter = Filter::builder()
         .name(name)
         .set_values(Some(values))
         .build();
-    send(request(ec2).filters(filter)).await
+    send(request(ec2).filters(filter), keep).await
 }
 
 fn request(ec2: &Client) -> Request {
@@ -152,7 +178,7 @@ fn request(ec2: &Client) -> Request {
     ec2.describe_instances().include_managed_resources(true)
 }
 
-async fn send(request: Request) -> Result<HashMap<InstanceId, Instance>> {
+async fn send<T>(request: Request, keep: Keep<'_, T>) -> Result<HashMap<InstanceId, T>> {
     let mut instances = HashMap::new();
     let mut next_token = None;
     loop {
@@ -170,7 +196,7 @@ async fn send(request: Request) -> Result<HashMap<InstanceId, Instance>> {
             // Leaving it out would read as "forgotten".
             let why = "EC2 returned an instance in no known state";
             let (id, instance) = read(described).ok_or(Failure::new(Cause::Unavailable, why))?;
-            instances.insert(id, instance);
+            instances.insert(id, keep(instance, described));
         }
         next_token = page.next_token.filter(|token| !token.is_empty());
         if next_token.is_none() {
@@ -185,13 +211,15 @@ pub async fn probe(aws: &Aws, cluster: &Cluster) -> Result<()> {
         &client(aws, cluster).await?,
         "instance-id",
         vec!["i-00000000000000000".into()],
+        USUAL,
     )
     .await
     .map(drop)
 }
 
-fn read(described: &aws_sdk_ec2::types::Instance) -> Option<(InstanceId, Instance)> {
-    let state = match described.state()?.name()? {
+/// `None` is a state that this release doesn't know.
+pub fn state(described: &types::InstanceState) -> Option<State> {
+    Some(match described.name()? {
         InstanceStateName::Pending => State::Pending,
         InstanceStateName::Running => State::Running,
         InstanceStateName::Stopping => State::Stopping,
@@ -199,7 +227,11 @@ fn read(described: &aws_sdk_ec2::types::Instance) -> Option<(InstanceId, Instanc
         InstanceStateName::ShuttingDown => State::ShuttingDown,
         InstanceStateName::Terminated => State::Terminated,
         _ => return None,
-    };
+    })
+}
+
+fn read(described: &types::Instance) -> Option<(InstanceId, Instance)> {
+    let state = state(described.state()?)?;
     let launched = described
         .launch_time()
         .and_then(|time| Timestamp::from_second(time.secs()).ok());

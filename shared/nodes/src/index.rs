@@ -20,11 +20,12 @@ use steward_access::clock::Clock;
 use steward_access::fleet::CONCURRENCY;
 use steward_access::kube::Kube;
 use steward_core::Result;
+use steward_core::instance::InstanceId;
 use steward_core::rights::Right;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
-use steward_core::instance::InstanceId;
+use crate::pages;
 
 /// A page is held whole, so this bounds memory: about 2 MiB for Nodes with 30 images each.
 const PAGE_SIZE: u32 = 250;
@@ -159,22 +160,17 @@ impl<K: Indexed> Index<K> {
         let _turn = LISTS.acquire().await;
         let complete_at = self.clock.now();
         let mut entries = Entries::default();
-        let mut params = ListParams::default().limit(PAGE_SIZE);
-        loop {
-            let page = kube.call(K::LIST, kube.all::<K>().list(&params)).await?;
-            for object in page.items {
-                entries.put(&object);
-                visit(object);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                self.entries.replace(entries);
-                return Ok(Position {
-                    version: number(page.metadata.resource_version),
-                    complete_at,
-                });
-            }
-        }
+        let params = ListParams::default().limit(PAGE_SIZE);
+        let version = pages::for_each(kube, K::LIST, kube.all(), params, |object| {
+            entries.put(&object);
+            visit(object);
+        });
+        let version = number(version.await?);
+        self.entries.replace(entries);
+        Ok(Position {
+            version,
+            complete_at,
+        })
     }
 
     /// Applies the changes since `version`. Returns false if only a new list can tell.

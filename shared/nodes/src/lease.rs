@@ -1,14 +1,19 @@
 //! The Lease that each kubelet renews, every ten seconds, under its Node's name.
 
+use std::collections::HashMap;
+
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
+use kube::api::ListParams;
 use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::failure::found;
-use steward_core::rights::{GET_LEASE, LEASE_NAMESPACE};
+use steward_core::rights::{GET_LEASE, LEASE_NAMESPACE, LIST_LEASES};
 
-use crate::wire;
+use crate::{pages, wire};
 
+/// A Lease is about 700 bytes.
+const PAGE_SIZE: u32 = 1000;
 /// The kubelet's default.
 const LEASE_SECONDS: i32 = 40;
 
@@ -30,6 +35,18 @@ pub async fn get(kube: &Kube, node: &str) -> Result<(Option<Lease>, Vec<String>)
         .iter()
         .map(|owner| owner.uid.clone());
     Ok((heartbeat(&object), owners.collect()))
+}
+
+/// Those that have ever been renewed, by their Nodes' names.
+pub async fn all(kube: &Kube) -> Result<HashMap<String, Lease>> {
+    let (api, params) = (
+        kube.within::<wire::Lease>(LEASE_NAMESPACE),
+        ListParams::default().limit(PAGE_SIZE),
+    );
+    let mut leases = HashMap::new();
+    let visit = |object| leases.extend(heartbeat(&object).map(|lease| (object.name_any(), lease)));
+    pages::for_each(kube, LIST_LEASES, api, params, visit).await?;
+    Ok(leases)
 }
 
 fn heartbeat(object: &wire::Lease) -> Option<Lease> {

@@ -31,6 +31,11 @@ const KARPENTER_LABELS: [&str; 4] = [
     "karpenter.sh/nodepool",
     "karpenter.sh/provisioner-name",
 ];
+const CONTROL_PLANE_LABELS: [&str; 3] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+];
 const KARPENTER_FINALIZER: &str = "karpenter.sh/termination";
 /// The first thing that a kubelet writes on a Node that it adopts.
 const KUBELET_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
@@ -49,6 +54,16 @@ pub enum Readiness {
         /// When the node controller set the condition to `Unknown`.
         since: Timestamp,
     },
+}
+
+impl Readiness {
+    /// When Kubernetes set the condition to `Unknown`, if that is what it says.
+    pub fn unknown_since(self) -> Option<Timestamp> {
+        match self {
+            Self::Silent { since } => Some(since),
+            Self::Ready | Self::NotReady => None,
+        }
+    }
 }
 
 /// One Node, as it was read.
@@ -77,8 +92,14 @@ pub struct NodeFacts {
     pub ignored: bool,
     /// Owned by Karpenter or EKS Auto Mode, which terminate the instance when its Node is deleted.
     pub karpenter: bool,
+    /// Of those, it is EKS Auto Mode's.
+    pub auto_mode: bool,
+    /// It runs a self-managed cluster's control plane.
+    pub control_plane: bool,
     /// Its `Ready` condition.
     pub readiness: Readiness,
+    /// When that condition last changed.
+    pub readiness_changed: Option<Timestamp>,
     /// When its kubelet last wrote that condition.
     pub last_heartbeat: Option<Timestamp>,
     /// Its status lists a volume as attached or in use.
@@ -213,7 +234,12 @@ impl From<&Node> for NodeFacts {
             // Whoever wrote `True` or `yes` meant to protect the Node.
             ignored: label(IGNORE_LABEL).is_some_and(|value| !value.eq_ignore_ascii_case("false")),
             karpenter: is_karpenters || is_auto_mode,
+            auto_mode: is_auto_mode,
+            control_plane: CONTROL_PLANE_LABELS
+                .into_iter()
+                .any(|key| label(key).is_some()),
             readiness,
+            readiness_changed: ready.and_then(|ready| Some(ready.last_transition_time?.0)),
             last_heartbeat: heartbeat.map(|time| time.0),
             has_volumes: !volumes.is_empty(),
             has_other_volumes: !volumes.iter().all(|name| is_ebs_volume(name)),

@@ -10,6 +10,7 @@ use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::rights::LIST_PODS;
 
+use crate::pages;
 use crate::wire::{Pod, PodStatus};
 
 /// More than a Node can run, so that only finished pods make a second page.
@@ -222,26 +223,20 @@ pub fn cached() -> ListParams {
 
 /// The pods that are bound to a Node's name. `params` chooses how fresh the list must be.
 pub async fn on_node(kube: &Kube, node: &str, params: ListParams) -> Result<Vec<PodFacts>> {
-    let mut params = params
+    let params = params
         .fields(&format!("spec.nodeName={node}"))
         .limit(PAGE_SIZE);
     let (mut pods, mut finished) = (Vec::new(), 0);
-    loop {
-        let page = kube
-            .call(LIST_PODS, kube.all::<Pod>().list(&params))
-            .await?;
-        for pod in page.items.into_iter().map(PodFacts::from) {
-            let is_at_rest = pod.finished && !pod.disrupted && pod.deletion == Deletion::NotAsked;
-            finished += usize::from(is_at_rest);
-            if !is_at_rest || finished <= MAX_FINISHED {
-                pods.push(pod);
-            }
+    pages::for_each(kube, LIST_PODS, kube.all::<Pod>(), params, |pod| {
+        let pod = PodFacts::from(pod);
+        let is_at_rest = pod.finished && !pod.disrupted && pod.deletion == Deletion::NotAsked;
+        finished += usize::from(is_at_rest);
+        if !is_at_rest || finished <= MAX_FINISHED {
+            pods.push(pod);
         }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(pods);
-        }
-    }
+    })
+    .await?;
+    Ok(pods)
 }
 
 /// The pod that has this name now. It is a list, because the functions have no right to get a pod.

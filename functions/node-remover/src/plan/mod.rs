@@ -14,6 +14,7 @@ mod node;
 mod orphans;
 mod pods;
 mod removal;
+mod silence;
 mod step;
 
 #[cfg(test)]
@@ -34,4 +35,5 @@ pub use node::{node, proof_lasts};
 pub use orphans::{held_back, is_untouched, orphaned};
 pub use pods::{due, fenced};
 pub use removal::{is_urgent, removal};
+pub use silence::{Pulse, silence};
 pub use step::{Clearance, Fence, NameUse, Outlook, Plan, Release, Step, Waves};

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
-use super::settings::{WhenKarpenter, WhenStopped};
+use super::settings::{WhenKarpenter, WhenStopped, WhenToHeal};
 use super::tokens::Format;
 
 pub type Text = Option<String>;
@@ -39,6 +39,7 @@ sections! {
         pub clusters: Option<Vec<ClusterEntry>>,
         pub nodes: Option<Nodes>,
         pub drain: Option<Drain>,
+        pub heal: Option<Heal>,
         /// Without this, every EKS cluster gets the token of TOKEN_ROLE_ARN in the two default
         /// destinations.
         pub tokens: Option<Vec<TokenEntry>>,
@@ -90,6 +91,24 @@ sections! {
         /// Whether to drain the Nodes of Karpenter and EKS Auto Mode. Default: leave.
         #[schemars(with = "Option<WhenKarpenter>")]
         pub karpenter: Text,
+    }
+
+    /// Settings of node-healer. Each limit is for one cluster.
+    pub struct Heal {
+        /// When a machine whose Lease is silent is switched off. Default: impaired.
+        #[schemars(with = "Option<WhenToHeal>")]
+        pub when: Text,
+        /// How long the Lease must have been silent. Default: 3m.
+        pub silent_for: Text,
+        /// How many machines may be going down at a time. Default: 1.
+        #[schemars(with = "Option<u8>")]
+        pub max_at_once: Text,
+        /// How many may be switched off in any hour. Default: 3.
+        #[schemars(with = "Option<u8>")]
+        pub max_per_hour: Text,
+        /// None is switched off while more than this share of the running Nodes is silent.
+        /// Default: 20%.
+        pub max_silent: Text,
     }
 
     /// One identity's token, for some clusters, in some places.

@@ -30,6 +30,7 @@ impl Section {
             "clusters" => Self::Common,
             "nodes" => Self::Nodes,
             "drain" => Self::Drain,
+            "heal" => Self::Heal,
             "tokens" => Self::Tokens,
             _ => Self::Unknown,
         }
@@ -49,6 +50,7 @@ impl Section {
         let own = match function {
             Function::NodeRemover => Self::Nodes,
             Function::NodeDrainer => Self::Drain,
+            Function::NodeHealer => Self::Heal,
             Function::TokenRefresher => Self::Tokens,
         };
         self == Self::Common || self == own

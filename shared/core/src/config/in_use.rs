@@ -92,6 +92,7 @@ fn restraints(function: Function, is_partial: bool) -> &'static str {
              drain.hooks does not name"
         }
         (Function::NodeDrainer, false) => "\nUntil it is fixed, Karpenter's Nodes are left",
+        (Function::NodeHealer, _) => "\nUntil it is fixed, no machine is switched off",
         (Function::TokenRefresher, true) => {
             "\nUntil it is fixed, an entry of `tokens` without `to` is not published"
         }

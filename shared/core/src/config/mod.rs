@@ -13,6 +13,7 @@ mod in_use;
 mod parse;
 mod resolve;
 mod resolve_clusters;
+mod resolve_heal;
 mod resolve_tokens;
 mod resolved;
 mod resolver;

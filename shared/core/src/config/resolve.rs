@@ -81,6 +81,8 @@ impl Resolver<'_> {
         self.nodes(document.nodes.unwrap_or_default());
         self.faults.section = Section::Drain;
         self.drain(document.drain.unwrap_or_default());
+        self.faults.section = Section::Heal;
+        self.heal(document.heal.unwrap_or_default());
         self.faults.section = Section::Tokens;
         self.tokens(document.tokens);
     }

@@ -1,7 +1,9 @@
 //! The whole config, once it is checked.
 
 use super::cluster::{Cluster, Discovery};
-use super::settings::{DrainSettings, NodeSettings, WhenKarpenter, WhenStopped};
+use super::settings::{
+    DrainSettings, HealSettings, NodeSettings, WhenKarpenter, WhenStopped, WhenToHeal,
+};
 use super::tokens::TokenRule;
 use crate::names::Role;
 
@@ -16,6 +18,8 @@ pub struct Config {
     pub nodes: NodeSettings,
     /// node-drainer's settings.
     pub drain: DrainSettings,
+    /// node-healer's settings.
+    pub heal: HealSettings,
     /// What token-refresher publishes.
     pub tokens: Vec<TokenRule>,
 }
@@ -29,8 +33,7 @@ impl Config {
             .flatten()
     }
 
-    /// Switches off what a mistyped `nodes` or `drain` could have forbidden, whatever the settings
-    /// say.
+    /// Switches off what a mistyped section could have forbidden, whatever the settings say.
     pub(super) fn restrain(&mut self) {
         self.nodes.stopped = WhenStopped::Ignore;
         self.nodes.max_unknown_deletions = 0;
@@ -40,5 +43,8 @@ impl Config {
         self.drain.karpenter = WhenKarpenter::Leave;
         self.drain.restrained =
             Some("the config has an unknown top-level key, which may be a mistyped `drain`");
+        self.heal.when = WhenToHeal::Never;
+        self.heal.restrained =
+            Some("the config has an unknown top-level key, which may be a mistyped `heal`");
     }
 }

@@ -4,9 +4,9 @@ use super::resolve::resolve;
 use super::tests::environment;
 use super::*;
 use crate::Result;
-use crate::function::Function::{self, NodeDrainer, NodeRemover, TokenRefresher};
+use crate::function::Function::{self, NodeDrainer, NodeHealer, NodeRemover, TokenRefresher};
 
-const FUNCTIONS: [Function; 3] = [NodeRemover, NodeDrainer, TokenRefresher];
+const FUNCTIONS: [Function; 4] = [NodeRemover, NodeDrainer, NodeHealer, TokenRefresher];
 
 /// One process reads each document in turn.
 fn after(function: Function, documents: &[&str]) -> Result<InUse> {
@@ -77,6 +77,15 @@ fn a_fault_of_any_kind_in_a_section_stops_only_its_function() {
         "nodes:",
     ];
     assert_stops(&[NodeRemover], &nodes);
+    let heal = [
+        "heal: {when: always}",
+        "heal: {silentFor: 59s}",
+        "heal: {maxAtOnce: 0}",
+        "heal: {maxPerHour: -1}",
+        "heal: {maxSilent: 20}",
+        "heal: {maxSilent: 101%}",
+    ];
+    assert_stops(&[NodeHealer], &heal);
     assert_stops(
         &[NodeDrainer],
         &[
@@ -95,7 +104,7 @@ fn a_sections_name_in_a_cluster_entry_is_that_sections_fault() {
         &["clusters: [{name: b, nodes: {stopped: ignore}}]"],
     );
     assert_stops(&[NodeDrainer], &["clusters: [{drain: [], name: b}]"]);
-    assert_stops(&[], &["clusters: [{name: b, heal: {}}]"]);
+    assert_stops(&[NodeHealer], &["clusters: [{name: b, heal: {}}]"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The settings of the two Node functions, and their defaults.
+//! The settings of the Node functions, and their defaults.
 
 use jiff::SignedDuration;
 use schemars::JsonSchema;
@@ -78,6 +78,48 @@ pub enum WhenKarpenter {
     Leave,
     /// Drain them like any other.
     Drain,
+}
+
+/// The `heal` section.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HealSettings {
+    /// What, besides a silent Lease, it takes to switch a machine off.
+    pub when: WhenToHeal,
+    /// How long the Lease must have been silent.
+    pub silent_for: SignedDuration,
+    /// How many of a cluster's machines may be going down at a time. At least 1.
+    pub max_at_once: usize,
+    /// How many of them may be switched off in any hour. At least 1.
+    pub max_per_hour: usize,
+    /// None is switched off while more than this share of the running Nodes is silent.
+    pub max_silent_percent: usize,
+    /// Why `when` is `Never`, if the operator did not choose that.
+    pub restrained: Option<&'static str>,
+}
+
+impl Default for HealSettings {
+    fn default() -> Self {
+        Self {
+            when: WhenToHeal::Impaired,
+            silent_for: SignedDuration::from_mins(3),
+            max_at_once: 1,
+            max_per_hour: 3,
+            max_silent_percent: 20,
+            restrained: None,
+        }
+    }
+}
+
+/// When a machine whose Lease is silent is switched off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum WhenToHeal {
+    /// Once EC2's instance or system check has failed too.
+    Impaired,
+    /// On the silence alone, though the machine may be alive and only cut off.
+    Silent,
+    /// Never.
+    Never,
 }
 
 /// The longest `nodes.volumeWait`. The queue's receive count in template.yaml allows for it.

@@ -1,0 +1,83 @@
+//! What is observed of one cluster, as plain values. Plans are made from these alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use steward_core::Result;
+use steward_core::instance::{InstanceId, State};
+use steward_core::ledger::Ledger;
+use steward_nodes::lease::Lease;
+
+/// One look at a cluster. It is filled in steps, each only as far as the plan then needs.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub ledger: Ledger,
+    /// The Lease that has gone longest without a renewal.
+    pub oldest_lease: Option<Lease>,
+    /// Those that name an instance. None is read while every Lease is fresh.
+    pub nodes: Vec<Member>,
+    /// Of the silent Nodes and the unfinished switch-offs. `Ok(None)` is unknown to EC2.
+    pub machines: BTreeMap<InstanceId, Result<Option<Machine>>>,
+    /// Of the machines that have been silent for long enough.
+    pub checks: BTreeMap<InstanceId, Result<Checks>>,
+    /// Of those that nothing else holds back.
+    pub inspections: BTreeMap<InstanceId, Result<Inspection>>,
+    /// The machines that this run has already failed to switch off.
+    pub refused: BTreeSet<InstanceId>,
+}
+
+/// A Node that names an instance.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub name: String,
+    pub uid: String,
+    pub instance: InstanceId,
+    pub zone: Option<String>,
+    pub hostname: Option<String>,
+    pub lease: Option<Lease>,
+    /// When Kubernetes set its `Ready` condition to `Unknown`, if that is what it says.
+    pub unknown_since: Option<Timestamp>,
+    /// When it became Ready again, if it is, by its kubelet's clock. A first boot doesn't count.
+    pub back_since: Option<Timestamp>,
+    pub is_ignored: bool,
+    pub is_control_plane: bool,
+    pub is_auto_mode: bool,
+}
+
+/// What `DescribeInstances` says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Machine {
+    pub state: State,
+    pub launched: Timestamp,
+    /// Its tags name this very cluster.
+    pub is_tagged: bool,
+    /// It is not Spot, and its root volume is EBS.
+    pub can_stop: bool,
+    pub is_bare_metal: bool,
+    /// An AWS service operates it, as EKS Auto Mode does.
+    pub is_managed: bool,
+}
+
+/// Which of EC2's status checks say `impaired`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Checks {
+    /// The operating system doesn't answer.
+    pub instance: bool,
+    /// The host has failed.
+    pub system: bool,
+}
+
+/// What stands between a machine and its switch-off, and costs calls of its own to learn.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inspection {
+    /// A PersistentVolume that is pinned to its Node.
+    pub local_volume: Option<String>,
+    /// It has stop or termination protection.
+    pub is_protected: bool,
+}
+
+impl Checks {
+    pub fn is_impaired(self) -> bool {
+        self.instance || self.system
+    }
+}

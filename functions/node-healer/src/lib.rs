@@ -1,0 +1,42 @@
+//! Switches off an EC2 instance that hangs. node-remover then frees its pods and volumes, as it
+//! does for any machine that is off.
+//!
+//! Start at `reconcile`, which is one minute's run. It takes each cluster through `observe`, which
+//! only reads; `plan`, which is pure and holds every guard; and `execute`, which is the only writer.
+
+mod check;
+mod execute;
+mod facts;
+mod observe;
+mod plan;
+mod reconcile;
+
+use steward_access::Context;
+use steward_access::lambda::{Handler, Reply};
+use steward_core::function::Function;
+use steward_core::payload::Request;
+use steward_core::{Cause, Failure, Result};
+use steward_nodes::cluster::ClusterCache;
+
+/// The function, with what its invocations share.
+#[derive(Default)]
+pub struct Healer {
+    clusters: ClusterCache,
+}
+
+impl Handler for Healer {
+    const FUNCTION: Function = Function::NodeHealer;
+
+    async fn handle(&self, context: &Context<'_>, request: Request) -> Result<Reply> {
+        if request != Request::Action("heal".into()) {
+            let fix = r#"send the action "heal" or "check""#;
+            return Err(Failure::new(Cause::BadPayload, fix));
+        }
+        reconcile::heal(context, &self.clusters).await;
+        Ok(Reply::Report)
+    }
+
+    async fn check(&self, context: &Context<'_>) {
+        check::check(context).await;
+    }
+}

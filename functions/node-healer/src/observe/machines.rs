@@ -1,0 +1,152 @@
+//! What EC2 says: the instances, their status checks and their protection.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_ec2::Client;
+use aws_sdk_ec2::types::{
+    self, DeviceType, InstanceAttributeName, InstanceLifecycleType, InstanceStatusSummary,
+    SummaryStatus,
+};
+use futures::future::{join_all, try_join};
+use steward_access::aws_error::aws_failure;
+use steward_core::config::Cluster;
+use steward_core::instance::{InstanceId, State};
+use steward_core::{Cause, Failure, Result};
+use steward_nodes::cluster::IndexedCluster;
+use steward_nodes::ec2;
+
+use crate::facts::{Checks, Machine, Member};
+
+/// The most that `DescribeInstanceStatus` takes.
+const IDS_IN_A_CALL: usize = 100;
+/// EKS writes this on every instance of a cluster, and users can't.
+const EKS_TAG: &str = "aws:eks:cluster-name";
+const DESCRIBE_STATUS: &str = "ec2:DescribeInstanceStatus";
+
+pub async fn describe(
+    cluster: &IndexedCluster,
+    wanted: &ec2::Wanted,
+) -> BTreeMap<InstanceId, Result<Option<Machine>>> {
+    let read = |instance: steward_core::instance::Instance, described: &types::Instance| Machine {
+        state: instance.state,
+        launched: instance.launched,
+        is_tagged: is_tagged_as(&cluster.connection.cluster, described.tags()),
+        can_stop: described.instance_lifecycle() != Some(&InstanceLifecycleType::Spot)
+            && described.root_device_type() != Some(&DeviceType::InstanceStore),
+        is_bare_metal: described
+            .instance_type()
+            .is_some_and(|kind| kind.as_str().contains(".metal")),
+        is_managed: described.operator().and_then(|operator| operator.managed()) == Some(true),
+    };
+    Box::pin(ec2::describe_as(&cluster.ec2, wanted, &read))
+        .await
+        .into_iter()
+        .collect()
+}
+
+/// EKS's own tag has the last word. A self-managed cluster may share its name with an EKS one.
+fn is_tagged_as(cluster: &Cluster, tags: &[types::Tag]) -> bool {
+    let tag = |key: &str| tags.iter().find(|tag| tag.key() == Some(key));
+    match tag(EKS_TAG) {
+        Some(tag) => cluster.kubeconfig_secret.is_none() && tag.value() == Some(&cluster.name),
+        None => tag(&format!("kubernetes.io/cluster/{}", cluster.name)).is_some(),
+    }
+}
+
+/// Each zone is asked by itself, since a call fails if it names an instance of a disrupted one.
+pub async fn checks(ec2: &Client, nodes: &[&Member]) -> BTreeMap<InstanceId, Result<Checks>> {
+    let mut zones = BTreeMap::<_, Vec<_>>::new();
+    for node in nodes {
+        zones.entry(&node.zone).or_default().push(&node.instance);
+    }
+    let statuses = join_all(zones.into_values().map(|ids| statuses(ec2, ids))).await;
+    let only_checks = |(id, status): (_, Result<(State, Checks)>)| match status {
+        Ok((State::Running, checks)) => (id, Ok(checks)),
+        Ok((state, _)) => (
+            id,
+            Err(Failure::new(
+                Cause::Conflict,
+                format!("EC2 now says {state}"),
+            )),
+        ),
+        Err(failure) => (id, Err(failure)),
+    };
+    statuses.into_iter().flatten().map(only_checks).collect()
+}
+
+/// Answers for every ID.
+pub async fn statuses(
+    ec2: &Client,
+    ids: Vec<&InstanceId>,
+) -> BTreeMap<InstanceId, Result<(State, Checks)>> {
+    let mut statuses = BTreeMap::new();
+    for ids in ids.chunks(IDS_IN_A_CALL) {
+        let request = ec2
+            .describe_instance_status()
+            .set_instance_ids(Some(ids.iter().map(ToString::to_string).collect()))
+            .include_all_instances(true)
+            .include_managed_resources(true);
+        let reply = Box::pin(request.send())
+            .await
+            .map_err(|error| aws_failure(DESCRIBE_STATUS, error));
+        for &id in ids {
+            let status = reply.as_ref().map_err(Clone::clone).and_then(|reply| {
+                let own = reply
+                    .instance_statuses()
+                    .iter()
+                    .find(|it| it.instance_id() == Some(&id.to_string()));
+                own.and_then(read_status).ok_or(Failure::new(
+                    Cause::Unavailable,
+                    "EC2 gave no status for the instance",
+                ))
+            });
+            statuses.insert(id.clone(), status);
+        }
+    }
+    statuses
+}
+
+fn read_status(status: &types::InstanceStatus) -> Option<(State, Checks)> {
+    let is_impaired = |check: Option<&InstanceStatusSummary>| {
+        check.and_then(|check| check.status()) == Some(&SummaryStatus::Impaired)
+    };
+    let checks = Checks {
+        instance: is_impaired(status.instance_status()),
+        system: is_impaired(status.system_status()),
+    };
+    Some((ec2::state(status.instance_state()?)?, checks))
+}
+
+pub async fn is_protected(ec2: &Client, id: &InstanceId) -> Result<bool> {
+    let read = async |attribute| {
+        let request = ec2
+            .describe_instance_attribute()
+            .instance_id(id.to_string())
+            .attribute(attribute);
+        let reply = Box::pin(request.send())
+            .await
+            .map_err(|error| aws_failure("ec2:DescribeInstanceAttribute", error))?;
+        let value = reply
+            .disable_api_stop
+            .or(reply.disable_api_termination)
+            .and_then(|it| it.value);
+        value.ok_or(Failure::new(
+            Cause::Unavailable,
+            "EC2 did not say whether the instance is protected",
+        ))
+    };
+    let (stop, termination) = try_join(
+        read(InstanceAttributeName::DisableApiStop),
+        read(InstanceAttributeName::DisableApiTermination),
+    )
+    .await?;
+    Ok(stop || termination)
+}
+
+/// Tests the right to read status checks.
+pub async fn probe_checks(ec2: &Client) -> Result<()> {
+    let reply = ec2.describe_instance_status().max_results(5).send().await;
+    reply
+        .map(drop)
+        .map_err(|error| aws_failure(DESCRIBE_STATUS, error))
+}

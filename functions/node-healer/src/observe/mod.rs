@@ -1,0 +1,9 @@
+//! Reads a cluster and its instances, as far as the plan needs. Nothing here writes or decides.
+
+mod kubernetes;
+mod look;
+mod machines;
+
+pub use kubernetes::ledger;
+pub use look::{facts, has_news};
+pub use machines::probe_checks;

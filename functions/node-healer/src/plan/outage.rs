@@ -1,0 +1,116 @@
+//! Who is silent, and whether so many are that the machines are unlikely to be at fault.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use steward_core::Outcome;
+use steward_core::config::HealSettings;
+use steward_core::ledger::{Hold, Ledger};
+use steward_nodes::journal::Entry;
+use steward_nodes::lease::Lease;
+use steward_nodes::silence::{Count, Tally};
+
+use crate::facts::{Facts, Member};
+
+pub fn has_lapsed(lease: Lease, now: Timestamp) -> bool {
+    now.duration_since(lease.renewed) > lease.duration
+}
+
+/// A Lease is dated by its kubelet's clock, which may be behind. So Kubernetes must agree.
+pub fn is_silent(node: &Member, now: Timestamp) -> bool {
+    node.unknown_since.is_some() && node.lease.is_none_or(|lease| has_lapsed(lease, now))
+}
+
+/// When the Node came back, if that was within `silentFor`.
+pub fn lately_back(node: &Member, settings: &HealSettings, now: Timestamp) -> Option<Timestamp> {
+    let is_recent =
+        |time: &Timestamp| *time <= now && now.duration_since(*time) < settings.silent_for;
+    node.back_since.filter(is_recent)
+}
+
+/// The holds that are in force, each with the count that shows it.
+pub struct Outages<'a> {
+    cluster: Option<Count>,
+    zones: BTreeMap<&'a str, Count>,
+}
+
+impl<'a> Outages<'a> {
+    pub fn find(facts: &'a Facts, settings: &HealSettings, now: Timestamp) -> Self {
+        Self::counting(facts, settings, |node| is_silent(node, now))
+    }
+
+    /// Those that were in force within `silentFor`, as the Nodes that have come back since show.
+    /// The ledger may lack them, since a partition can cut the healer off too.
+    pub fn lately(facts: &'a Facts, settings: &HealSettings, now: Timestamp) -> Self {
+        Self::counting(facts, settings, |node| {
+            is_silent(node, now) || lately_back(node, settings, now).is_some()
+        })
+    }
+
+    pub fn cover(&self, node: &Member) -> bool {
+        let is_dark = |zone: &str| self.zones.contains_key(zone);
+        self.cluster.is_some() || node.zone.as_deref().is_some_and(is_dark)
+    }
+
+    fn counting(
+        facts: &'a Facts,
+        settings: &HealSettings,
+        is_silent: impl Fn(&Member) -> bool,
+    ) -> Self {
+        let mut tally = Tally::default();
+        for node in &facts.nodes {
+            // A machine of which EC2 could not be asked counts, since that errs towards a hold.
+            let is_running = match facts.machines.get(&node.instance) {
+                Some(Ok(machine)) => machine.as_ref().is_some_and(|it| it.state.is_alive()),
+                Some(Err(_)) | None => true,
+            };
+            if is_running {
+                tally.add(node.zone.as_deref(), is_silent(node));
+            }
+        }
+        let Count { silent, running } = tally.cluster;
+        let is_one_beside_a_healthy_one = silent == 1 && running > 1;
+        let is_too_many = 100 * silent > settings.max_silent_percent * running;
+        Self {
+            cluster: (is_too_many && !is_one_beside_a_healthy_one).then_some(tally.cluster),
+            zones: tally.dark_zones(),
+        }
+    }
+
+    /// Writes down which holds are in force, and when the others were first seen to be over.
+    pub fn record(&self, ledger: &mut Ledger, silent_for: SignedDuration, now: Timestamp) {
+        const IN_FORCE: Hold = Hold { ended: None };
+        let ended = |hold: Hold| {
+            let ended = hold.ended.unwrap_or(now);
+            (now.duration_since(ended) < silent_for).then_some(Hold { ended: Some(ended) })
+        };
+        ledger.cluster_hold = match self.cluster {
+            Some(_) => Some(IN_FORCE),
+            None => ledger.cluster_hold.and_then(ended),
+        };
+        let earlier = std::mem::take(&mut ledger.zone_holds).into_iter();
+        let earlier = earlier.filter_map(|(zone, hold)| Some((zone, ended(hold)?)));
+        let in_force = self.zones.keys().map(|zone| (zone.to_string(), IN_FORCE));
+        ledger.zone_holds = earlier.chain(in_force).collect();
+    }
+
+    pub fn entries(&self, settings: &HealSettings) -> Vec<Entry> {
+        let cluster = self.cluster.map(|count| {
+            format!(
+                "{count} running Nodes are silent, which is over heal.maxSilent of {}%. Look for \
+                 what they share: the network, the control plane, or a recent change",
+                settings.max_silent_percent
+            )
+        });
+        let zones = self.zones.iter().map(|(zone, count)| {
+            format!(
+                "{count} running Nodes in {zone} are silent, so the zone may be cut off, and its \
+                 volumes can't move anyway. See the AWS Health Dashboard"
+            )
+        });
+        let reasons = cluster.into_iter().chain(zones);
+        reasons
+            .map(|reason| Entry::new(Outcome::HeldBack, reason))
+            .collect()
+    }
+}

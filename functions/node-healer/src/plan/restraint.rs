@@ -1,0 +1,119 @@
+//! Every reason not to switch off a silent machine, and what a person can do about it.
+
+use jiff::Timestamp;
+use steward_core::Outcome;
+use steward_nodes::journal::Entry;
+use steward_nodes::node::IGNORE_LABEL;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Restraint {
+    Ignored,
+    /// Its silence will have lasted long enough at this time.
+    TooSoon(Timestamp),
+    /// A hold on its cluster or zone, which is reported for all of their Nodes at once.
+    Outage,
+    /// The same has lately ended, so the wait has started again, and ends at this time.
+    AfterOutage(Timestamp),
+    NotImpaired,
+    /// These have yet to be read.
+    NeedsChecks,
+    NeedsInspection,
+    Unread(String),
+    ControlPlane,
+    AutoMode,
+    NotTagged,
+    /// The instance also has this Node, which is not silent.
+    AliveAs(String),
+    /// It may be booting until this time.
+    JustLaunched(Timestamp),
+    BareMetal,
+    /// It is bare metal, whose reboot may last until this time.
+    MayBeRebooting(Timestamp),
+    LocalVolume(String),
+    Protected,
+    Refused,
+    /// Another run has taken a place for it, which is that run's until this time.
+    Taken(Timestamp),
+    /// The Nodes whose machines are still going down.
+    MaxAtOnce(Vec<String>),
+    /// A place comes free at this time.
+    MaxPerHour(Timestamp),
+}
+
+impl Restraint {
+    /// When it ends by itself, if that is known.
+    pub fn ends(&self) -> Option<Timestamp> {
+        match self {
+            Self::TooSoon(time)
+            | Self::AfterOutage(time)
+            | Self::JustLaunched(time)
+            | Self::MayBeRebooting(time)
+            | Self::Taken(time)
+            | Self::MaxPerHour(time) => Some(*time),
+            _ => None,
+        }
+    }
+
+    /// What to report of the Node. `None` is what has been reported already.
+    pub fn entry(&self) -> Option<Entry> {
+        let waiting = |reason: &str| Entry::new(Outcome::Waiting, reason);
+        let held = |reason: &str| Entry::new(Outcome::HeldBack, reason);
+        Some(match self {
+            Self::Outage | Self::Refused => return None,
+            Self::Ignored => Entry::new(Outcome::Kept, format!("it has the label {IGNORE_LABEL}")),
+            Self::TooSoon(time) => waiting(&format!(
+                "it has been silent for heal.silentFor at {time:.0}"
+            )),
+            Self::AfterOutage(time) => waiting(&format!(
+                "a hold on its cluster or zone has ended, so it has until {time:.0} to come back"
+            )),
+            Self::NotImpaired => waiting(
+                "it is silent, but EC2's status checks have not failed. If they never do, only its \
+                 kubelet or its network is down: look at the machine",
+            ),
+            Self::NeedsChecks | Self::NeedsInspection => {
+                waiting("other machines are looked at first")
+            }
+            Self::Taken(_) => waiting("a run has begun to switch it off"),
+            Self::Unread(why) => held(&format!("not every guard could be tested: {why}")),
+            Self::ControlPlane => held(
+                "it is a control-plane Node. Check that etcd keeps its quorum, and stop it yourself",
+            ),
+            Self::AutoMode => held(
+                "EKS Auto Mode's instances can't be stopped. Delete the Node to have it replaced",
+            ),
+            Self::NotTagged => held(
+                "the instance's tags don't name this cluster, so the Node's provider ID may be \
+                 false. If it is true, tag the instance kubernetes.io/cluster/NAME",
+            ),
+            Self::AliveAs(other) => held(&format!(
+                "the instance also has the Node {other}, which is not silent. Delete the stale Node"
+            )),
+            Self::JustLaunched(time) => held(&format!(
+                "the instance may be booting until {time:.0}. Read its console output"
+            )),
+            Self::BareMetal => held(
+                "it is bare metal and only its instance check has failed, so it may be in a long \
+                 reboot. Read its console output, and stop it yourself if it hangs",
+            ),
+            Self::MayBeRebooting(time) => held(&format!(
+                "it is bare metal, and may be rebooting until {time:.0}. Read its console output"
+            )),
+            Self::LocalVolume(volume) => held(&format!(
+                "it has the local volume {volume}, which a stop may erase. Try a reboot, or stop \
+                 it yourself"
+            )),
+            Self::Protected => held(
+                "the instance has stop or termination protection. Lift that, or stop it yourself",
+            ),
+            Self::MaxAtOnce(nodes) => held(&format!(
+                "heal.maxAtOnce is reached until one of these is off: {}. Wait, or raise it",
+                nodes.join(", ")
+            )),
+            Self::MaxPerHour(time) => held(&format!(
+                "heal.maxPerHour is reached until {time:.0}. Find what the hung machines have in \
+                 common, and stop this one yourself or raise the limit"
+            )),
+        })
+    }
+}

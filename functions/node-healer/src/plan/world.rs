@@ -1,0 +1,208 @@
+//! A small cluster with its machines, for the histories. It knows the truth, and tells the healer
+//! only what Kubernetes and EC2 would.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use steward_core::instance::{InstanceId, State};
+use steward_core::ledger::Ledger;
+use steward_core::{Cause, Failure};
+use steward_nodes::lease::Lease;
+
+use super::{needs_machines, needs_nodes};
+use crate::facts::{Checks, Facts, Inspection, Machine, Member};
+
+pub const ZONES: [&str; 2] = ["a", "b"];
+const RENEW_EVERY: i64 = 10;
+const START: i64 = 1_800_000_000;
+
+/// What sets a machine apart, if anything.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Plain,
+    Spot,
+    BareMetal,
+    Ignored,
+    ControlPlane,
+    AutoMode,
+    Untagged,
+    Protected,
+    WithLocalVolume,
+}
+
+/// Times are seconds from the start.
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub id: InstanceId,
+    pub kind: Kind,
+    pub zone: usize,
+    pub launched: i64,
+    /// How far its clock is behind.
+    pub skew: i64,
+    pub has_node: bool,
+    pub renewed: i64,
+    pub unknown_since: Option<i64>,
+    pub back_since: Option<i64>,
+    pub is_hung: bool,
+    /// A reboot, a kubelet's restart or a partition of its own lasts until then.
+    pub quiet_until: i64,
+    /// From when to when a status check fails, and whether it is the host's.
+    pub impaired: (i64, i64, bool),
+    pub switched_off: Option<SwitchedOff>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SwitchedOff {
+    /// EC2 goes on saying `running` until then.
+    pub shown_from: i64,
+    pub off_from: i64,
+}
+
+#[derive(Debug, Default)]
+pub struct World {
+    pub now: i64,
+    pub hosts: Vec<Host>,
+    /// How long Kubernetes takes to call a kubelet silent.
+    pub grace: i64,
+    pub zone_cut_until: [i64; 2],
+    /// No kubelet reaches the control plane until then.
+    pub all_cut_until: i64,
+    pub ec2_down_until: i64,
+    pub ledger: Ledger,
+    pub version: u64,
+}
+
+pub fn time(seconds: i64) -> Timestamp {
+    Timestamp::constant(START + seconds, 0)
+}
+
+impl Host {
+    pub fn new(number: usize, kind: Kind, zone: usize, launched: i64) -> Self {
+        Self {
+            id: InstanceId::parse(&format!("i-{number:08x}")).unwrap(),
+            kind,
+            zone,
+            launched,
+            skew: 0,
+            has_node: true,
+            renewed: launched.max(0),
+            unknown_since: None,
+            back_since: None,
+            is_hung: false,
+            quiet_until: 0,
+            impaired: (0, 0, false),
+            switched_off: None,
+        }
+    }
+
+    /// As EC2 shows it.
+    pub fn state(&self, now: i64) -> State {
+        match self.switched_off {
+            Some(off) if now >= off.off_from.max(off.shown_from) => State::Stopped,
+            Some(off) if now >= off.shown_from => State::Stopping,
+            _ => State::Running,
+        }
+    }
+
+    pub fn checks(&self, now: i64) -> Checks {
+        let (from, until, system) = self.impaired;
+        let instance = (from..until).contains(&now);
+        Checks {
+            instance,
+            system: instance && system,
+        }
+    }
+
+    fn member(&self) -> Member {
+        Member {
+            name: self.id.to_string(),
+            uid: String::new(),
+            instance: self.id.clone(),
+            zone: Some(ZONES[self.zone].into()),
+            hostname: None,
+            lease: Some(self.lease()),
+            unknown_since: self.unknown_since.map(time),
+            back_since: self.back_since.map(time),
+            is_ignored: self.kind == Kind::Ignored,
+            is_control_plane: self.kind == Kind::ControlPlane,
+            is_auto_mode: self.kind == Kind::AutoMode,
+        }
+    }
+
+    fn lease(&self) -> Lease {
+        Lease {
+            renewed: time(self.renewed - self.skew),
+            duration: SignedDuration::from_secs(40),
+        }
+    }
+}
+
+impl World {
+    /// Nothing new goes wrong meanwhile, so each kubelet is silent for a first part of it at most.
+    pub fn wait(&mut self, seconds: i64) {
+        self.now += seconds;
+        for host in &mut self.hosts {
+            let cut_until = self.zone_cut_until[host.zone].max(self.all_cut_until);
+            let is_up = !host.is_hung && host.switched_off.is_none();
+            let back_at = cut_until
+                .max(host.quiet_until)
+                .max(host.renewed + RENEW_EVERY);
+            if is_up && self.now >= back_at {
+                if back_at >= host.renewed + self.grace {
+                    host.back_since = Some(back_at);
+                }
+                host.renewed = self.now - (self.now - back_at) % RENEW_EVERY;
+                host.unknown_since = None;
+            } else if self.now >= host.renewed + self.grace {
+                (host.unknown_since, host.back_since) = (Some(host.renewed + self.grace), None);
+            }
+        }
+    }
+
+    pub fn with_nodes(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.iter().filter(|host| host.has_node)
+    }
+
+    /// What `observe` would find, given the ledger that it read first.
+    pub fn facts(&self, ledger: Ledger, refused: BTreeSet<InstanceId>) -> Facts {
+        let now = time(self.now);
+        let oldest_lease = self
+            .with_nodes()
+            .map(Host::lease)
+            .min_by_key(|lease| lease.renewed);
+        let mut facts = Facts {
+            ledger,
+            oldest_lease,
+            refused,
+            ..Facts::default()
+        };
+        if needs_nodes(&facts, now) {
+            facts.nodes = self.with_nodes().map(Host::member).collect();
+        }
+        for (id, _) in needs_machines(&facts, now) {
+            if self.now < self.ec2_down_until {
+                facts
+                    .machines
+                    .insert(id, Err(Failure::new(Cause::Unavailable, "")));
+                continue;
+            }
+            let host = self.hosts.iter().find(|host| host.id == id).unwrap();
+            let machine = Machine {
+                state: host.state(self.now),
+                launched: time(host.launched),
+                is_tagged: host.kind != Kind::Untagged,
+                can_stop: host.kind != Kind::Spot,
+                is_bare_metal: host.kind == Kind::BareMetal,
+                is_managed: false,
+            };
+            let inspection = Inspection {
+                local_volume: (host.kind == Kind::WithLocalVolume).then(String::new),
+                is_protected: host.kind == Kind::Protected,
+            };
+            facts.checks.insert(id.clone(), Ok(host.checks(self.now)));
+            facts.inspections.insert(id.clone(), Ok(inspection));
+            facts.machines.insert(id, Ok(Some(machine)));
+        }
+        facts
+    }
+}

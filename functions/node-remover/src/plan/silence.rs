@@ -1,0 +1,102 @@
+//! Names the Nodes that have gone silent while EC2 says that their machines run. Nothing of ours
+//! may touch their pods, which wait until someone switches the machine off.
+
+use jiff::{SignedDuration, Timestamp};
+use steward_core::Outcome;
+use steward_nodes::journal::Entry;
+use steward_nodes::silence::{GRACE, Tally};
+
+/// A reboot is over by then.
+const NAMED_AFTER: SignedDuration = SignedDuration::from_mins(5);
+
+/// A Node whose machine is not known to be off.
+pub struct Pulse<'a> {
+    pub node: &'a str,
+    pub zone: Option<&'a str>,
+    /// When Kubernetes set its `Ready` condition to `Unknown`, if that is what it says.
+    pub unknown_since: Option<Timestamp>,
+    pub is_ignored: bool,
+    /// False if EC2 could not be asked, as about a disrupted zone.
+    pub is_said_to_run: bool,
+}
+
+/// Each entry comes with its Node's name, unless it is about a zone.
+pub fn silence<'a>(
+    nodes: impl Iterator<Item = Pulse<'a>>,
+    now: Timestamp,
+) -> Vec<(Option<&'a str>, Entry)> {
+    let (mut tally, mut entries) = (Tally::default(), Vec::new());
+    for pulse in nodes {
+        let since = pulse
+            .unknown_since
+            .filter(|since| now.duration_since(*since) + GRACE >= NAMED_AFTER);
+        tally.add(pulse.zone, since.is_some());
+        if let Some(since) = since.filter(|_| pulse.is_said_to_run && !pulse.is_ignored) {
+            let reason = format!(
+                "Kubernetes has not heard from it since before {since:.0}, but EC2 says running, so \
+                 its volumes can't move. If it hangs, stop or terminate the instance"
+            );
+            entries.push((Some(pulse.node), Entry::new(Outcome::Silent, reason)));
+        }
+    }
+    for (zone, count) in tally.dark_zones() {
+        let reason = format!(
+            "{count} Nodes in {zone} are silent, so the zone may be cut off. See the AWS Health \
+             Dashboard before you stop any"
+        );
+        entries.push((None, Entry::new(Outcome::ZoneDark, reason)));
+    }
+    entries
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::scene::ago;
+
+    fn pulse(node: &str, unknown_for: Option<i64>) -> Pulse<'_> {
+        Pulse {
+            node,
+            zone: node.get(..1),
+            unknown_since: unknown_for.map(ago),
+            is_ignored: false,
+            is_said_to_run: true,
+        }
+    }
+
+    fn named<const N: usize>(nodes: [Pulse<'_>; N]) -> Vec<(Option<&str>, Outcome)> {
+        let entries = silence(nodes.into_iter(), ago(0)).into_iter();
+        entries.map(|(node, entry)| (node, entry.outcome)).collect()
+    }
+
+    #[test]
+    fn a_node_is_named_after_five_minutes_of_silence_unless_it_is_ignored() {
+        let ignored = Pulse {
+            is_ignored: true,
+            ..pulse("c1", Some(260))
+        };
+        let nodes = [pulse("a1", Some(260)), pulse("b1", Some(259)), ignored];
+        assert_eq!(named(nodes), [(Some("a1"), Outcome::Silent)]);
+    }
+
+    #[test]
+    fn a_zone_is_dark_when_most_of_it_is_silent_even_if_ec2_cannot_be_asked() {
+        let unasked = |node| Pulse {
+            is_said_to_run: false,
+            ..pulse(node, Some(600))
+        };
+        assert_eq!(
+            named([unasked("a1"), unasked("a2"), pulse("a3", None)]),
+            [(None, Outcome::ZoneDark)]
+        );
+        assert_eq!(
+            named([
+                unasked("a1"),
+                unasked("a2"),
+                pulse("a3", None),
+                pulse("a4", None)
+            ]),
+            []
+        );
+    }
+}

@@ -1,0 +1,30 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: Lets node-healer switch off the instances of one self-managed cluster. Deploy it in that cluster's account.
+
+Parameters:
+  ClusterName:
+    Description: Its name in the config. Its instances must have the tag kubernetes.io/cluster/NAME.
+    Type: String
+    AllowedPattern: "^[0-9A-Za-z][\\w.-]{0,99}$"
+  HealerRoleArn:
+    Description: The role as which node-healer comes here, from the main stack or from account.yaml.
+    Type: String
+    AllowedPattern: "^arn:aws[a-z-]*:iam::\\d{12}:role/[^/]+$"
+
+Resources:
+  HealerPolicy:
+    Type: AWS::IAM::RolePolicy
+    Properties:
+      RoleName: !Select [1, !Split [/, !Ref HealerRoleArn]]
+      PolicyName: !Sub heal-${ClusterName}
+      # As text, because the cluster's name is part of a key, and a policy's keys take no wildcard.
+      PolicyDocument: !Sub |
+        {
+          "Version": "2012-10-17",
+          "Statement": [{
+            "Effect": "Allow",
+            "Action": ["ec2:DescribeInstanceAttribute", "ec2:StopInstances", "ec2:TerminateInstances"],
+            "Resource": "arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:instance/*",
+            "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
+          }]
+        }
