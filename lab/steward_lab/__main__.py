@@ -11,7 +11,7 @@ from . import tools
 from .processes import allow_many_files, seal
 
 COMMANDS = {
-    "demo": "tell the story of a failover, a token and a scale-in",
+    "demo": "tell the story of a failover, a token, a scale-in and a hang",
     "up": "leave a lab running, for cargo lambda watch and invoke",
     "test": "run the end-to-end tests in parallel; given pytest's arguments, one at a time unless -n is among them",
     "bench": "run the benchmarks on release builds; takes their names",

@@ -85,7 +85,7 @@ class Process:
             return Invocation(json.loads(reply), [json.loads(line) for line in self._log.read().splitlines()])
         why = "timed out" if self.child.is_alive() else "exited"
         self.child.kill()
-        raise Died(f"the function {why}:\n{self._log.read()}")
+        raise Died(f"the function {why}:\n{'' if self._log.closed else self._log.read()}")
 
     def close(self) -> None:
         self.child.kill()

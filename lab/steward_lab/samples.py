@@ -4,9 +4,9 @@ import json
 from datetime import datetime
 
 from . import tools
-from .cloud.ec2 import Instance
 from .cloud.events import Event
 from .cloud.iam import Role
+from .cloud.instance import Instance
 from .cluster import objects
 from .cluster.control_plane import ControlPlane
 from .world import ACCOUNT, REGION, World
@@ -20,9 +20,10 @@ def sample(name: str) -> Event:
 
 
 def deploy(world: World, plane: ControlPlane) -> dict[str, str]:
-    """Returns one environment for all three functions, since `cargo lambda watch` has only one."""
+    """Returns one environment for all the functions, since `cargo lambda watch` has only one."""
     cluster = world.cluster("lab", plane, endpoint=plane.url)
-    stack, roles = world.deploy(ClusterName="lab", EnableNodeDrainer="true"), world.cloud.iam.roles
+    stack = world.deploy(ClusterName="lab", EnableNodeDrainer="true", EnableNodeHealer="true")
+    roles = world.cloud.iam.roles
     roles[DEVELOPER] = Role([it for function in stack.functions.values() for it in roles[function.role].statements])
     roles[stack.reader_role].trusts.append(DEVELOPER)
     cluster.entries[DEVELOPER] = [f"eks-steward:{name}" for name in tools.FUNCTIONS]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from . import tools
 from .cloud import Cloud
 from .cloud.events import Queue, Rule
 from .processes import wait_for
-from .runtime import Invocation, Process
+from .runtime import Died, Invocation, Process
 from .template import Template
 
 # The longest that a function asks a message to wait. One that it has failed to reschedule is hidden for 180.
@@ -99,6 +99,30 @@ class Function:
             for poller in pollers:
                 poller.join()
 
+    @contextmanager
+    def scheduled(self, payload: Any, first_after: float = 0) -> Iterator[None]:
+        """Invokes it every minute in the background, in a new process if the last run is still going."""
+        done, idle = threading.Event(), [self.process()]
+
+        def run() -> None:
+            process = idle.pop() if idle else self.start()
+            # The end of the schedule ends a run that is under way.
+            with suppress(Died):
+                self.invoke(payload, process)
+                idle.append(process)
+
+        def tick() -> None:
+            pause = first_after
+            while not done.wait(pause):
+                threading.Thread(target=run, daemon=True).start()
+                pause = 60
+
+        threading.Thread(target=tick, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
 
 class Stack:
     def __init__(self, template: Template, cloud: Cloud, folder: Path) -> None:
@@ -131,6 +155,10 @@ class Stack:
     @property
     def drainer(self) -> Function:
         return self.functions["node-drainer"]
+
+    @property
+    def healer(self) -> Function:
+        return self.functions["node-healer"]
 
     @property
     def reader_role(self) -> str:

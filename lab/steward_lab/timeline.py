@@ -53,6 +53,7 @@ def _facts(resource: str, it: Object, is_gone: bool = False) -> Iterator[tuple[s
     if resource == "nodes":
         taints = [taint["key"] for taint in spec.get("taints", [])]
         facts = {
+            f"Node {name} is unreachable, says Kubernetes": "node.kubernetes.io/unreachable" in taints,
             f"Node {name} is cordoned": spec.get("unschedulable"),
             f"Node {name} is fenced: it has the out-of-service taint": "node.kubernetes.io/out-of-service" in taints,
             f"Node {name} is deleted": is_gone,

@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eks-steward"
 BASE_PYTHON = Path(sys.executable).resolve()
-FUNCTIONS = ("node-remover", "token-refresher", "node-drainer")
+FUNCTIONS = ("node-remover", "token-refresher", "node-drainer", "node-healer")
 BUILT = "STEWARD_LAB_BINARIES"
 CONDA_PACKAGES = {
     "kubernetes": ["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "etcd==3.4.16", "libfaketime==0.9.8"],

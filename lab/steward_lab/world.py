@@ -10,9 +10,9 @@ from typing import Any, Self
 from . import tools
 from .clock import Clock
 from .cloud import Cloud
-from .cloud.ec2 import Instance
 from .cloud.eks import EksCluster
 from .cloud.events import Rule
+from .cloud.instance import Instance
 from .cloud.verifier import Refused, verify
 from .cluster.client import Kube
 from .cluster.control_plane import ControlPlane
@@ -98,6 +98,14 @@ class World(ExitStack):
         template = _infra("account", account, REGION, roles | parameters)
         self.cloud.iam.create_roles(template)
         return {key: template.arn(key.removesuffix("Arn")) for key in roles} | reader
+
+    def allow_healing(self, cluster_name: str, role: str) -> None:
+        """For a self-managed cluster."""
+        parameters = {"ClusterName": cluster_name, "HealerRoleArn": role}
+        template = _infra("heal-self-managed", role.split(":")[4], REGION, parameters)
+        [policy] = template.resources("AWS::IAM::RolePolicy").values()
+        owner = self.cloud.iam.roles[f"{role.split('/')[0]}/{policy['RoleName']}"]
+        owner.statements += json.loads(policy["PolicyDocument"])["Statement"]
 
     def forward_events(self, account: str, region: str, stack: Stack) -> None:
         bus = stack.template.resolve(stack.template.source["Outputs"]["EventBusArn"]["Value"])

@@ -1,7 +1,7 @@
 from contextlib import closing
 
 import pytest
-from helpers import scanned_world
+from helpers import EVERY_FUNCTION, scanned_world
 
 from steward_lab.cluster import objects
 from steward_lab.cluster.control_plane import ControlPlane
@@ -81,7 +81,7 @@ def cluster(world, plane):
 @pytest.fixture
 def deploy(world, cluster):
     def deploy(config=None, **parameters):
-        defaults = {"ClusterName": cluster.name, "EnableNodeDrainer": "true", "LogLevel": "debug"}
+        defaults = {"ClusterName": cluster.name, "LogLevel": "debug", **EVERY_FUNCTION}
         return world.deploy(config=config, **defaults | parameters)
 
     return deploy

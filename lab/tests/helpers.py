@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 from steward_lab import tools
+from steward_lab.cluster import objects
 from steward_lab.cluster.client import Kube, KubeError
 from steward_lab.processes import wait_for
 from steward_lab.world import ACCOUNT, World
@@ -14,7 +15,8 @@ OTHER_ACCOUNT = "111122223333"
 ACCESS_ROLE = f"arn:aws:iam::{OTHER_ACCOUNT}:role/eks-steward-{{function}}"
 AWS_SECRET = "eks-steward/prod/token"
 MANAGER = {"namespace": "argocd", "name": "manager"}
-SWEEP, CHECK = {"action": "sweep"}, {"action": "check"}
+SWEEP, CHECK, HEAL = {"action": "sweep"}, {"action": "check"}, {"action": "heal"}
+EVERY_FUNCTION = {"EnableNodeDrainer": "true", "EnableNodeHealer": "true"}
 MINUTE, HOUR = 60, 3600
 # EKS tokens and JWTs, plain or in base64, the lab's session tokens, and private keys.
 CREDENTIAL = re.compile(r"k8s-aws-v1\.\w|azhzLWF3cy12MS|eyJhbGci|ZXlKaGJHY2|session\+token|session%2Btoken|PRIVATE KEY")
@@ -30,6 +32,15 @@ def scanned_world():
         logs = [log.read_text() for log in world.folder.glob("function-*.log")]
         leaks = [line for text in replies + logs for line in text.splitlines() if CREDENTIAL.search(line)]
         assert not leaks, leaks
+
+
+def hung_worker(world, kube, name="hung", seconds=5 * MINUTE, cluster="prod", check="instance", **fields):
+    """A Node whose machine hung so long ago."""
+    instance = world.launch(**{"tags": {"aws:eks:cluster-name": cluster}} | fields)
+    objects.worker(kube, name, instance)
+    objects.fall_silent(kube, name, world.clock.now() - seconds)
+    world.ec2.health.hang(instance, check, seconds)
+    return instance
 
 
 def taints(kube, name="worker"):

@@ -24,7 +24,11 @@ def test_a_healthy_stack_passes_and_says_what_it_could_not_verify(function):
     run = function.invoke(CHECK)
 
     assert run.reply["ok"] and set(run.outcomes()) == {"ok", "not-verified"}
-    write_only = {"node-remover": "sqs:ChangeMessageVisibility", "node-drainer": "autoscaling:CompleteLifecycleAction"}
+    write_only = {
+        "node-remover": "sqs:ChangeMessageVisibility",
+        "node-drainer": "autoscaling:CompleteLifecycleAction",
+        "node-healer": "ec2:StopInstances",
+    }
     assert run.outcomes(check=write_only.get(function.name, "secretsmanager:PutSecretValue")) == ["not-verified"]
 
 
@@ -68,7 +72,7 @@ def test_an_unmapped_role(function, cluster):
 
 def test_missing_rbac(function, cluster):
     cluster.entries[function.role] = []
-    right = {"node-remover": "delete nodes", "node-drainer": "create pods/eviction"}.get(
+    right = {"node-remover": "delete nodes", "node-drainer": "create pods/eviction", "node-healer": "list leases"}.get(
         function.name, "update secrets"
     )
 

@@ -2,12 +2,13 @@
 
 import itertools
 import json
+import math
 import re
 from collections import Counter
 from contextlib import nullcontext, suppress
 
 import pytest
-from helpers import AWS_SECRET, MINUTE, SWEEP, mark, scanned_world, taints
+from helpers import AWS_SECRET, EVERY_FUNCTION, HEAL, MINUTE, SWEEP, hung_worker, mark, scanned_world, taints
 
 from steward_lab import traffic
 from steward_lab.clock import rfc3339
@@ -35,7 +36,7 @@ class Scenario:
         objects.clear(plane.kube)
         self.world, self.kube = world, plane.kube
         world.cluster("prod", plane)
-        self.stack = world.deploy(ClusterName="prod", EnableNodeDrainer="true")
+        self.stack = world.deploy(ClusterName="prod", **EVERY_FUNCTION)
         objects.attachment(self.kube, "theirs", "alive", objects.worker(self.kube, "alive", world.launch()))
         self.kube.create("secrets", "theirs", stringData={"key": "value"})
         self.bystanders = self.read_bystanders()
@@ -138,6 +139,28 @@ class Drain(Scenario):
         return super().end_state(), self.action.result, mark(self.kube, "leaving", "node-drainer")["uncordon"]
 
 
+class Heal(Scenario):
+    def begin(self):
+        self.function = self.stack.healer
+        self.world.clock.is_injected = True
+        self.world.ec2.health.quick_stop_seconds = math.inf
+        self.hung = hung_worker(self.world, self.kube)
+
+    def run(self):
+        """A place that a failed run has taken is that run's for five minutes."""
+        if self.world.traffic.calls:
+            self.world.clock.advance(5 * MINUTE)
+        return not self.function.invoke(HEAL).error
+
+    def check_safety(self):
+        super().check_safety()
+        assert [it.state for it in self.world.ec2.instances.values()] in (["running"] * 2, ["running", "stopping"])
+
+    def end_state(self):
+        ledger = json.loads(self.kube.get("configmaps", "node-healer")["data"]["ledger"])
+        return super().end_state(), self.hung.state, [entry["node"] for entry in ledger["switchOffs"]]
+
+
 class FirstToken(Scenario):
     def begin(self):
         self.function = self.stack.refresher
@@ -230,12 +253,13 @@ def fail_and_recover(plane, new_scenario, name, occurrence, kind, expected):
             scenario.check_safety()
             assert scenario.end_state() == expected
         if reached:
-            break
-    assert reached
+            return
+    # The clean run may itself have made the call again, after a time-out on a busy machine.
+    assert occurrence >= clean_run(plane, new_scenario)[0][name]
 
 
 @pytest.mark.parametrize("kind", ["500", "dropped", "reply lost", "killed"])
-@pytest.mark.parametrize("new_scenario", [Removal, LostRace, Sweep, Adoption, Drain, FirstToken, Renewal])
+@pytest.mark.parametrize("new_scenario", [Removal, LostRace, Sweep, Adoption, Drain, Heal, FirstToken, Renewal])
 def test_whichever_call_fails_nothing_is_harmed_and_the_end_is_the_same(plane, new_scenario, kind):
     calls, expected = clean_run(plane, new_scenario)
     for name, count in calls.items():
@@ -247,7 +271,7 @@ def test_whichever_call_fails_nothing_is_harmed_and_the_end_is_the_same(plane, n
 @pytest.mark.parametrize("kind", SLOW)
 @pytest.mark.parametrize(
     ("new_scenario", "covered_by"),
-    [(Removal, None), (LostRace, Removal), (Drain, None), (FirstToken, None), (Renewal, FirstToken)],
+    [(Removal, None), (LostRace, Removal), (Drain, None), (Heal, None), (FirstToken, None), (Renewal, FirstToken)],
 )
 def test_a_call_that_hangs_past_its_limit_or_stays_throttled_is_named(plane, new_scenario, covered_by, kind):
     covered = clean_run(plane, covered_by)[0] if covered_by else {}

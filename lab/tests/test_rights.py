@@ -1,10 +1,23 @@
 """Least privilege, in both directions: the lab refuses what is not granted, and this finds what is never used."""
 
 import json
+import math
 from fnmatch import fnmatchcase
 
 import yaml
-from helpers import ACCESS_ROLE, CHECK, MANAGER, MINUTE, OTHER_ACCOUNT, SWEEP, causes, store_kubeconfigs
+from helpers import (
+    ACCESS_ROLE,
+    CHECK,
+    EVERY_FUNCTION,
+    HEAL,
+    MANAGER,
+    MINUTE,
+    OTHER_ACCOUNT,
+    SWEEP,
+    causes,
+    hung_worker,
+    store_kubeconfigs,
+)
 
 from steward_lab import tools
 from steward_lab.cloud.iam import Role, listed
@@ -86,13 +99,22 @@ def used_in_kubernetes(audit, function):
     }
 
 
-def do_everything(world, stack, kube, account):
+def do_everything(world, stack, kube, account, cluster):
     """Takes each function down every path on which it needs a right."""
 
     def with_volume(name):
         instance = objects.worker(kube, name, world.launch(account))
         objects.attachment(kube, name, name, instance)
         return instance
+
+    world.ec2.health.quick_stop_seconds = math.inf
+    objects.node(kube, "healthy", world.launch(account))
+    for is_spot in (False, True):
+        hung = hung_worker(world, kube, cluster=cluster, account=account, is_spot=is_spot)
+        assert "switched-off" in stack.healer.invoke(HEAL).outcomes()
+        hung.state = "terminated"
+        for resource, name in [("pods", "hung-pod"), ("leases", "hung"), ("nodes", "hung")]:
+            kube.delete(resource, name)
 
     stack.refresher.invoke({})
     world.ec2.enter(world.launch(account), "running")
@@ -122,7 +144,8 @@ def do_everything(world, stack, kube, account):
     for function in stack.functions.values():
         function.invoke(CHECK)
         assert not any(causes(run) for run in function.history)
-        assert not [line for line in function.all_so_far().logs if line.get("level") == "WARN"]
+        warnings = {line["message"] for line in function.all_so_far().logs if line.get("level") == "WARN"}
+        assert warnings <= {"switched-off"}
 
 
 def test_the_stacks_rights_are_exactly_those_used(world, clock, deploy, cluster, plane, other_plane):
@@ -153,10 +176,10 @@ def test_the_stacks_rights_are_exactly_those_used(world, clock, deploy, cluster,
     world.add_account(OTHER_ACCOUNT, stack)
     world.cloud.iam.roles[deployer], cluster.entries[deployer] = Role(trusts=[stack.refresher.role]), []
     earlier = len(plane.audit())
-    do_everything(world, stack, plane.kube, ACCOUNT)
+    do_everything(world, stack, plane.kube, ACCOUNT, "prod")
 
     for name, function in stack.functions.items():
-        own = CREATING if function is stack.refresher else POLLING
+        own = {"token-refresher": CREATING, "node-healer": set()}.get(name, POLLING)
         assert unused_actions(world, function.role) == LOGS | VPC | READING | own, name
         granted, used = granted_in_kubernetes(name), used_in_kubernetes(plane.audit()[earlier:], name)
         assert {(*right[:3], None) if right[1] in ANYWHERE else right for right in used} == granted, name
@@ -171,12 +194,12 @@ def test_a_further_accounts_rights_are_exactly_those_used(world, clock, plane, o
         "clusters": [edge | {"role": ACCESS_ROLE}, {"tags": {"a": "b"}, "role": ACCESS_ROLE}],
         "tokens": [{"to": [{"secretsManager": {"role": ACCESS_ROLE.format(function="token-refresher")}}]}],
     }
-    stack = world.deploy(config=config, AccessRoleArns=ACCESS_ROLE.format(function="*"), EnableNodeDrainer="true")
+    stack = world.deploy(config=config, AccessRoleArns=ACCESS_ROLE.format(function="*"), **EVERY_FUNCTION)
     key = f"arn:aws:kms:us-east-1:{OTHER_ACCOUNT}:key/example"
     roles = world.add_account(OTHER_ACCOUNT, stack, KubeconfigSecretArns=kubeconfigs, KmsKeyArns=key)
     world.admit(world.cluster("far", plane, OTHER_ACCOUNT, tags={"a": "b"}), roles)
     world.forward_events(OTHER_ACCOUNT, "us-east-1", stack)
-    do_everything(world, stack, plane.kube, OTHER_ACCOUNT)
+    do_everything(world, stack, plane.kube, OTHER_ACCOUNT, "far")
 
     for name in tools.FUNCTIONS:
         implicit = READING | CREATING if name == "token-refresher" else READING

@@ -128,7 +128,9 @@ def test_a_date_at_the_end_of_time_concerns_only_its_own_node(world, remover, wo
 
     odd_taint = {"key": "odd", "effect": "NoExecute", "timeAdded": END_OF_TIME}
     stopped("tainted", spec={"taints": [odd_taint]})
-    stopped("reported", status={"conditions": [objects.ready_condition("True", 0) | {"lastHeartbeatTime": END_OF_TIME}]})
+    stopped(
+        "reported", status={"conditions": [objects.ready_condition("True", 0) | {"lastHeartbeatTime": END_OF_TIME}]}
+    )
     stopped("marked")
     stopped("renewed")
     kube.patch("leases", "renewed", spec={"renewTime": END_OF_TIME.replace("Z", ".000000Z")})

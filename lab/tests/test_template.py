@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from helpers import MINUTE, SWEEP
+from helpers import EVERY_FUNCTION, HEAL, MINUTE, SWEEP
 
 from steward_lab import tools
 from steward_lab.cloud.autoscaling import HEARTBEAT_TIMEOUT
@@ -17,11 +17,12 @@ SWITCHES = {
     "EnableNodeRemover": "NodeRemover",
     "EnableTokenRefresher": "TokenRefresher",
     "EnableNodeDrainer": "NodeDrainer",
+    "EnableNodeHealer": "NodeHealer",
 }
 
 
 def template(**parameters):
-    parameters = {"ClusterName": "prod", "DryRun": "true", "EnableNodeDrainer": "true"} | parameters
+    parameters = {"ClusterName": "prod", "DryRun": "true", **EVERY_FUNCTION} | parameters
     return Template(tools.ROOT / "template.yaml", "eks-steward", ACCOUNT, REGION, parameters)
 
 
@@ -54,6 +55,7 @@ def test_every_parameter_is_described_and_validated_and_dry_run_must_be_chosen()
         ({"MemberAccounts": f"{ACCOUNT}, 123"}, "AllowedPattern"),
         ({"ClusterName": ""}, "SomeCluster"),
         ({"Config": "{}", "ConfigParameter": "/config"}, "OneConfig"),
+        ({"EnableNodeRemover": "false"}, "HealerNeedsRemover"),
         ({"SubnetIds": "subnet-0a"}, "WholeVpc"),
     ],
 )
@@ -72,7 +74,9 @@ def test_the_lab_refuses_an_unknown_function_even_where_it_is_not_used(tmp_path,
 
 @pytest.mark.parametrize("path", ["template.yaml", "infra/cloudformation/account.yaml"])
 def test_no_action_is_a_wildcard_and_only_these_resources_have_one(path):
-    roles = dict.fromkeys(["RemoverRoleArn", "RefresherRoleArn", "DrainerRoleArn"], f"arn:aws:iam::{ACCOUNT}:role/main")
+    roles = dict.fromkeys(
+        ["RemoverRoleArn", "RefresherRoleArn", "DrainerRoleArn", "HealerRoleArn"], f"arn:aws:iam::{ACCOUNT}:role/main"
+    )
     stack = (
         template(Config="{}") if path == "template.yaml" else Template(tools.ROOT / path, "far", ACCOUNT, REGION, roles)
     )
@@ -83,11 +87,13 @@ def test_no_action_is_a_wildcard_and_only_these_resources_have_one(path):
     assert {action for action, resource in rights if resource == "*"} == {
         "autoscaling:DescribeLifecycleHooks",
         "ec2:DescribeInstances",
+        "ec2:DescribeInstanceStatus",
         "eks:ListClusters",
     }
     assert {resource for _, resource in rights if "*" in resource} == {
         "*",
         f"arn:aws:autoscaling:*:{ACCOUNT}:autoScalingGroup:*:autoScalingGroupName/*",
+        f"arn:aws:ec2:*:{ACCOUNT}:instance/*",
         f"arn:aws:eks:*:{ACCOUNT}:cluster/*",
         f"arn:aws:secretsmanager:*:{ACCOUNT}:secret:eks-steward/*",
     }
@@ -110,7 +116,9 @@ def test_each_queue_accepts_only_its_own_rule():
     assert len(statements) == len(rules) == 2
 
 
-@pytest.mark.parametrize("choices", list(itertools.product(["true", "false"], repeat=3)))
+@pytest.mark.parametrize(
+    "choices", [it for it in itertools.product(["true", "false"], repeat=4) if (it[0], it[3]) != ("false", "true")]
+)
 def test_any_function_can_be_left_out(choices):
     stack = template(**dict(zip(SWITCHES, choices, strict=True)))
     kinds = {resource["Type"] for resource in stack.source["Resources"].values()} - {"AWS::Events::EventBusPolicy"}
@@ -122,7 +130,7 @@ def test_any_function_can_be_left_out(choices):
 
 
 def test_access_entries_can_be_left_to_aws_auth():
-    assert len(template().resources("AWS::EKS::AccessEntry")) == 4
+    assert len(template().resources("AWS::EKS::AccessEntry")) == 5
     assert template(CreateAccessEntries="false").resources("AWS::EKS::AccessEntry") == {}
 
 
@@ -143,8 +151,10 @@ def test_time_outs_agree_and_the_defaults_fit_a_new_account(stack):
             source["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
             and "MaximumBatchingWindowInSeconds" not in source
         )
-    # With a sweep and a refresh on top, inside the 10 that a new account gets.
-    assert sum(int(source["ScalingConfig"]["MaximumConcurrency"]) for source in sources) + 2 <= 10
+    # The healer's budget takes a run to be over in two minutes.
+    assert stack.healer.timeout < 2 * MINUTE
+    # With a sweep, a refresh and two runs of the healer on top, inside the 10 that a new account gets.
+    assert sum(int(source["ScalingConfig"]["MaximumConcurrency"]) for source in sources) + 4 <= 10
     assert not any("ReservedConcurrentExecutions" in function.properties for function in stack.functions.values())
 
 
@@ -182,10 +192,11 @@ def test_a_healthy_stack_feeds_its_alarms_and_breaches_none(world, clock, stack,
     stack.remover.deliver_all()
     for minute in range(22):
         stack.refresher.invoke({})
+        stack.healer.invoke(HEAL)
         if minute % 5 == 0:
             stack.remover.invoke(SWEEP)
         clock.advance(MINUTE)
-    runs = stack.remover.history + stack.refresher.history
+    runs = stack.remover.history + stack.refresher.history + stack.healer.history
     lines = [line for run in runs for line in run.logs if "_aws" in line]
 
     assert not any(run.error for run in runs)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from statistics import median
 
-from ..cloud.ec2 import Instance
+from ..cloud.instance import Instance
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
 from ..cluster.proxy import CLUSTER_LABEL

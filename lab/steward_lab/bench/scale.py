@@ -10,7 +10,8 @@ from contextlib import closing, contextmanager
 from statistics import mean, median
 from typing import Any
 
-from ..cloud.ec2 import CALLS_A_SECOND, Instance
+from ..cloud.ec2 import CALLS_A_SECOND
+from ..cloud.instance import Instance
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
 from ..processes import wait_for
@@ -152,7 +153,9 @@ class Cluster:
         self.results.record("storm: full Node lists for each process", nodes / PROCESSES, most=2)
         self.results.record("storm: full VolumeAttachment lists for each process", attachments / PROCESSES, most=2)
         self.results.record("storm: EC2 calls for each batch", ec2 / (STORM / BATCH), most=1)
-        self.results.record("storm: peak memory", max(each.child.peak_mib() for each in processes), "MiB", most=MOST_MIB)
+        self.results.record(
+            "storm: peak memory", max(each.child.peak_mib() for each in processes), "MiB", most=MOST_MIB
+        )
         return took
 
     def storm_with_volumes(self, bare: float) -> None:

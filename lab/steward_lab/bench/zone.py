@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from ..cloud.ec2 import Instance
+from ..cloud.instance import Instance
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
 from ..processes import wait_for

@@ -80,7 +80,8 @@ class Cloud:
         def answer() -> Response:
             try:
                 if not is_operator:
-                    self.iam.authorize(call)
+                    instance = self.ec2.instances.get(call.resource.rpartition(":instance/")[2])
+                    self.iam.authorize(call, instance.tags if instance else {})
                 with self._one_at_a_time:
                     return self._services[service](call)
             except AwsError as error:

@@ -4,8 +4,8 @@ import uuid
 from dataclasses import dataclass
 
 from ..web import Response
-from .ec2 import Instance
 from .events import Event, Events
+from .instance import Instance
 from .protocol import AwsCall, AwsError
 
 # That of infra/cloudformation/drain-hook.yaml.

@@ -1,8 +1,6 @@
 """Instances that pass through every state, send events, and can be forgotten; and an API that lags and throttles."""
 
-import secrets
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Any
 
 from ..clock import Clock, rfc3339
@@ -10,6 +8,8 @@ from ..token_bucket import TokenBucket
 from ..web import Response
 from .ec2_reply import bulk
 from .events import Event, Events
+from .health import Health
+from .instance import Instance
 from .protocol import AwsCall, AwsError, Markup, xml
 
 MAX_FILTER_VALUES = 200
@@ -20,39 +20,13 @@ CALLS_A_SECOND, BURST = 20, 100
 FILTERS = {"instance-id": "id", "private-ip-address": "private_ip", "tag:Name": "name_tag"}
 
 
-@dataclass
-class Instance:
-    account: str
-    region: str
-    launched: float
-    id: str = field(default_factory=lambda: f"i-{secrets.token_hex(9)[:17]}")
-    state: str = "running"
-    # False before EC2 has heard of it, and after it has forgotten it.
-    known: bool = True
-    can_hibernate: bool = False
-    # As in EKS Auto Mode: hidden from filtered calls unless they ask.
-    managed: bool = False
-    private_ip: str = ""
-    name_tag: str = ""
-    zone_letter: str = "a"
-    # The API goes on giving an earlier state until this time.
-    stale: tuple[str, float] = ("", 0)
-
-    @property
-    def zone(self) -> str:
-        return self.region + self.zone_letter
-
-    @property
-    def provider_id(self) -> str:
-        return f"aws:///{self.zone}/{self.id}"
-
-
 class Ec2:
     def __init__(self, clock: Clock, events: Events) -> None:
         self.clock, self.events = clock, events
         self.instances: dict[str, Instance] = {}
         # How many seconds the API is behind the events.
         self.lag = 0.0
+        self.health = Health(clock, self.enter)
         self.disrupted_zones: set[str] = set()
         self._limits: dict[object, TokenBucket] = defaultdict(lambda: TokenBucket(clock, CALLS_A_SECOND, BURST))
 
@@ -71,7 +45,7 @@ class Ec2:
         for state in states:
             instance.state = state
             if state == "pending":
-                instance.launched = self.clock.now()
+                instance.launched, instance.hung_at = self.clock.now(), None
             self.events.put(self.event(instance, state))
 
     def spot_warning(self, instance: Instance) -> Event:
@@ -82,6 +56,8 @@ class Ec2:
     def handle(self, call: AwsCall) -> Response:
         if not self._limits[call.account, call.region, call.action].take():
             raise AwsError(503, "RequestLimitExceeded", "Request limit exceeded.")
+        if call.action != "DescribeInstances":
+            return self.health.handle(call, self._by_id(call))
         shown = self._by_id(call) if "InstanceId.1" in call.arguments else self._by_filter(call)
         start = int(call.arguments.get("NextToken", 0))
         page = [{"instancesSet": [self._describe(instance)]} for instance in shown[start : start + PAGE_SIZE]]
@@ -89,7 +65,7 @@ class Ec2:
         return call.xml({"reservationSet": page, **more})
 
     def _by_id(self, call: AwsCall) -> list[Instance]:
-        ids = _values(call, "InstanceId.")
+        ids = _values(call, "InstanceId")
         found = {each: self.instances[each] for each in ids if self._is_known(self.instances.get(each), call)}
         if any(instance.zone in self.disrupted_zones for instance in found.values()):
             raise AwsError(500, "InternalError", "An internal error has occurred")
@@ -128,6 +104,11 @@ class Ec2:
             "launchTime": rfc3339(instance.launched),
             "hibernationOptions": {"configured": str(instance.can_hibernate).lower()},
             "placement": {"availabilityZone": instance.zone},
+            "instanceType": instance.instance_type,
+            "rootDeviceType": "ebs",
+            "operator": {"managed": str(instance.managed).lower()},
+            "tagSet": [{"key": key, "value": value} for key, value in instance.tags.items()],
+            **({"instanceLifecycle": "spot"} if instance.is_spot else {}),
         }
         return Markup(xml(fields) + bulk())
 

@@ -10,6 +10,8 @@ from ..template import Template
 from ..web import Response
 from .protocol import AwsCall, AwsError
 
+RESOURCE_TAG = "aws:ResourceTag/"
+
 
 @dataclass
 class Role:
@@ -29,6 +31,22 @@ class Session:
 
 def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _has_tags(condition: dict[str, dict[str, str]], tags: dict[str, str]) -> bool:
+    """Whether the conditions on a resource's tags hold. Others are not tested."""
+
+    def holds(operator: str, value: str | None, wanted: str) -> bool:
+        if operator == "Null":
+            return (value is None) == (wanted == "true")
+        return value is not None and {"StringLike": fnmatchcase}[operator](value, wanted)
+
+    return all(
+        holds(operator, tags.get(key.removeprefix(RESOURCE_TAG)), wanted)
+        for operator, keys in condition.items()
+        for key, wanted in keys.items()
+        if key.startswith(RESOURCE_TAG)
+    )
 
 
 class Iam:
@@ -52,10 +70,12 @@ class Iam:
         self.sessions[key] = Session(role, key, secrets.token_urlsafe(30), token, int(self.clock.now() + seconds))
         return self.sessions[key]
 
-    def authorize(self, call: AwsCall) -> None:
+    def authorize(self, call: AwsCall, tags: dict[str, str]) -> None:
+        """`tags` are those of the call's resource."""
         allowed = call.right == "sts:GetCallerIdentity" or any(
             call.right in listed(statement["Action"])
             and any(fnmatchcase(call.resource, pattern) for pattern in listed(statement["Resource"]))
+            and _has_tags(statement.get("Condition", {}), tags)
             for statement in self.roles[call.role].statements
         )
         if call.right == "sts:AssumeRole":

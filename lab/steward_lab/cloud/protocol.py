@@ -40,6 +40,8 @@ class AwsCall:
         match self.service, self.arguments:
             case "sts", {"RoleArn": str(arn)}:
                 return arn
+            case "ec2", {"InstanceId": id_} | {"InstanceId.1": id_, "Action": "StopInstances" | "TerminateInstances"}:
+                return f"{prefix}instance/{id_}"
             case "eks", {"name": name}:
                 return f"{prefix}cluster/{name}"
             case "secretsmanager", {"SecretId": str(name)} | {"Name": str(name)}:

@@ -11,6 +11,7 @@ Object = dict[str, Any]
 
 # Each resource's API group, and the namespace that the lab uses unless told otherwise.
 RESOURCES = {
+    "configmaps": ("api/v1", "eks-steward"),
     "csinodes": ("apis/storage.k8s.io/v1", None),
     "daemonsets": ("apis/apps/v1", "default"),
     "deployments": ("apis/apps/v1", "default"),

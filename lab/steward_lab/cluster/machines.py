@@ -9,7 +9,7 @@ from typing import NamedTuple
 import urllib3
 
 from ..clock import rfc3339
-from ..cloud.ec2 import Instance
+from ..cloud.instance import Instance
 from ..processes import wait_for
 from . import objects
 from .client import Kube, KubeError, Object
@@ -72,7 +72,8 @@ class Machines:
         return is_said_to_run and pod["spec"]["nodeName"] in self.up() and not self._was_rebooted(pod)
 
     def up(self) -> list[str]:
-        return [name for name, it in list(self.instances.items()) if it.state == "running" and name not in self.frozen]
+        running = [name for name, it in list(self.instances.items()) if it.state == "running" and it.hung_at is None]
+        return [name for name in running if name not in self.frozen]
 
     def report_exit(self, pod: Object) -> None:
         """A kubelet says that the containers have ended before it unmounts the volumes. This is only the first step."""

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from ..clock import rfc3339
-from ..cloud.ec2 import Instance
+from ..cloud.instance import Instance
 from .client import Kube, Object
 
 DRIVER = "ebs.csi.aws.com"
@@ -52,6 +52,12 @@ def worker(kube: Kube, name: str, instance: Instance, renewed: float | None = No
     renew_lease(kube, name, renewed)
     pod(kube, f"{name}-pod", name, owner("ReplicaSet"))
     return instance
+
+
+def fall_silent(kube: Kube, name: str, since: float) -> None:
+    """As Kubernetes leaves a Node whose kubelet last renewed its Lease then."""
+    renew_lease(kube, name, since)
+    kube.patch("nodes", name, status={"conditions": [ready_condition("Unknown", since + 40)]})
 
 
 def owner(kind: str) -> Object:
@@ -153,6 +159,7 @@ def has_condition(it: Object, kind: str) -> bool:
 
 def clear(kube: Kube) -> None:
     """Leaves the cluster as it was found, for the next test."""
+    kube.patch("configmaps", "node-healer", data=None)
     # Owners go first, or their controllers would replace what they own.
     owners = ["deployments", "replicasets", "statefulsets", "daemonsets", "jobs"]
     kinds = "poddisruptionbudgets pods nodes csinodes volumeattachments persistentvolumeclaims persistentvolumes"

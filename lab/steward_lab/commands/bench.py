@@ -1,7 +1,22 @@
 """Runs the benchmarks named, or all of them, and fails if one misses its target."""
 
 from .. import tools
-from ..bench import Results, chart, cold_start, failover, fleet, inputs, many_tokens, race, scale, shapes, tokens, zone
+from ..bench import (
+    Results,
+    chart,
+    cold_start,
+    failover,
+    fleet,
+    heal,
+    inputs,
+    many_tokens,
+    quiet,
+    race,
+    scale,
+    shapes,
+    tokens,
+    zone,
+)
 
 BENCHMARKS = {
     "cold-start": cold_start,
@@ -14,6 +29,8 @@ BENCHMARKS = {
     "race": race,
     "shapes": shapes,
     "zone": zone,
+    "heal": heal,
+    "quiet": quiet,
 }
 
 

@@ -13,9 +13,12 @@ from ..world import World, kubernetes_secret
 
 DETACH_SECONDS = 1
 STOP_SECONDS = 2
+TAGS = {"aws:eks:cluster-name": "demo"}
+# The shortest wait that the healer allows.
+IMPATIENT = {"heal": {"when": "silent", "silentFor": "1m"}}
 
 PREAMBLE = f"""
-Real:      the three Lambda binaries; etcd, kube-apiserver, the controller manager, the scheduler and kubectl.
+Real:      the four Lambda binaries; etcd, kube-apiserver, the controller manager, the scheduler and kubectl.
 Simulated: AWS, the kubelets, the EBS attacher. A detach takes {DETACH_SECONDS} s, and a pod {STOP_SECONDS} s to stop.
            On AWS, add EC2's delay in reporting a death, real EBS times and the start of the container."""
 
@@ -25,15 +28,16 @@ def main() -> None:
     tools.progress("starting Kubernetes")
     with closing(ControlPlane(controllers=True)) as plane, World() as world, closing(Machines(plane.kube)) as machines:
         world.cluster("demo", plane, endpoint=plane.url)
-        stack = world.deploy(ClusterName="demo", EnableNodeDrainer="true")
+        stack = world.deploy(config=IMPATIENT, ClusterName="demo", EnableNodeDrainer="true", EnableNodeHealer="true")
         machines.detach_seconds, machines.stop_seconds["db-0"] = DETACH_SECONDS, STOP_SECONDS
-        machines.start_stateful_set("db", {f"worker-{side}": world.launch() for side in "abc"})
+        machines.start_stateful_set("db", {f"worker-{side}": world.launch(tags=TAGS) for side in "abcd"})
         print(PREAMBLE)
         timeline = Timeline(plane.kube)
         with stack.remover.polling(), stack.drainer.polling():
             failover(world, machines, timeline)
             tokens(world, stack, plane, timeline)
             scale_in(world, machines, timeline)
+            hang(world, stack, machines, timeline)
 
 
 def failover(world: World, machines: Machines, timeline: Timeline) -> None:
@@ -82,3 +86,20 @@ def scale_in(world: World, machines: Machines, timeline: Timeline) -> None:
     if moved_to == node:
         raise SystemExit("the hook was completed with the pod still on the Node")
     timeline.conclude(f"db-0 had moved to {moved_to} before the machine went")
+
+
+def hang(world: World, stack: Stack, machines: Machines, timeline: Timeline) -> None:
+    node = wait_for("the pod", lambda: machines.running_on("db-0"))
+    instance = machines.instances[node]
+    timeline.chapter("4. A machine hangs")
+    timeline.say(f"{instance.id}, the instance of {node}, hangs. EC2 goes on saying running")
+    timeline.say("node-healer is set to act on a minute of silence; by default it also waits for EC2's status check")
+    hung = time.monotonic()
+    world.ec2.health.hang(instance)
+    with stack.healer.scheduled({"action": "heal"}):
+        wait_for("the machine to be switched off", lambda: instance.state != "running", seconds=180)
+        timeline.say(f"node-healer stops {instance.id}, without waiting for its system to shut down")
+        wait_for("the machine to be off", lambda: instance.state == "stopped")
+        timeline.say("EC2 says stopped")
+        moved_to = wait_for("the pod to run again", lambda: machines.running_on("db-0"), every=0.02)
+    timeline.conclude(f"db-0 ran on {moved_to} {time.monotonic() - hung:.0f} s after the hang")

@@ -1,0 +1,39 @@
+"""One EC2 instance, as it really is."""
+
+import secrets
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Instance:
+    account: str
+    region: str
+    launched: float
+    id: str = field(default_factory=lambda: f"i-{secrets.token_hex(9)[:17]}")
+    state: str = "running"
+    # False before EC2 has heard of it, and after it has forgotten it.
+    known: bool = True
+    can_hibernate: bool = False
+    # As in EKS Auto Mode: hidden from filtered calls unless they ask.
+    managed: bool = False
+    private_ip: str = ""
+    name_tag: str = ""
+    zone_letter: str = "a"
+    tags: dict[str, str] = field(default_factory=dict)
+    instance_type: str = "m7i.large"
+    is_spot: bool = False
+    # "disableApiStop" and "disableApiTermination", where they are set.
+    protections: set[str] = field(default_factory=set)
+    # Since when its kubelet has been silent, and which status check is to fail: "instance", "system" or none.
+    hung_at: float | None = None
+    failing_check: str | None = None
+    # The API goes on giving an earlier state until this time.
+    stale: tuple[str, float] = ("", 0)
+
+    @property
+    def zone(self) -> str:
+        return self.region + self.zone_letter
+
+    @property
+    def provider_id(self) -> str:
+        return f"aws:///{self.zone}/{self.id}"

@@ -1,0 +1,269 @@
+"""node-healer, and what the sweep says of hung machines without it. The guards' own tests are in Rust."""
+
+import json
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import (
+    HEAL,
+    MINUTE,
+    OUT_OF_SERVICE,
+    SWEEP,
+    as_function,
+    causes,
+    events,
+    hung_worker,
+    refusal_of,
+    store_kubeconfigs,
+    taints,
+)
+
+from steward_lab.cluster import objects
+from steward_lab.tools import ROOT
+from steward_lab.traffic import after, before, lose_reply, refuse
+
+LOOK = HEAL | {"dryRun": True}
+# Leaves three seconds in which a run may wait for something.
+BRIEF = 7
+
+
+@pytest.fixture
+def healer(world, stack, worker):
+    """In a cluster of ten healthy Nodes. A machine that is switched off stays on its way down."""
+    world.ec2.health.quick_stop_seconds = math.inf
+    for number in range(10):
+        worker(f"healthy-{number}", world.launch(zone_letter="ab"[number % 2]))
+    return stack.healer
+
+
+def briefly(healer):
+    healer.timeout = BRIEF
+    return healer.invoke(HEAL)
+
+
+def places(kube):
+    text = kube.get("configmaps", "node-healer").get("data", {}).get("ledger")
+    return [entry["node"] for entry in json.loads(text)["switchOffs"]] if text else []
+
+
+def test_the_sweep_names_a_silent_node_and_a_dark_zone(world, remover, worker, kube, traffic):
+    worker("healthy", world.launch(zone_letter="b"))
+    hung_worker(world, kube, "rebooting", 4 * MINUTE, zone_letter="b")
+    for name in ("one", "two"):
+        hung_worker(world, kube, name, 6 * MINUTE)
+    run = remover.invoke(SWEEP)
+
+    assert {item["node"] for item in run.items if item["outcome"] == "silent" and item["attention"]} == {"one", "two"}
+    assert "2 of 2 Nodes in us-east-1a" in run.reason("zone-dark")
+    assert (run.metric("NodesSilent"), run.metric("ZonesDark"), traffic.writes()) == (2, 1, [])
+
+
+def test_a_quiet_minute_lists_no_node_and_asks_ec2_nothing(healer, traffic):
+    assert healer.invoke(HEAL).outcomes() == ["quiet"]
+    assert [call.name for call in traffic.calls] == ["eks:DescribeCluster", "get configmaps", "list leases"]
+
+
+def test_a_hung_machine_is_stopped_and_the_remover_does_the_rest(world, stack, healer, kube, traffic):
+    instance = hung_worker(world, kube)
+    run = healer.invoke(HEAL)
+
+    [stop] = traffic.named("ec2:StopInstances")
+    assert stop.arguments["SkipOsShutdown"] == "true" and "Force" not in stop.arguments
+    assert [call.name for call in traffic.calls if call.at < stop.at][-2:] == [
+        "ec2:DescribeInstanceStatus",
+        "get leases",
+    ]
+    assert traffic.writes() == ["patch configmaps", "ec2:StopInstances", "create events"]
+    assert run.metric("MachinesSwitchedOff") == 1 and "instance check" in events(kube, "Warning")["SwitchedOff"]
+
+    world.ec2.enter(instance, "stopped")
+    stack.remover.deliver()
+    assert taints(kube, "hung") == [OUT_OF_SERVICE] and not kube.get("pods", "hung-pod")
+
+
+def test_spot_is_terminated_and_a_stop_that_fails_never_is(world, healer, kube, traffic):
+    refusing, spot = hung_worker(world, kube, "refusing", 9 * MINUTE), hung_worker(world, kube, "spot", is_spot=True)
+    traffic.on("ec2:StopInstances", refuse(400, "UnsupportedOperation"))
+    run = healer.invoke(HEAL)
+
+    assert (refusing.state, spot.state, places(kube)) == ("running", "shutting-down", ["spot"])
+    assert causes(run, node="refusing") == {"Rejected"} and run.metric("HealFailed") == 1
+    assert [call.arguments["SkipOsShutdown"] for call in traffic.named("ec2:TerminateInstances")] == ["true"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "labels", "reason"),
+    [
+        ({"tags": {}}, {}, "tags don't name this cluster"),
+        ({"tags": {"aws:eks:cluster-name": "other", "kubernetes.io/cluster/prod": "owned"}}, {}, "tags don't name"),
+        ({"protections": {"disableApiStop"}}, {}, "protection"),
+        ({"protections": {"disableApiTermination"}}, {}, "protection"),
+        ({"instance_type": "m7i.metal-24xl"}, {}, "bare metal"),
+        ({"managed": True}, {}, "Auto Mode"),
+        ({}, {"eks.amazonaws.com/compute-type": "auto"}, "Auto Mode"),
+        ({}, {"node-role.kubernetes.io/control-plane": ""}, "control-plane"),
+    ],
+)
+def test_what_ec2_and_the_node_say_holds_a_machine_back(world, healer, kube, traffic, fields, labels, reason):
+    hung_worker(world, kube, **fields)
+    kube.patch("nodes", "hung", metadata={"labels": labels})
+    run = healer.invoke(HEAL)
+
+    assert reason in run.reason("held-back") and run.metric("HealsHeldBack") == 1 and traffic.writes() == []
+
+
+def test_a_local_volume_holds_back_only_its_own_machine(world, healer, kube):
+    [local] = objects.local_stateful_set(kube, "db", {"local": world.launch(tags={"aws:eks:cluster-name": "prod"})})
+    objects.fall_silent(kube, "local", world.clock.now() - 9 * MINUTE)
+    world.ec2.health.hang(local, seconds_ago=9 * MINUTE)
+    assert "local volume data-db-0" in healer.invoke(HEAL).reason("held-back")
+
+    other = hung_worker(world, kube)
+    briefly(healer)
+    assert (local.state, other.state) == ("running", "stopping")
+
+
+@pytest.mark.parametrize("way", ["the stack", "the payload", "the label", "never", "a mistyped section"])
+def test_each_way_to_forbid_it_leaves_the_machine_running(world, deploy, worker, kube, traffic, way):
+    worker()
+    hung_worker(world, kube)
+    if way == "the label":
+        kube.patch("nodes", "hung", metadata={"labels": {"eks-steward/ignore": "true"}})
+    config = {"never": {"heal": {"when": "never"}}, "a mistyped section": {"heel": {"when": "never"}}}.get(way)
+    healer = deploy(config, DryRun=str(way == "the stack").lower()).healer
+    run = healer.invoke(LOOK if way == "the payload" else HEAL)
+
+    expected = {"the stack": "would-switch-off", "the payload": "would-switch-off", "the label": "kept"}
+    assert run.outcomes()[-1] == expected.get(way, "quiet") and traffic.writes() == []
+
+
+def test_a_dead_kubelet_on_a_live_machine_is_switched_off_only_if_that_is_chosen(world, deploy, healer, kube):
+    instance = hung_worker(world, kube, check=None)
+    assert "status checks have not failed" in healer.invoke(LOOK).reason("waiting")
+
+    deploy({"heal": {"when": "silent"}}).healer.invoke(HEAL)
+    assert instance.state == "stopping"
+
+
+def test_a_kubelet_whose_clock_is_behind_is_not_silent(world, healer, kube, traffic):
+    hung_worker(world, kube)
+    kube.patch("nodes", "hung", status={"conditions": [objects.ready_condition("True", 0)]})
+
+    assert healer.invoke(HEAL).outcomes() == ["quiet"] and traffic.writes() == []
+
+
+@pytest.mark.parametrize("last", ["the silence", "the check"])
+def test_one_run_waits_for_the_last_condition(world, healer, kube, traffic, last):
+    world.ec2.health.impaired_after = 0 if last == "the silence" else 5 * MINUTE + 6
+    hung_worker(world, kube, seconds=3 * MINUTE - 6 if last == "the silence" else 5 * MINUTE)
+
+    assert healer.invoke(HEAL).outcomes(node="hung") == ["waiting", "switched-off"]
+    # One look that waits, one that acts, its second look, and one for a next machine.
+    assert len(traffic.named("list nodes")) == 4
+
+
+@pytest.mark.parametrize("sign", ["the Lease", "the check"])
+def test_a_sign_of_life_at_the_last_moment_saves_it_and_frees_its_place(world, healer, kube, traffic, sign):
+    instance = hung_worker(world, kube)
+
+    def revive():
+        if sign == "the Lease":
+            objects.renew_lease(kube, "hung")
+        else:
+            instance.failing_check = None
+
+    # In the second look, after it has listed the Leases and first read the checks.
+    traffic.on(lambda call: call.name == "list persistentvolumes" and bool(traffic.writes()), after(revive), times=1)
+    briefly(healer)
+
+    assert instance.state == "running" and places(kube) == [] and len(traffic.named("patch configmaps")) == 2
+
+
+def test_two_runs_at_once_cannot_both_take_the_last_place(world, healer, kube, traffic):
+    first, second = hung_worker(world, kube, "first", 9 * MINUTE), hung_worker(world, kube, "second")
+    # Each has planned before either writes, and they have chosen different machines.
+    traffic.on("patch configmaps", before(lambda: time.sleep(2)), times=2)
+    healer.timeout = 12
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(healer.invoke, HEAL, healer.start())]
+        while not traffic.named("patch configmaps") and not runs[0].done():
+            time.sleep(0.01)
+        objects.fall_silent(kube, "second", world.clock.now() - 10 * MINUTE)
+        runs.append(pool.submit(healer.invoke, HEAL, healer.start()))
+
+    assert sorted([first.state, second.state]) == ["running", "stopping"] and len(places(kube)) == 1
+    assert any("heal.maxAtOnce" in run.result().reason("held-back") for run in runs)
+
+
+def test_the_hourly_count_survives_new_processes_deleted_nodes_and_a_new_apply(world, clock, plane, deploy, kube):
+    def heal(name):
+        for each in range(2):
+            objects.renew_lease(kube, f"healthy-{each}", clock.now())
+        instance, healer = hung_worker(world, kube, name), deploy({"heal": {"maxPerHour": 2}}).healer
+        run, instance.state = healer.invoke(HEAL), "terminated"
+        kube.delete("nodes", name)
+        return run
+
+    for each in range(2):
+        objects.worker(kube, f"healthy-{each}", world.launch())
+    world.ec2.health.quick_stop_seconds = math.inf
+    assert [heal(name).metric("MachinesSwitchedOff") for name in "ab"] == [1, 1]
+    plane.kubectl("apply", "-f", ROOT / "infra/rbac/node-healer.yaml")
+    assert "heal.maxPerHour" in heal("c").reason("held-back")
+    clock.advance(63 * MINUTE)
+    assert heal("d").metric("MachinesSwitchedOff") == 1
+
+
+def test_a_stop_whose_reply_is_lost_keeps_its_place_and_alarms_if_it_never_ends(world, clock, healer, kube, traffic):
+    hung_worker(world, kube)
+    traffic.on("ec2:StopInstances", lose_reply)
+    assert causes(healer.invoke(HEAL)) == {"Unavailable"} and places(kube) == ["hung"]
+
+    kube.delete("nodes", "hung")
+    clock.advance(11 * MINUTE)
+    assert healer.invoke(HEAL).metric("MachinesStillStopping") == 1 and len(traffic.named("ec2:StopInstances")) == 1
+
+
+def test_after_a_partition_the_last_node_back_gets_the_whole_wait(world, clock, healer, kube):
+    straggler, *_ = (hung_worker(world, kube, f"cut-{number}") for number in range(4))
+    assert "4 of 14 running Nodes are silent" in healer.invoke(HEAL).reason("held-back")
+
+    for number in range(1, 4):
+        kube.patch("nodes", f"cut-{number}", status={"conditions": [objects.ready_condition("True", clock.now())]})
+    assert "has until" in healer.invoke(HEAL).reason("waiting") and straggler.state == "running"
+    clock.advance(3 * MINUTE)
+    healer.invoke(HEAL)
+    assert straggler.state == "stopping"
+
+
+def test_an_unreadable_ledger_stops_everything_and_is_not_overwritten(world, healer, kube, traffic):
+    hung_worker(world, kube)
+    kube.patch("configmaps", "node-healer", data={"ledger": '{"format":"v2"}'})
+
+    assert "Remove its key `ledger`" in healer.invoke(HEAL).reason("failed") and traffic.writes() == []
+
+
+def test_a_self_managed_clusters_machines_take_a_policy_of_their_own(world, plane, worker, kube):
+    edge, kubeconfigs = store_kubeconfigs(world, plane)
+    healer = world.deploy(config={"clusters": [edge]}, KubeconfigSecretArns=kubeconfigs, EnableNodeHealer="true").healer
+    worker()
+    instance = hung_worker(world, kube, tags={"kubernetes.io/cluster/edge": "owned"})
+    assert "Allow ec2:DescribeInstanceAttribute" in healer.invoke(HEAL).reason("held-back")
+
+    world.allow_healing("edge", healer.role)
+    healer.invoke(HEAL)
+    assert instance.state == "stopping"
+
+
+def test_it_may_neither_delete_nor_change_a_node_or_a_pod(plane, worker):
+    worker()
+    kube = as_function(plane, "node-healer")
+    for request in [
+        lambda: kube.delete("nodes", "worker"),
+        lambda: kube.patch("nodes", "worker", spec={"unschedulable": True}),
+        lambda: kube.delete("pods", "worker-pod"),
+        lambda: kube.delete("configmaps", "node-healer"),
+    ]:
+        assert "403" in refusal_of(request)
