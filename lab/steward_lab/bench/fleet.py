@@ -11,7 +11,7 @@ from statistics import median
 from ..cloud.instance import Instance
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
-from ..cluster.proxy import CLUSTER_LABEL
+from ..cluster.views import CLUSTER_LABEL, Views
 from ..processes import wait_for
 from ..runtime import MAX_OPEN_FILES, Process
 from ..world import World
@@ -26,13 +26,13 @@ SWEEP = {"action": "sweep"}
 class Fleet:
     def __init__(self, world: World, plane: ControlPlane) -> None:
         self.world, self.kube = world, plane.kube
+        self.views = world.enter_context(closing(Views(plane)))
         stack = deploy(world, {"clusters": [{"tags": {"fleet": "yes"}}]})
         self.remover = stack.remover
         self.names = [f"cluster-{number:03}" for number in range(CLUSTERS)]
         for name in self.names:
-            proxy = world.proxy(name, plane)
-            proxy.shows_only_its_own_nodes = True
-            world.admit(world.cluster(name, plane, endpoint=proxy.url, tags={"fleet": "yes"}), stack.role_parameters())
+            url = self.views.add(name)
+            world.admit(world.cluster(name, plane, endpoint=url, tags={"fleet": "yes"}), stack.role_parameters())
 
     def add(self, cluster: str, node: str, state: str = "running") -> Instance:
         """Its Lease has lapsed."""
@@ -91,13 +91,10 @@ class Fleet:
         """The seconds from the death until its message is delivered, and until the taint is sent."""
         # At a random moment in the processes' rounds, and not just after the last death's.
         time.sleep(random.uniform(0, 2))
-        self.world.traffic.calls.clear()
         instance.state = "terminated"
         started, message = time.monotonic(), self.remover.queue.send(self.world.ec2.event(instance, "terminated"))
-        taints = wait_for(
-            "the taint", lambda: [it for it in self.world.traffic.named("patch nodes") if it.target == node], every=0.5
-        )
-        return (message.first_received or 0) - message.sent, taints[0].at - started
+        tainted = wait_for("the taint", lambda: self.views.patched.get(node))
+        return (message.first_received or 0) - message.sent, tainted - started
 
     @contextmanager
     def unrelated_events(self) -> Iterator[None]:

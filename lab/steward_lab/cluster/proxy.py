@@ -15,14 +15,11 @@ PATH = re.compile(r"/(?:api|apis/[^/]+)/v1(?:/namespaces/[^/]+)?/([^/]+)(?:/([^/
 VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 # The API server closes a connection that has long been idle, which a read may find out too late.
 RECONNECT = urllib3.Retry(1, allowed_methods=["GET"], respect_retry_after_header=False, redirect=False)
-# Where one API server plays many clusters, this label can say which of them a Node is in.
-CLUSTER_LABEL = "lab.example.com/cluster"
 
 
 class RecordingProxy(Server):
     def __init__(self, name: str, plane: ControlPlane, traffic: Traffic) -> None:
         self.name, self.plane, self.traffic = name, plane, traffic
-        self.shows_only_its_own_nodes = False
         self._pool = urllib3.PoolManager(maxsize=32, ssl_context=plane.authority.client_context(), retries=RECONNECT)
         super().__init__(self._carry, plane.authority.server_context())
 
@@ -34,8 +31,6 @@ class RecordingProxy(Server):
         resource, name, subresource = parts.groups("")
         query = dict(parse_qsl(url.query))
         verb = VERBS.get(request.method) or ("watch" if "watch" in query else "get" if name else "list")
-        if self.shows_only_its_own_nodes and resource == "nodes" and verb in ("list", "watch"):
-            request.path += f"&labelSelector={CLUSTER_LABEL}%3D{self.name}"
         arguments = json.loads(request.body) if request.body else query
         call = Call(f"{verb} {resource}{subresource}", name, self.name, arguments, _status)
         return self.traffic.carry(call, lambda: self._forward(request, streams=verb == "watch"))

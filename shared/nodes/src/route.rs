@@ -1,6 +1,7 @@
 //! Offers messages to the clusters that might own their instances. Events name no cluster, so each
 //! is asked, and none waits for another.
 
+use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -95,7 +96,12 @@ pub async fn route(
     let likely_first = members
         .ready_chunks(SORTED_AT_ONCE)
         .flat_map(|mut members| {
-            members.sort_by_cached_key(|member| !member.as_ref().is_ok_and(is_likely));
+            // The rest at random: under load the last to be asked is the likeliest to time out.
+            let random = RandomState::new();
+            members.sort_by_cached_key(|member| {
+                let cluster = member.as_ref().ok()?;
+                Some((!is_likely(cluster), random.hash_one(cluster)))
+            });
             stream::iter(members)
         });
     let mut answers = pin!(
