@@ -17,11 +17,12 @@ from .control_plane import ControlPlane
 CLUSTER_LABEL = "lab.example.com/cluster"
 LIST_OR_WATCH = b"GET /api/v1/nodes?"
 PATCH = re.compile(rb"PATCH /api/v1/nodes/([^?]+)")
+TOKEN = re.compile(rb"authorization: Bearer (\S+)")
 
 
 class Views:
     def __init__(self, plane: ControlPlane) -> None:
-        self._port = urlsplit(plane.url).port
+        self._port, self._shown_to = urlsplit(plane.url).port, plane.shown_to
         self._as_server, self._as_client = plane.authority.server_context(), plane.authority.client_context()
         # When each Node was first patched.
         self.patched: dict[str, float] = {}
@@ -43,6 +44,8 @@ class Views:
 
     async def _serve(self, cluster: str, requests: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
         def narrow(chunk: bytes) -> bytes:
+            if token := TOKEN.search(chunk):
+                self._shown_to[token[1].decode()] = cluster
             if patch := PATCH.match(chunk):
                 self.patched.setdefault(patch[1].decode(), time.monotonic())
             return chunk.replace(LIST_OR_WATCH, LIST_OR_WATCH + f"labelSelector={CLUSTER_LABEL}%3D{cluster}".encode())
