@@ -84,10 +84,13 @@ async fn a_read_ends_after_five_seconds_and_a_write_outlasts_any_webhook() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lasting_throttle_is_named_and_no_write_is_sent_again_on_old_facts() {
-    let ((kube, requests), started) = (connect(), Instant::now());
+    let (kube, requests) = connect();
+    // A request's time is its own, however long the client has been in use.
+    assert_eq!(delete(&kube, "past-a-webhook").await, Ok(()));
+    let started = Instant::now();
     let failure = delete(&kube, "throttled").await.unwrap_err();
     assert!(failure.is_throttle && failure.message.contains("429"));
-    assert!(requests.load(Ordering::Relaxed) > 1 && started.elapsed() <= 4 * SECOND);
+    assert!(requests.load(Ordering::Relaxed) > 2 && started.elapsed() <= 4 * SECOND);
     assert!(!kube.is_suspect());
 }
 

@@ -24,18 +24,15 @@ const REVIEWS: [&str; 2] = [
 /// A 429 turns a request away unread, but a 503 or 504 may come after the write has landed. A
 /// second try would then get 409 or 404, and our own write would pass for someone else's.
 #[derive(Clone)]
-pub struct SafeRetry {
-    policy: RetryPolicy,
-    /// Each request gets a copy of the policy, and sets this in it.
-    first_sent: Option<Instant>,
-}
+pub struct SafeRetry(RetryPolicy);
+
+/// It goes with the request, since the policy that sees a first try is shared by them all.
+#[derive(Clone)]
+struct FirstSent(Instant);
 
 impl Default for SafeRetry {
     fn default() -> Self {
-        Self {
-            policy: RetryPolicy::server_retry(),
-            first_sent: None,
-        }
+        Self(RetryPolicy::server_retry())
     }
 }
 
@@ -51,14 +48,16 @@ impl<B> Policy<Request<Body>, Response<B>, BoxError> for SafeRetry {
         if is_write(request) && status != StatusCode::TOO_MANY_REQUESTS {
             return None;
         }
-        let last_try = self.first_sent? + RETRY_FOR;
-        let pause = self.policy.retry(request, result)?;
+        let last_try = request.extensions().get::<FirstSent>()?.0 + RETRY_FOR;
+        let pause = self.0.retry(request, result)?;
         (pause.deadline() <= last_try).then_some(pause)
     }
 
     fn clone_request(&mut self, request: &Request<Body>) -> Option<Request<Body>> {
-        self.first_sent.get_or_insert_with(Instant::now);
-        Policy::<_, Response<B>, _>::clone_request(&mut self.policy, request)
+        let mut copy = Policy::<_, Response<B>, _>::clone_request(&mut self.0, request)?;
+        copy.extensions_mut()
+            .get_or_insert(FirstSent(Instant::now()));
+        Some(copy)
     }
 }
 
