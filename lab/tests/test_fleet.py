@@ -152,14 +152,14 @@ def test_a_discovered_cluster_appears_and_disappears(world, clock, other_plane):
 
 
 def test_a_tags_entry_that_selects_nothing_in_any_region_says_so(world, plane):
-    entries = [{"tags": tags, "regions": ["us-east-1", "eu-west-1"]} for tags in (STAGING, {"env": "“dev”"})]
+    entries = [{"tags": tags, "regions": ["us-east-1", "eu-west-1"]} for tags in (STAGING, {"env": "Dev"})]
     stack = world.deploy(config={"clusters": entries})
     world.admit(world.cluster("staging", plane, tags=STAGING), stack.role_parameters())
     world.cluster("dev", plane, tags={"env": "dev"})
 
     for run in (stack.refresher.invoke({}), stack.remover.invoke(CHECK)):
         assert run.outcomes().count("nothing-found") == 1 and causes(run) == set()
-        assert '{"env": "“dev”"}, of the 2 in us-east-1, eu-west-1' in run.reason("nothing-found")
+        assert '{"env": "Dev"}, of the 2 in us-east-1, eu-west-1' in run.reason("nothing-found")
 
 
 def test_a_failed_second_page_of_clusters_costs_the_known_ones_nothing(world, clock, other_plane, traffic):

@@ -78,7 +78,7 @@ def test_a_malformed_message_fails_alone_and_ends_as_a_dead_letter(world, remove
 
 @pytest.mark.parametrize("payload", [{"action": "purge"}, {"action": "sweep", "dryrun": True}, [], {"cluster": "x"}])
 def test_an_unknown_payload_is_refused_by_every_function(stack, traffic, payload):
-    assert [function.invoke(payload).error for function in stack.functions.values()] == ["BadPayload"] * 3
+    assert [function.invoke(payload).error for function in stack.functions.values()] == ["BadPayload"] * 4
     assert changes(traffic) == []
 
 

@@ -155,7 +155,14 @@ async fn ask(
     if offered.is_empty() {
         return Answer::default();
     }
-    if let Some(failure) = cache.cooling_down(cluster, context.now()) {
+    // A cluster is skipped to spare the events of others. Its own have nowhere else to go.
+    let had_one = offered
+        .iter()
+        .any(|message| cache.last_had(cluster, &message.event.instance));
+    if let Some(failure) = cache
+        .cooling_down(cluster, context.now())
+        .filter(|_| !had_one)
+    {
         return failure.into();
     }
     let is_known = context.fleet.knows(cluster);
