@@ -29,7 +29,7 @@ Parameters:
     Default: "true"
     AllowedValues: ["true", "false"]
   EnableNodeDrainer:
-    Description: Drain Nodes on Spot warnings and Auto Scaling hooks.
+    Description: Drain Nodes on Spot warnings and Auto Scaling hooks, and ahead of EC2's maintenance.
     Type: String
     Default: "false"
     AllowedValues: ["true", "false"]
@@ -466,7 +466,12 @@ Resources:
       Environment:
         Variables:
           DRY_RUN: !Ref DryRun
+      # The next sweep is the retry.
+      EventInvokeConfig: { MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 300 }
       Events:
+        Sweep:
+          Type: Schedule
+          Properties: { Schedule: rate(5 minutes), Input: '{"action":"sweep"}' }
         Queue:
           Type: SQS
           Properties:
@@ -488,7 +493,7 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
-              - { Effect: Allow, Action: ec2:DescribeInstances, Resource: "*" }
+              - { Effect: Allow, Action: [ec2:DescribeInstances, ec2:DescribeInstanceStatus], Resource: "*" }
               - Effect: Allow
                 Action: [autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat]
                 Resource: !Sub arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
@@ -512,7 +517,10 @@ Resources:
       EventPattern:
         source: [aws.ec2, aws.autoscaling]
         $or:
-          - detail-type: [EC2 Spot Instance Interruption Warning, EC2 Instance-terminate Lifecycle Action]
+          - detail-type:
+              - EC2 Spot Instance Interruption Warning
+              - EC2 Instance Rebalance Recommendation
+              - EC2 Instance-terminate Lifecycle Action
           - detail-type: [EC2 Instance Launch Successful]
             detail: { Origin: [WarmPool] }
           # Without the remover, the drainer must lift its own cordon from an instance that starts again.
@@ -809,7 +817,7 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Condition: HasDrainer
     Properties:
-      AlarmDescription: An instance went before its Node was drained.
+      AlarmDescription: A Node was not drained in time.
       Namespace: eks-steward
       MetricName: DrainsTimedOut
       Dimensions: [{ Name: Stack, Value: !Sub "${AWS::AccountId}/${AWS::Region}/${AWS::StackName}" }]

@@ -153,7 +153,7 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
-              - { Effect: Allow, Action: ec2:DescribeInstances, Resource: "*" }
+              - { Effect: Allow, Action: [ec2:DescribeInstances, ec2:DescribeInstanceStatus], Resource: "*" }
               - Effect: Allow
                 Action: [autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat]
                 Resource: !Sub arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*

@@ -16,6 +16,7 @@ Resources:
         detail-type:
           - EC2 Instance State-change Notification
           - EC2 Spot Instance Interruption Warning
+          - EC2 Instance Rebalance Recommendation
           - EC2 Instance-terminate Lifecycle Action
           - EC2 Instance Launch Successful
       Targets: [{ Id: eks-steward, Arn: !Ref EventBusArn, RoleArn: !GetAtt Role.Arn }]

@@ -7,8 +7,8 @@ rules:
   - { apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch] }
   - { apiGroups: [""], resources: [pods], verbs: [list] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
-  # To tell the volumes of DaemonSet pods, which never detach, from those worth waiting for.
-  - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get] }
+  # To tell the volumes of DaemonSet pods, which never detach, from those worth waiting for; and to tell local ones.
+  - { apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1

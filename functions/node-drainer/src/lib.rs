@@ -1,18 +1,20 @@
 //! Drains a Node before its EC2 instance goes.
 //!
 //! A drain is a series of short passes, one for each delivery of its message. Start at `notices`,
-//! which follows a message and its hook through one pass. `reconcile` takes one cluster's Nodes
-//! through `observe`, which only reads; `plan`, which is pure and holds all policy; and `execute`,
-//! which is the only writer.
+//! which follows a message and its hook through one pass. Maintenance has no message, and is
+//! found by `sweep`. For both, `reconcile` takes one cluster's Nodes through `observe`, which only
+//! reads; `plan`, which is pure and holds all policy; and `execute`, which is the only writer.
 
 mod auto_scaling;
 mod check;
 mod execute;
+mod facts;
 mod hooks;
 mod notices;
 mod observe;
 mod plan;
 mod reconcile;
+mod sweep;
 
 use steward_access::Context;
 use steward_access::lambda::{Handler, Reply};
@@ -32,11 +34,19 @@ impl Handler for Drainer {
     const FUNCTION: Function = Function::NodeDrainer;
 
     async fn handle(&self, context: &Context<'_>, request: Request) -> Result<Reply> {
-        let Request::Event(payload) = request else {
-            let fix = r#"send an event, an SQS batch, or the action "check""#;
-            return Err(Failure::new(Cause::BadPayload, fix));
-        };
-        notices::handle(context, &self.clusters, &self.hooks, payload).await
+        match request {
+            Request::Event(payload) => {
+                notices::handle(context, &self.clusters, &self.hooks, payload).await
+            }
+            Request::Action(action) if action == "sweep" => {
+                sweep::sweep(context, &self.clusters).await;
+                Ok(Reply::Report)
+            }
+            _ => {
+                let fix = r#"send an event, an SQS batch, or the action "sweep" or "check""#;
+                Err(Failure::new(Cause::BadPayload, fix))
+            }
+        }
     }
 
     async fn check(&self, context: &Context<'_>) {

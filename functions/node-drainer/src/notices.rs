@@ -13,8 +13,9 @@ use steward_nodes::route::{Answer, Routed, result_of, route};
 
 use crate::execute::{NoticeExecutor, execute};
 use crate::hooks::Hooks;
-use crate::plan::{self, notice::GO_ON};
-use crate::reconcile::reconcile_in_cluster;
+use crate::observe;
+use crate::plan::{self, Signal, notice::GO_ON};
+use crate::reconcile::{Target, reconcile};
 
 pub async fn handle(
     context: &Context<'_>,
@@ -111,4 +112,33 @@ async fn reconcile_messages(
         (Ok(requeue), None) => Ok(requeue),
     };
     join_all(messages.iter().zip(passes).map(fate)).await
+}
+
+async fn reconcile_in_cluster(
+    context: &Context<'_>,
+    cluster: &IndexedCluster,
+    hooks: &Hooks,
+    messages: &[&Message],
+) -> Answer {
+    let mut found = match observe::nodes(cluster, messages, context.now()).await {
+        Ok(found) => found,
+        Err(failure) => return failure.into(),
+    };
+    found.sort_by_key(|(message, _)| message.event.time);
+    let target = |(message, node): (&Message, _)| {
+        let target = Target {
+            signal: Signal::of_message(message, &context.config.drain),
+            instance: message.event.instance.clone(),
+            node,
+            is_unproven: plan::notice::is_unproven(message, hooks.facts(message), context.now()),
+            is_stale: false,
+        };
+        (message.position, target)
+    };
+    let (positions, mut targets): (Vec<_>, Vec<_>) = found.into_iter().map(target).unzip();
+    let results = reconcile(context, cluster, &mut targets).await;
+    Answer {
+        reconciled: positions.into_iter().zip(results).collect(),
+        failure: None,
+    }
 }

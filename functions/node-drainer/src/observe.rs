@@ -1,12 +1,20 @@
 //! Reads a notice's hook, and what a cluster shows of its Node. Nothing here writes or decides.
 
+use std::collections::HashMap;
+
+use aws_sdk_ec2::types::{EventCode, Filter, InstanceStatusEvent};
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::api::ListParams;
 use steward_access::Context;
 use steward_access::aws_error::aws_failure;
 use steward_access::kube::Kube;
 use steward_core::Result;
+use steward_core::failure::found;
+use steward_core::instance::InstanceId;
+use steward_core::marks::Exclusion;
+use steward_core::rights::GET_VOLUME;
 use steward_nodes::attachments;
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::event::{Event, Hook};
@@ -16,6 +24,7 @@ use steward_nodes::node::{self, NodeFacts};
 use steward_nodes::pods::{self, PodFacts};
 
 use crate::auto_scaling;
+use crate::facts::{Headcount, ScheduledEvent};
 
 /// How long the hook holds an instance without a heartbeat. Its events don't say.
 pub async fn heartbeat_timeout(
@@ -101,4 +110,113 @@ pub async fn volumes_to_detach(
     let held = attachments::volumes_held_by(kube, staying).await?;
     let volumes = attached.into_iter().map(|attachment| attachment.volume);
     Ok(volumes.filter(|volume| !held.contains(volume)).collect())
+}
+
+/// The name of a volume of the pod's that is pinned to this Node, if it has one.
+pub async fn local_volume(kube: &Kube, node: &NodeFacts, pod: &PodFacts) -> Result<Option<String>> {
+    let is_the_nodes = |value: &String| {
+        let is_instance = node.instance.is_some() && node.instance == InstanceId::parse(value);
+        *value == node.name || node.hostname.as_ref() == Some(value) || is_instance
+    };
+    for claim in &pod.claims {
+        let claim = attachments::claim(kube, &pod.namespace, claim).await?;
+        let Some(name) = claim.and_then(|claim| claim.spec?.volume_name) else {
+            continue;
+        };
+        let volume = found(
+            kube.call(GET_VOLUME, kube.all::<PersistentVolume>().get(&name))
+                .await,
+        )?;
+        if volume.is_some_and(|volume| attachments::pinned_to(&volume).any(is_the_nodes)) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}
+
+pub async fn headcount(cluster: &IndexedCluster) -> Result<Headcount> {
+    let mut count = Headcount::default();
+    each_node(cluster, |_, node| count.add(&node)).await?;
+    Ok(count)
+}
+
+/// The Nodes that have our mark or label, or whose instances are `wanted`.
+pub async fn marked_or(
+    cluster: &IndexedCluster,
+    wanted: impl Fn(&InstanceId) -> bool,
+) -> Result<Vec<(InstanceId, NodeFacts)>> {
+    let mut nodes = Vec::new();
+    each_node(cluster, |id, node| {
+        if node.marks.drainer.is_some() || node.marks.exclusion == Exclusion::Ours || wanted(&id) {
+            nodes.push((id, node));
+        }
+    })
+    .await?;
+    Ok(nodes)
+}
+
+async fn each_node(
+    cluster: &IndexedCluster,
+    mut visit: impl FnMut(InstanceId, NodeFacts),
+) -> Result<()> {
+    let with_instance = |node| {
+        let node = NodeFacts::from(&node);
+        if let Some(id) = node.instance.clone() {
+            visit(id, node);
+        }
+    };
+    cluster.nodes.scan(cluster.kube(), with_instance).await
+}
+
+/// Each running instance's earliest event, for the whole account and region. Asking by ID would
+/// take a call for each hundred Nodes, and one unknown ID would fail it.
+pub async fn scheduled_events(
+    ec2: &aws_sdk_ec2::Client,
+) -> Result<HashMap<InstanceId, ScheduledEvent>> {
+    let codes = EventCode::values().iter().map(ToString::to_string);
+    let filter = Filter::builder()
+        .name("event.code")
+        .set_values(Some(codes.collect()))
+        .build();
+    let request = ec2
+        .describe_instance_status()
+        .filters(filter)
+        .include_managed_resources(true);
+    let statuses = Box::pin(
+        request
+            .into_paginator()
+            .page_size(1000)
+            .items()
+            .send()
+            .try_collect(),
+    )
+    .await;
+    let statuses: Vec<_> =
+        statuses.map_err(|error| aws_failure("ec2:DescribeInstanceStatus", error))?;
+    let earliest = statuses.iter().filter_map(|status| {
+        let event = status
+            .events()
+            .iter()
+            .filter_map(pending)
+            .min_by_key(|event| event.not_before);
+        Some((InstanceId::parse(status.instance_id()?)?, event?))
+    });
+    Ok(earliest.collect())
+}
+
+/// A finished event lingers for a week, and only its description tells.
+fn pending(event: &InstanceStatusEvent) -> Option<ScheduledEvent> {
+    let description = event.description().unwrap_or_default();
+    if description.starts_with("[Completed]") || description.starts_with("[Cancel") {
+        return None;
+    }
+    let code = event.code()?;
+    Some(ScheduledEvent {
+        code: code.to_string(),
+        not_before: Timestamp::from_second(event.not_before()?.secs()).ok()?,
+        is_final: matches!(
+            code,
+            EventCode::InstanceStop | EventCode::InstanceRetirement
+        ),
+    })
 }

@@ -54,6 +54,6 @@ impl Handler for Remover {
         if !context.config.nodes.release_local_volumes.is_empty() {
             needed.extend(rights::LOCAL_VOLUMES);
         }
-        check(context, &needed).await;
+        check(context, &needed, async |_| {}).await;
     }
 }

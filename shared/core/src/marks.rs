@@ -14,7 +14,9 @@ use crate::instance::{InstanceId, State};
 pub const REMOVER_ANNOTATION: &str = "eks-steward/node-remover";
 /// The annotation that holds a [`DrainerMark`].
 pub const DRAINER_ANNOTATION: &str = "eks-steward/node-drainer";
-/// The value by which our taints are told from anyone else's.
+/// The label by which load balancer controllers leave a Node out. They ignore a cordon.
+pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The value by which our taints and that label are told from anyone else's.
 pub const TAINT_VALUE: &str = "eks-steward";
 
 /// All that we have left on one Node.
@@ -32,6 +34,31 @@ pub struct Marks {
     pub drainer_unreadable: bool,
     /// `spec.unschedulable`, whoever set it.
     pub unschedulable: bool,
+    /// Whether it has the [`EXCLUSION_LABEL`], and whose that is.
+    pub exclusion: Exclusion,
+}
+
+/// Who has taken a Node out of its load balancers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Exclusion {
+    /// Nobody.
+    #[default]
+    None,
+    /// node-drainer.
+    Ours,
+    /// Someone else, whose label is never touched.
+    Theirs,
+}
+
+impl Exclusion {
+    /// With or without a label of ours.
+    pub fn set(self, is_excluded: bool) -> Self {
+        match self {
+            Self::Theirs => Self::Theirs,
+            _ if is_excluded => Self::Ours,
+            _ => Self::None,
+        }
+    }
 }
 
 /// A taint that node-remover adds.
@@ -118,6 +145,22 @@ pub struct DrainerMark {
     pub uncordon: bool,
     /// Why, for a person.
     pub reason: String,
+    /// The Node's boot ID when it was cordoned. Another shows that it has rebooted since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot: Option<String>,
+    /// Set unless the machine is certain to go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advisory: Option<Advisory>,
+}
+
+/// A notice after which the machine may well stay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Advisory {
+    /// A Spot instance is at risk of an interruption.
+    Rebalance,
+    /// EC2 has scheduled a reboot, a stop or a retirement.
+    Maintenance,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -153,11 +196,13 @@ pub fn unreadable(annotation: &str) -> String {
 }
 
 impl Marks {
-    /// The same without the drainer's annotation, and without the cordon if that was ours.
+    /// The same without the drainer's annotation, and without the cordon and the exclusion label
+    /// if those were ours.
     pub fn without_drain(self) -> Self {
         let unschedulable = self.unschedulable && !self.drainer.is_some_and(|mark| mark.uncordon);
         Self {
             drainer: None,
+            exclusion: self.exclusion.set(false),
             unschedulable,
             ..self
         }

@@ -116,6 +116,10 @@ pub enum Outcome {
     StillStopping,
 
     // node-drainer
+    /// EC2 has scheduled an event for its instance, which is not due for a drain.
+    Maintenance,
+    /// A Node whose drain is blocked was put back into its load balancers.
+    Included,
     /// The Node was cordoned for a drain.
     Cordoned,
     /// A pod was evicted.
@@ -263,6 +267,8 @@ impl Outcome {
             Self::Cordoned => change("cordoned")
                 .counts(&[NodesCordoned])
                 .event("Draining"),
+            Self::Maintenance => finding("maintenance"),
+            Self::Included => change("included").event("Included"),
             Self::PodEvicted => change("pod-evicted")
                 .counts(&[PodsEvicted])
                 .event("PodsEvicted"),

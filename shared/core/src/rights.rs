@@ -152,7 +152,7 @@ pub const REMOVER: &[Right] = &[
 /// What node-remover needs only with `nodes.releaseLocalVolumes`.
 pub const LOCAL_VOLUMES: &[Right] = &[DELETE_CLAIM, GET_STATEFUL_SET];
 /// What node-drainer needs besides.
-pub const DRAINER: &[Right] = &[EVICT_POD, GET_CLAIM];
+pub const DRAINER: &[Right] = &[EVICT_POD, GET_CLAIM, GET_VOLUME];
 /// All that node-healer needs.
 pub const HEALER: &[Right] = &[
     LIST_LEASES,

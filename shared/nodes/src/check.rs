@@ -3,14 +3,15 @@
 use steward_access::Context;
 use steward_access::aws_error::aws_failure;
 use steward_access::check::{self, Scope};
+use steward_access::fleet::Connection;
 use steward_core::report::Subject;
 use steward_core::rights::{NODE_FUNCTIONS, Right};
 
 use crate::{ec2, sqs};
 
 /// Checks the queue, and for every cluster EC2, the login, the rights that both functions need and
-/// the function's `own`.
-pub async fn check(context: &Context<'_>, own: &[Right]) {
+/// the function's `own`. `more` adds steps in AWS.
+pub async fn check(context: &Context<'_>, own: &[Right], more: impl AsyncFn(&Connection)) {
     check::each_cluster(context, async |connection| {
         let subject = Subject::cluster(&connection.cluster);
         let described = ec2::probe(&context.fleet.aws, &connection.cluster)
@@ -21,6 +22,7 @@ pub async fn check(context: &Context<'_>, own: &[Right]) {
             subject.clone().check("ec2:DescribeInstances"),
             described,
         );
+        more(&connection).await;
         if !check::login(context, &connection).await {
             return;
         }

@@ -33,6 +33,8 @@ pub enum Kind {
     StateChange(State),
     /// EC2 takes the instance back in two minutes.
     SpotWarning,
+    /// A Spot warning has become likely. It may come at once, or never.
+    Rebalance,
     /// Auto Scaling waits for a lifecycle action before it terminates the instance.
     TerminateHook(Hook),
     /// An instance has come back into service.
@@ -65,6 +67,9 @@ impl Event {
             }
             ("aws.ec2", "EC2 Spot Instance Interruption Warning") => {
                 ("instance-id", Kind::SpotWarning)
+            }
+            ("aws.ec2", "EC2 Instance Rebalance Recommendation") => {
+                ("instance-id", Kind::Rebalance)
             }
             ("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action") => (
                 "EC2InstanceId",

@@ -4,7 +4,8 @@ use k8s_openapi::api::core::v1::Taint;
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 use steward_core::marks::{
-    DRAINER_ANNOTATION, Marks, OwnTaint, REMOVER_ANNOTATION, TAINT_VALUE, load, store,
+    DRAINER_ANNOTATION, EXCLUSION_LABEL, Exclusion, Marks, OwnTaint, REMOVER_ANNOTATION,
+    TAINT_VALUE, load, store,
 };
 
 use crate::wire::{self, Node};
@@ -42,6 +43,11 @@ pub(crate) fn read(node: &Node) -> (Marks, Vec<wire::Taint>) {
         drainer_unreadable: drainer == Some(None),
         drainer: drainer.flatten(),
         unschedulable: node.spec.unschedulable,
+        exclusion: match node.labels().get(EXCLUSION_LABEL) {
+            None => Exclusion::None,
+            Some(value) if value == TAINT_VALUE => Exclusion::Ours,
+            Some(_) => Exclusion::Theirs,
+        },
     };
     let others = taints.iter().filter(|taint| as_own(taint).is_none());
     (marks, others.cloned().collect())
@@ -81,8 +87,14 @@ pub(crate) fn patch(old: &Marks, new: &Marks, other_taints: &[wire::Taint]) -> O
             json!(store(new.drainer.as_ref())),
         );
     }
-    let is_empty = spec.is_empty() && annotations.is_empty();
-    (!is_empty).then(|| json!({ "metadata": { "annotations": annotations }, "spec": spec }))
+    let mut labels = Map::new();
+    if new.exclusion != old.exclusion {
+        let value = (new.exclusion == Exclusion::Ours).then_some(TAINT_VALUE);
+        labels.insert(EXCLUSION_LABEL.into(), json!(value));
+    }
+    let is_empty = spec.is_empty() && annotations.is_empty() && labels.is_empty();
+    let metadata = json!({ "annotations": annotations, "labels": labels });
+    (!is_empty).then(|| json!({ "metadata": metadata, "spec": spec }))
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! A Node, reduced to the facts that decisions need.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
@@ -86,6 +88,8 @@ pub struct NodeFacts {
     /// The system UUID that its kubelet reports. Unlike the provider ID, it changes when a machine
     /// adopts the Node.
     pub machine: Option<String>,
+    /// The boot ID that its kubelet reports, which changes with each reboot.
+    pub boot: Option<String>,
     /// From its provider ID, or else its topology label.
     pub zone: Option<String>,
     /// It has the [`IGNORE_LABEL`].
@@ -164,6 +168,22 @@ pub async fn mark(kube: &Kube, node: &NodeFacts, marks: &Marks) -> Result<()> {
 }
 
 impl NodeFacts {
+    /// The taints of others that keep pods off it, each as `KEY=VALUE`.
+    pub fn barriers(&self) -> BTreeSet<String> {
+        let firm = self
+            .other_taints
+            .iter()
+            .filter(|taint| taint.effect != "PreferNoSchedule");
+        firm.map(|taint| {
+            format!(
+                "{}={}",
+                taint.key,
+                taint.value.as_deref().unwrap_or_default()
+            )
+        })
+        .collect()
+    }
+
     /// Whether writing these marks would change nothing.
     pub fn has(&self, marks: &Marks) -> bool {
         marks::patch(&self.marks, marks, &self.other_taints).is_none()
@@ -230,6 +250,7 @@ impl From<&Node> for NodeFacts {
             finalizers: node.finalizers().to_vec(),
             instance,
             machine: machine.filter(|uuid| !uuid.is_empty()),
+            boot: Some(system.boot_id.clone()).filter(|id| !id.is_empty()),
             zone: zone.map(str::to_owned),
             // Whoever wrote `True` or `yes` meant to protect the Node.
             ignored: label(IGNORE_LABEL).is_some_and(|value| !value.eq_ignore_ascii_case("false")),

@@ -13,6 +13,8 @@ use steward_core::rights::LIST_PODS;
 use crate::pages;
 use crate::wire::{Pod, PodStatus};
 
+/// That of `system-cluster-critical`. No class of a user's can reach it.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 /// More than a Node can run, so that only finished pods make a second page.
 const PAGE_SIZE: u32 = 500;
 /// A Node can pile up thousands of finished pods. They hold nothing and stay, so a sample serves.
@@ -68,6 +70,8 @@ pub struct PodFacts {
     pub controller: Controller,
     /// Its `restartPolicy` is `Always`.
     pub always_restarts: bool,
+    /// It has one of Kubernetes' two critical priority classes, as DNS and CSI controllers do.
+    pub critical: bool,
     /// The name of the Node that it is bound to.
     pub node: String,
     /// It has the condition `PodScheduled`, from the scheduler or from a kubelet that has seen it.
@@ -146,6 +150,7 @@ impl From<Pod> for PodFacts {
             created: created.unwrap_or_default(),
             controller,
             always_restarts: spec.restart_policy.is_none_or(|policy| policy == "Always"),
+            critical: spec.priority >= CRITICAL_PRIORITY,
             node: spec.node_name,
             scheduled: is_true("PodScheduled"),
             ready: is_true("Ready"),

@@ -158,6 +158,7 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodSpec {
     pub node_name: String,
+    pub priority: i32,
     pub restart_policy: Option<String>,
     pub tolerations: Vec<Toleration>,
     pub volumes: Vec<PodVolume>,

@@ -5,16 +5,14 @@ use k8s_openapi::api::core::v1::Taint;
 use steward_core::config::{DrainSettings, WhenKarpenter};
 use steward_core::instance::Instance;
 use steward_core::marks::{self, DRAINER_ANNOTATION, DrainerMark, Marks};
-use steward_nodes::event::{Event, Kind};
 use steward_nodes::node::{IGNORE_LABEL, NodeFacts, Readiness};
 use steward_nodes::pods::{Controller, PodFacts};
 
-use super::notice::deadline;
+use super::kinds::{Notice, Signal};
+use crate::facts::has_advisory_mark;
 
 /// A kubelet that has been silent this long will not confirm that a pod has stopped.
 const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
-/// How long a cordon outlasts the deadline. Other hooks may hold the instance a while after ours.
-const CORDON_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 /// No drain lasts this long. A mark dated further ahead is damaged, and its cordon would never end.
 const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(24);
 
@@ -28,13 +26,13 @@ pub enum Action {
     Drain(Marks),
     /// The machine went, for this reason, while it was being drained.
     Overtaken(String),
-    /// The instance is back in service. Give the Node these marks.
-    Restore(Marks),
+    /// The drain is over, for this reason. Give the Node these marks.
+    Restore(Marks, &'static str),
 }
 
 /// `instance` is `None` if EC2 doesn't know it yet.
 pub fn decide(
-    event: &Event,
+    signal: &Signal,
     node: &NodeFacts,
     instance: Option<Instance>,
     settings: &DrainSettings,
@@ -50,18 +48,16 @@ pub fn decide(
     let launched = instance
         .map(|instance| instance.launched)
         .unwrap_or_default();
-    let restore_if_before = |returned| match &node.marks.drainer {
-        Some(mark) if mark.at < returned => Action::Restore(node.marks.clone().without_drain()),
-        _ => leave("it carries no cordon from an earlier drain"),
+    let restore = |reason| Action::Restore(node.marks.clone().without_drain(), reason);
+    let notice = match (signal, &node.marks.drainer) {
+        (Signal::Leaving(notice), _) => notice,
+        (Signal::Back(time), Some(mark)) if mark.at < launched.max(*time) => {
+            return restore("the instance is back in service");
+        }
+        (Signal::Over(judged, reason), mark) if mark == judged => return restore(reason),
+        _ => return leave("it carries no cordon from an earlier drain"),
     };
-    let reason = match &event.kind {
-        Kind::LeftWarmPool => return restore_if_before(event.time),
-        Kind::StateChange(_) => return restore_if_before(launched.max(event.time)),
-        Kind::SpotWarning => "Spot interruption".to_owned(),
-        Kind::TerminateHook(hook) => format!("Auto Scaling hook {} of {}", hook.name, hook.group),
-    };
-    let deadline = deadline(event, settings);
-    let is_begun = is_begun(event, node, now);
+    let is_begun = is_begun(notice, node, now);
     match (instance, node.readiness) {
         _ if node.ignored => Action::Leave(format!("it has the label {IGNORE_LABEL}")),
         _ if node.karpenter && settings.karpenter == WhenKarpenter::Leave => {
@@ -79,49 +75,78 @@ pub fn decide(
                 Action::Leave(reason)
             }
         }
-        _ if launched > event.time => leave("the instance has restarted since the notice"),
-        // A hook is known to be waiting for us, however late we are. A warning has no such proof.
-        _ if event.kind == Kind::SpotWarning && now >= deadline && !is_begun => {
+        _ if launched > notice.at => leave("the instance has restarted since the notice"),
+        _ if !notice.waits_for_us && now >= notice.deadline && !is_begun => {
             leave("the warning has run out")
         }
+        _ if is_outranked(notice, node) => leave("it is being drained for another notice"),
         (_, Readiness::Silent { since }) if now.duration_since(since) >= DEAD_AFTER => {
             leave("its kubelet is silent")
         }
-        _ => Action::Drain(cordoned(
-            &node.marks,
-            event.time,
-            deadline + CORDON_MARGIN,
-            reason,
-        )),
+        _ => Action::Drain(cordoned(node, notice, now)),
     }
 }
 
 /// Whether the Node has the mark of this notice's drain, or of a later one.
-pub fn is_begun(event: &Event, node: &NodeFacts, now: Timestamp) -> bool {
+pub fn is_begun(notice: &Notice, node: &NodeFacts, now: Timestamp) -> bool {
     let mark = node.marks.drainer.as_ref();
-    mark.is_some_and(|mark| mark.at >= event.time && now < mark.expires)
+    mark.is_some_and(|mark| mark.at >= notice.at && now < mark.expires)
+}
+
+/// A machine that is certain to go outranks maintenance, and that outranks a rebalance.
+fn is_outranked(notice: &Notice, node: &NodeFacts) -> bool {
+    match (notice.advisory, &node.marks.drainer) {
+        (Some(own), Some(mark)) => mark.advisory.is_none_or(|other| other > own),
+        _ => false,
+    }
+}
+
+/// Whether the action would add to the Nodes that the cap counts.
+pub fn needs_room(action: &Action, node: &NodeFacts) -> bool {
+    let Action::Drain(Marks {
+        drainer: Some(mark),
+        ..
+    }) = action
+    else {
+        return false;
+    };
+    mark.advisory.is_some() && !has_advisory_mark(node)
 }
 
 /// Of two notices for one Node, the mark keeps the later of each time, so that they don't rewrite
 /// it in turn.
-fn cordoned(marks: &Marks, at: Timestamp, expires: Timestamp, reason: String) -> Marks {
-    let mark = match marks.drainer.clone() {
-        None => DrainerMark {
-            at,
-            expires,
-            uncordon: !marks.unschedulable,
-            reason,
-        },
-        Some(old) => DrainerMark {
-            at: at.max(old.at),
-            expires: expires.max(old.expires),
-            uncordon: old.uncordon || !marks.unschedulable,
-            reason: if at > old.at { reason } else { old.reason },
-        },
+fn cordoned(node: &NodeFacts, notice: &Notice, now: Timestamp) -> Marks {
+    let marks = &node.marks;
+    let mut mark = DrainerMark {
+        at: notice.at,
+        expires: notice.expires,
+        uncordon: !marks.unschedulable,
+        reason: notice.reason.clone(),
+        boot: node.boot.clone(),
+        advisory: notice.advisory,
     };
+    if let Some(old) = marks.drainer.clone() {
+        // A rescheduled event has the same `at` and a new reason. A certain notice may be the older.
+        if old.at >= notice.at && old.advisory.is_none() {
+            mark.reason = old.reason;
+        }
+        if old.at >= notice.at && now >= notice.may_reboot_from {
+            mark.boot = old.boot;
+        }
+        mark.at = mark.at.max(old.at);
+        mark.expires = mark.expires.max(old.expires);
+        mark.uncordon |= old.uncordon;
+    }
+    // A blocked Node that has been put back into its load balancers stays there.
+    let may_be_blocked = notice.advisory.is_some() && now >= notice.deadline;
     Marks {
         drainer: Some(mark),
         unschedulable: true,
+        exclusion: if may_be_blocked {
+            marks.exclusion
+        } else {
+            marks.exclusion.set(true)
+        },
         ..marks.clone()
     }
 }
@@ -143,7 +168,8 @@ pub fn must_go(pod: &PodFacts, notice: Timestamp) -> bool {
 mod tests {
     use k8s_openapi::api::core::v1::Toleration;
     use steward_core::instance::{InstanceId, State};
-    use steward_nodes::event::Hook;
+    use steward_nodes::event::{Event, Hook, Kind};
+    use steward_nodes::message::Message;
 
     use super::*;
 
@@ -176,6 +202,16 @@ mod tests {
         )
     }
 
+    fn signal(event: &Event) -> Signal {
+        let message = Message {
+            position: 0,
+            event: event.clone(),
+            sent: None,
+            first_seen: event.time,
+        };
+        Signal::of_message(&message, &DrainSettings::default())
+    }
+
     fn since(state: State, launched: i64) -> Option<Instance> {
         Some(Instance {
             state,
@@ -186,7 +222,7 @@ mod tests {
 
     fn choose(event: &Event, node: &NodeFacts, instance: Option<Instance>, now: i64) -> Action {
         decide(
-            event,
+            &signal(event),
             node,
             instance,
             &DrainSettings::default(),
@@ -197,7 +233,7 @@ mod tests {
     /// The Node after a first pass for `event`.
     fn draining(node: NodeFacts, event: &Event) -> NodeFacts {
         match decide(
-            event,
+            &signal(event),
             &node,
             since(State::Running, 0),
             &DrainSettings::default(),
@@ -265,6 +301,17 @@ mod tests {
     }
 
     #[test]
+    fn a_spot_warning_takes_over_a_rebalances_drain_and_keeps_it() {
+        let (rebalance, warning) = (event(Kind::Rebalance, 10), event(Kind::SpotWarning, 10));
+        let node = draining(draining(NodeFacts::default(), &rebalance), &warning);
+        assert!(!has_advisory_mark(&node));
+        assert!(matches!(
+            choose(&rebalance, &node, since(State::Running, 0), 11),
+            Action::Leave(_)
+        ));
+    }
+
+    #[test]
     fn coming_back_lifts_our_cordon_but_not_an_operators() {
         for by_operator in [false, true] {
             let marks = Marks {
@@ -281,7 +328,7 @@ mod tests {
             let running = since(State::Running, 0);
             assert_eq!(
                 choose(&event(Kind::LeftWarmPool, 20), &node, running, 20),
-                Action::Restore(marks)
+                Action::Restore(marks, "the instance is back in service")
             );
             assert!(matches!(
                 choose(&event(Kind::LeftWarmPool, 5), &node, running, 20),

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use steward_core::config::DrainSettings;
+use steward_core::config::{DrainSettings, WhenRebalance};
 use steward_core::instance::State;
 use steward_core::{Outcome, Requeue, Result};
 use steward_nodes::event::{Event, Hook, Kind};
@@ -15,16 +15,15 @@ use steward_nodes::journal::Entry;
 use steward_nodes::message::Message;
 use steward_nodes::route::Routed;
 
+use super::kinds::Signal;
 use super::step::{HookCall, NoticeStep, Plan};
 
-const SPOT_NOTICE: SignedDuration = SignedDuration::from_mins(2);
 /// How long a hook waits for a Node that may be about to register.
 const AWAIT_NODE_FOR: SignedDuration = SignedDuration::from_secs(30);
 /// Without heartbeats, the hook of infra/ ends by itself after this long.
 const HOOK_LAPSES_AFTER: SignedDuration = SignedDuration::from_mins(5);
-/// The longest pauses between passes.
+/// The longest pause before a call about a hook is made again.
 const HOOK_PAUSE: Duration = Duration::from_secs(10);
-const SPOT_PAUSE: Duration = Duration::from_secs(5);
 /// The shortest heartbeat time-out that a hook can have.
 const SHORTEST_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 /// Auto Scaling throttles heartbeats in a large scale-in, so they are sent sparingly.
@@ -49,28 +48,9 @@ pub fn is_ours(event: &Event, settings: &DrainSettings) -> bool {
     match &event.kind {
         Kind::TerminateHook(hook) => settings.hooks.contains(&hook.name),
         Kind::StateChange(state) => *state == State::Running,
+        Kind::Rebalance => settings.rebalance == WhenRebalance::Drain,
         Kind::SpotWarning | Kind::LeftWarmPool => true,
     }
-}
-
-/// When we stop waiting. It follows from the event alone, so every delivery agrees.
-pub fn deadline(event: &Event, settings: &DrainSettings) -> Timestamp {
-    let allowed = if event.kind == Kind::SpotWarning {
-        SPOT_NOTICE
-    } else {
-        settings.deadline
-    };
-    event.time + allowed
-}
-
-/// Until the next pass.
-pub fn pause(message: &Message, now: Timestamp) -> Duration {
-    let longest = if message.event.kind == Kind::SpotWarning {
-        SPOT_PAUSE
-    } else {
-        HOOK_PAUSE
-    };
-    message.back_off(now, longest)
 }
 
 /// The start of a pass, which goes on to the Node only if this plan runs to its end.
@@ -105,7 +85,14 @@ pub fn closing(
     now: Timestamp,
 ) -> Result<Plan<NoticeStep>> {
     let (hook, age) = (hook_call(message, facts, now), message.age(now));
-    let is_overdue = now >= deadline(&message.event, settings);
+    let signal = Signal::of_message(message, settings);
+    let deadline = signal
+        .notice()
+        .map_or(message.event.time + settings.deadline, |it| it.deadline);
+    let is_overdue = now >= deadline;
+    let is_certain = signal
+        .notice()
+        .is_some_and(|notice| notice.advisory.is_none());
     let no_node = Entry::new(Outcome::NoNode, "no Node names this instance");
     let timed_out = |outcome| {
         Entry::new(
@@ -124,7 +111,7 @@ pub fn closing(
         }
         Routed::Unowned if hook.is_some() && age < AWAIT_NODE_FOR => {
             let entry = Entry::new(Outcome::Waiting, "its Node may be about to register");
-            let after = pause(message, now);
+            let after = message.back_off(now, HOOK_PAUSE);
             return Ok(vec![NoticeStep::AwaitNode {
                 entry,
                 after,
@@ -141,9 +128,7 @@ pub fn closing(
             return Err(failure);
         }
         _ if hook.is_some() => Some(timed_out(Outcome::DrainTimedOut)),
-        Routed::Reconciled(Err(_)) if message.event.kind == Kind::SpotWarning => {
-            Some(timed_out(Outcome::DrainTimedOut))
-        }
+        Routed::Reconciled(Err(_)) if is_certain => Some(timed_out(Outcome::DrainTimedOut)),
         // Most events that no cluster could be asked about are for instances that have no Node.
         Routed::Reconciled(Err(_)) | Routed::InDoubt(_) | Routed::OutOfTime(_) => {
             Some(timed_out(Outcome::NoticeLapsed))
@@ -160,7 +145,7 @@ fn hook_call(message: &Message, facts: HookFacts, now: Timestamp) -> Option<Hook
     Some(HookCall {
         hook: hook_of(message)?.clone(),
         may_be_early: facts.last_heartbeat.is_none() && age < MAY_BEGIN_WITHIN,
-        pause: pause(message, now),
+        pause: message.back_off(now, HOOK_PAUSE),
     })
 }
 

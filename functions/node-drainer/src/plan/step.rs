@@ -105,7 +105,11 @@ impl Step for NoticeStep {
 impl Step for NodeStep {
     fn effect(&self) -> Effect {
         match self {
-            Self::Mark { entry, .. } if entry.outcome == Outcome::Restored => Effect::LiftsMarks,
+            Self::Mark { entry, .. }
+                if matches!(entry.outcome, Outcome::Restored | Outcome::Included) =>
+            {
+                Effect::LiftsMarks
+            }
             _ => Effect::Acts,
         }
     }
@@ -115,6 +119,7 @@ impl Step for NodeStep {
             Self::Mark { entry, .. } if entry.outcome == Outcome::Restored => {
                 vec![entry.with_outcome(Outcome::WouldRestore)]
             }
+            Self::Mark { entry, .. } if entry.outcome == Outcome::Included => Vec::new(),
             Self::Mark { entry, .. } => vec![entry.with_outcome(Outcome::WouldDrain)],
             Self::Evict { pods, .. } => {
                 let entry = |pod| Entry::of_pod(Outcome::WouldEvictPod, pod, EVICTION_REASON);

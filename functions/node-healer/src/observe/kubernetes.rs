@@ -14,7 +14,7 @@ use steward_core::rights::{GET_LEDGER, LIST_NODES, LIST_VOLUMES};
 use steward_core::{Cause, Failure, Result, marks};
 use steward_nodes::lease::Lease;
 use steward_nodes::node::{NodeFacts, Readiness};
-use steward_nodes::{pages, wire};
+use steward_nodes::{attachments, pages, wire};
 
 use crate::facts::Member;
 
@@ -75,7 +75,6 @@ fn member(node: NodeFacts, leases: &HashMap<String, Lease>) -> Option<Member> {
 
 /// For each instance that has any, the name of a PersistentVolume that is pinned to its Node.
 pub async fn local_volumes(kube: &Kube, nodes: &[Member]) -> Result<HashMap<InstanceId, String>> {
-    // Drivers each have their own label for that, but its value is one of the machine's names.
     let mut by_name = HashMap::<String, Vec<&InstanceId>>::new();
     for node in nodes {
         let names = [
@@ -95,7 +94,7 @@ pub async fn local_volumes(kube: &Kube, nodes: &[Member]) -> Result<HashMap<Inst
         kube.all(),
         params,
         |volume: PersistentVolume| {
-            let pinned_to = affinity_values(&volume)
+            let pinned_to = attachments::pinned_to(&volume)
                 .filter_map(|value| by_name.get(value))
                 .flatten();
             volumes.extend(pinned_to.map(|&instance| (instance.clone(), volume.name_any())));
@@ -103,24 +102,4 @@ pub async fn local_volumes(kube: &Kube, nodes: &[Member]) -> Result<HashMap<Inst
     )
     .await?;
     Ok(volumes)
-}
-
-fn affinity_values(volume: &PersistentVolume) -> impl Iterator<Item = &String> {
-    let affinity = volume
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.node_affinity.as_ref());
-    let required = affinity.and_then(|affinity| affinity.required.as_ref());
-    let terms = required
-        .into_iter()
-        .flat_map(|required| &required.node_selector_terms);
-    let requirements = terms.flat_map(|term| {
-        term.match_expressions
-            .iter()
-            .chain(&term.match_fields)
-            .flatten()
-    });
-    requirements
-        .filter(|each| each.operator == "In")
-        .flat_map(|each| each.values.iter().flatten())
 }

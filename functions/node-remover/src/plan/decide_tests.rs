@@ -194,6 +194,8 @@ fn the_drainers_cordon_is_lifted_only_after_it_expires_or_the_instance_restarts(
             expires: ago(expires),
             uncordon: true,
             reason: String::new(),
+            boot: None,
+            advisory: None,
         };
         ec2_says(Running).with(|it| {
             it.node.marks = Marks {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
-use super::settings::{WhenKarpenter, WhenStopped, WhenToHeal};
+use super::settings::{WhenKarpenter, WhenRebalance, WhenStopped, WhenToHeal};
 use super::tokens::Format;
 
 pub type Text = Option<String>;
@@ -91,6 +91,11 @@ sections! {
         /// Whether to drain the Nodes of Karpenter and EKS Auto Mode. Default: leave.
         #[schemars(with = "Option<WhenKarpenter>")]
         pub karpenter: Text,
+        /// How long before an instance's scheduled event its Node is drained, or off. Default: 2h.
+        pub maintenance_lead: Text,
+        /// What to do on a Spot rebalance recommendation. Default: ignore.
+        #[schemars(with = "Option<WhenRebalance>")]
+        pub rebalance: Text,
     }
 
     /// Settings of node-healer. Each limit is for one cluster.

@@ -88,10 +88,13 @@ fn restraints(function: Function, is_partial: bool) -> &'static str {
             "\nUntil it is fixed, the Nodes of stopped and forgotten instances are left"
         }
         (Function::NodeDrainer, true) => {
-            "\nUntil it is fixed, Karpenter's Nodes are left, and so is any hook that \
-             drain.hooks does not name"
+            "\nUntil it is fixed, Karpenter's Nodes are left, and so are maintenance, \
+             rebalancing and any hook that drain.hooks does not name"
         }
-        (Function::NodeDrainer, false) => "\nUntil it is fixed, Karpenter's Nodes are left",
+        (Function::NodeDrainer, false) => {
+            "\nUntil it is fixed, Karpenter's Nodes are left, and so are maintenance and \
+             rebalancing"
+        }
         (Function::NodeHealer, _) => "\nUntil it is fixed, no machine is switched off",
         (Function::TokenRefresher, true) => {
             "\nUntil it is fixed, an entry of `tokens` without `to` is not published"

@@ -125,7 +125,18 @@ impl Resolver<'_> {
         };
         let deadline = self.duration("drain.deadline", drain.deadline, deadlines);
         let karpenter = self.choice("drain.karpenter", drain.karpenter);
+        let rebalance = self.choice("drain.rebalance", drain.rebalance);
+        // The sweep that begins the drain runs every five minutes.
+        let leads = SignedDuration::from_mins(10)..=SignedDuration::from_hours(12);
+        let maintenance_lead = match drain.maintenance_lead {
+            Some(text) if text.trim().eq_ignore_ascii_case("off") => None,
+            text => self
+                .duration("drain.maintenanceLead", text, leads)
+                .or(default.maintenance_lead),
+        };
         self.config.drain = DrainSettings {
+            maintenance_lead,
+            rebalance: rebalance.unwrap_or(default.rebalance),
             hooks: drain.hooks.unwrap_or(default_hooks),
             deadline: deadline.unwrap_or(default.deadline),
             karpenter: karpenter.unwrap_or(default.karpenter),

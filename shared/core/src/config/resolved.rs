@@ -2,7 +2,8 @@
 
 use super::cluster::{Cluster, Discovery};
 use super::settings::{
-    DrainSettings, HealSettings, NodeSettings, WhenKarpenter, WhenStopped, WhenToHeal,
+    DrainSettings, HealSettings, NodeSettings, WhenKarpenter, WhenRebalance, WhenStopped,
+    WhenToHeal,
 };
 use super::tokens::TokenRule;
 use crate::names::Role;
@@ -41,6 +42,8 @@ impl Config {
         self.nodes.restrained =
             Some("the config has an unknown top-level key, which may be a mistyped `nodes`");
         self.drain.karpenter = WhenKarpenter::Leave;
+        self.drain.maintenance_lead = None;
+        self.drain.rebalance = WhenRebalance::Ignore;
         self.drain.restrained =
             Some("the config has an unknown top-level key, which may be a mistyped `drain`");
         self.heal.when = WhenToHeal::Never;

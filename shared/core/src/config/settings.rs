@@ -53,6 +53,10 @@ pub struct DrainSettings {
     pub deadline: SignedDuration,
     /// Whether to drain the Nodes of Karpenter and EKS Auto Mode.
     pub karpenter: WhenKarpenter,
+    /// How long before a scheduled event its Node is drained. `None` is never.
+    pub maintenance_lead: Option<SignedDuration>,
+    /// What to do on a rebalance recommendation.
+    pub rebalance: WhenRebalance,
     /// Why `karpenter` is `Leave` and `hooks` may lack the default, if the operator did not choose
     /// that.
     pub restrained: Option<&'static str>,
@@ -65,6 +69,8 @@ impl Default for DrainSettings {
             hooks,
             deadline: SignedDuration::from_mins(15),
             karpenter: WhenKarpenter::Leave,
+            maintenance_lead: Some(SignedDuration::from_hours(2)),
+            rebalance: WhenRebalance::Ignore,
             restrained: None,
         }
     }
@@ -77,6 +83,16 @@ pub enum WhenKarpenter {
     /// Leave them to their owner, which drains them itself.
     Leave,
     /// Drain them like any other.
+    Drain,
+}
+
+/// What to do when EC2 recommends rebalancing a Spot instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum WhenRebalance {
+    /// Nothing. Many such instances are never interrupted.
+    Ignore,
+    /// Drain its Node, and lift the cordon again if the machine stays.
     Drain,
 }
 

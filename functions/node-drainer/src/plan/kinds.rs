@@ -1,0 +1,128 @@
+//! Every kind of notice, as one value. Nothing after this asks which kind it has.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use steward_core::config::DrainSettings;
+use steward_core::marks::{Advisory, DrainerMark};
+use steward_nodes::event::Kind;
+use steward_nodes::message::{MIN_BACK_OFF, Message};
+
+use crate::facts::ScheduledEvent;
+
+/// How long a cordon outlasts the deadline. Other hooks may hold the instance a while after ours.
+const CORDON_MARGIN: SignedDuration = SignedDuration::from_mins(10);
+/// A scheduled event has a window of a few hours, and its end is not always given.
+pub const MAINTENANCE_LASTS: SignedDuration = SignedDuration::from_hours(6);
+const SPOT_NOTICE: SignedDuration = SignedDuration::from_mins(2);
+
+/// What is to become of a Node.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Signal {
+    Leaving(Notice),
+    /// The instance was in service at this time, so an earlier drain is over.
+    Back(Timestamp),
+    /// The drain that left this mark is over, for this reason.
+    Over(Option<DrainerMark>, &'static str),
+}
+
+/// Word that an instance is to go, or may.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub at: Timestamp,
+    /// When we first got it.
+    pub first_seen: Timestamp,
+    /// When we stop waiting. It follows from the notice alone, so every pass agrees.
+    pub deadline: Timestamp,
+    /// When its cordon ends by itself.
+    pub expires: Timestamp,
+    pub reason: String,
+    /// The instance is held until we answer, however late we are.
+    pub waits_for_us: bool,
+    /// The machine may stay. Such drains are capped, and spare the pods on local volumes.
+    pub advisory: Option<Advisory>,
+    /// No message comes back for it: the next sweep finds it again.
+    pub is_found_by_sweeps: bool,
+    /// A reboot before this time is not the one that the notice is about.
+    pub may_reboot_from: Timestamp,
+    longest_pause: Duration,
+}
+
+impl Signal {
+    pub fn of_message(message: &Message, settings: &DrainSettings) -> Self {
+        let usual = settings.deadline;
+        // Its reason, the time allowed, the longest pause in seconds, and whether it is advisory.
+        let (reason, allowed, pause, advisory) = match &message.event.kind {
+            Kind::LeftWarmPool | Kind::StateChange(_) => return Self::Back(message.event.time),
+            Kind::SpotWarning => ("Spot interruption".into(), SPOT_NOTICE, 5, None),
+            Kind::Rebalance => (
+                "rebalance recommendation".into(),
+                usual,
+                20,
+                Some(Advisory::Rebalance),
+            ),
+            Kind::TerminateHook(hook) => (
+                format!("Auto Scaling hook {} of {}", hook.name, hook.group),
+                usual,
+                10,
+                None,
+            ),
+        };
+        let at = message.event.time;
+        Self::Leaving(Notice {
+            at,
+            first_seen: message.first_seen,
+            deadline: at + allowed,
+            expires: at + allowed + CORDON_MARGIN,
+            reason,
+            waits_for_us: matches!(message.event.kind, Kind::TerminateHook(_)),
+            advisory,
+            is_found_by_sweeps: false,
+            may_reboot_from: Timestamp::MIN,
+            longest_pause: Duration::from_secs(pause),
+        })
+    }
+
+    /// `begun` is when an earlier sweep began the drain, if one has.
+    pub fn of_maintenance(
+        event: &ScheduledEvent,
+        begun: Option<Timestamp>,
+        settings: &DrainSettings,
+        now: Timestamp,
+    ) -> Self {
+        let at = begun.unwrap_or(now);
+        Self::Leaving(Notice {
+            at,
+            first_seen: now,
+            deadline: at + settings.deadline,
+            expires: event.not_before.max(at) + MAINTENANCE_LASTS,
+            reason: event.to_string(),
+            waits_for_us: false,
+            advisory: Some(Advisory::Maintenance),
+            is_found_by_sweeps: true,
+            may_reboot_from: event.not_before,
+            longest_pause: Duration::from_secs(10),
+        })
+    }
+
+    pub fn notice(&self) -> Option<&Notice> {
+        match self {
+            Self::Leaving(notice) => Some(notice),
+            Self::Back(_) | Self::Over(..) => None,
+        }
+    }
+}
+
+impl Notice {
+    /// Until the next pass: soon at first, and cheap if the drain goes on for long.
+    pub fn pause(&self, now: Timestamp) -> Duration {
+        let quarter = now.duration_since(self.first_seen).unsigned_abs() / 4;
+        quarter.clamp(MIN_BACK_OFF, self.longest_pause)
+    }
+
+    /// Critical pods serve the others while those stop. But they must leave in time too, so they
+    /// wait for half of it at most.
+    pub fn critical_pods_wait_until(&self) -> Timestamp {
+        self.at + self.deadline.duration_since(self.at) / 2
+    }
+}

@@ -1,0 +1,80 @@
+//! What a sweep makes of one Node: whether its maintenance is near, or its drain is over.
+
+use jiff::Timestamp;
+use steward_core::config::DrainSettings;
+use steward_core::instance::{Instance, State};
+use steward_core::marks::{Advisory, Exclusion};
+use steward_nodes::node::{NodeFacts, Readiness};
+
+use super::kinds::{MAINTENANCE_LASTS, Signal};
+use crate::facts::{ScheduledEvent, has_advisory_mark};
+
+/// `event` is the instance's earliest, or the failure to learn that.
+pub fn signal(
+    node: &NodeFacts,
+    instance: Option<Instance>,
+    event: Result<Option<&ScheduledEvent>, ()>,
+    settings: &DrainSettings,
+    now: Timestamp,
+) -> Option<Signal> {
+    let over = |reason| Some(Signal::Over(node.marks.drainer.clone(), reason));
+    let instance = match instance {
+        Some(instance) if instance.state.is_alive() => instance,
+        // Its Node may stay for weeks, and must not keep a place under the cap.
+        Some(Instance {
+            state: State::Stopped,
+            ..
+        }) if has_advisory_mark(node) => return over("the machine is off"),
+        _ => return None,
+    };
+    let is_near = |event: &&ScheduledEvent| {
+        settings
+            .maintenance_lead
+            .is_some_and(|lead| event.not_before.duration_since(now) <= lead)
+    };
+    let near = event.ok().flatten().filter(is_near);
+    let Some(mark) = &node.marks.drainer else {
+        if node.marks.exclusion == Exclusion::Ours && !node.marks.drainer_unreadable {
+            return over("our label has outlived its drain");
+        }
+        // A reboot that was due may have happened already, though EC2 has yet to say so.
+        let is_ahead = |event: &&ScheduledEvent| {
+            now < event.not_before
+                || (event.is_final && now.duration_since(event.not_before) < MAINTENANCE_LASTS)
+        };
+        return Some(Signal::of_maintenance(
+            near.filter(is_ahead)?,
+            None,
+            settings,
+            now,
+        ));
+    };
+
+    let has_rebooted = mark
+        .boot
+        .as_ref()
+        .zip(node.boot.as_ref())
+        .is_some_and(|(then, now)| then != now);
+    let is_back = has_rebooted && node.readiness == Readiness::Ready;
+    let is_for_maintenance = mark.advisory == Some(Advisory::Maintenance);
+    match near {
+        _ if instance.launched > mark.at => over("the instance has been started again"),
+        _ if now >= mark.expires => over("the machine has stayed"),
+        Some(event)
+            if is_for_maintenance && is_back && !event.is_final && now >= event.not_before =>
+        {
+            over("it has rebooted for its maintenance")
+        }
+        Some(event) if mark.advisory.is_some() => Some(Signal::of_maintenance(
+            event,
+            is_for_maintenance.then_some(mark.at),
+            settings,
+            now,
+        )),
+        None if is_for_maintenance && event.is_ok() && settings.restrained.is_none() => {
+            over("its maintenance is done, cancelled or put off")
+        }
+        _ if is_back && !is_for_maintenance => over("it has rebooted, and is back"),
+        _ => None,
+    }
+}

@@ -1,0 +1,128 @@
+//! Drains ahead of EC2's scheduled events, and lifts the cordons of drains that are over. No event
+//! is relied on for either, so none that is lost can matter.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures::StreamExt;
+use steward_access::fleet::{CONCURRENCY, Member};
+use steward_access::{Context, requeue, throttle};
+use steward_core::instance::InstanceId;
+use steward_core::report::Subject;
+use steward_core::{Outcome, Result};
+use steward_nodes::cluster::{ClusterCache, IndexedCluster};
+use steward_nodes::ec2;
+use steward_nodes::node::NodeFacts;
+
+use crate::facts::ScheduledEvent;
+use crate::reconcile::{Target, reconcile};
+use crate::{observe, plan};
+
+/// How long a sweep waits for pods to leave. What takes longer is finished by the next.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache) {
+    let visit = async |member: Member| {
+        let (cluster, result) = match member {
+            Err((discovery, failure)) => (discovery, Err(failure)),
+            Ok(cluster) => {
+                let work = async {
+                    match clusters.open(context, &cluster).await? {
+                        Some(opened) => Box::pin(sweep_cluster(context, &opened)).await,
+                        None => Ok(()),
+                    }
+                };
+                let result = context.deadline.bound(work).await;
+                (cluster, result)
+            }
+        };
+        if let Err(failure) = result {
+            context
+                .report
+                .fail_cluster(Subject::cluster(cluster), &failure);
+        }
+    };
+    let members = context.fleet.members(&context.config, |_| true);
+    members.for_each_concurrent(CONCURRENCY, visit).await;
+}
+
+async fn sweep_cluster(context: &Context<'_>, cluster: &IndexedCluster) -> Result<()> {
+    let patience = context.deadline.for_starting();
+    // Cordons are lifted even if EC2 won't tell its events.
+    let events = throttle::outlast_between(patience, async || {
+        observe::scheduled_events(&cluster.ec2).await
+    })
+    .await;
+    let nodes = throttle::outlast_between(patience, async || {
+        observe::marked_or(cluster, |id| {
+            events.as_ref().is_ok_and(|events| events.contains_key(id))
+        })
+        .await
+    })
+    .await?;
+    let targets = targets(context, cluster, nodes, events.as_ref().ok()).await;
+    let summary = format!("Nodes to drain or to restore: {}", targets.len());
+    context
+        .report
+        .add(cluster.subject(), Outcome::Swept, summary);
+
+    // The cordons that end make room for those that begin.
+    let (leaving, over): (Vec<_>, Vec<_>) = targets
+        .into_iter()
+        .partition(|target| target.signal.notice().is_some());
+    for targets in [over, leaving] {
+        requeue::repeat(targets, PATIENCE, patience, async |targets| {
+            reconcile(context, cluster, targets).await
+        })
+        .await;
+    }
+    events.map(drop)
+}
+
+/// With the earliest event first. `events` is `None` if they could not be read.
+async fn targets(
+    context: &Context<'_>,
+    cluster: &IndexedCluster,
+    mut nodes: Vec<(InstanceId, NodeFacts)>,
+    events: Option<&HashMap<InstanceId, ScheduledEvent>>,
+) -> Vec<Target> {
+    let event_of = |id: &InstanceId| events.map(|events| events.get(id)).ok_or(());
+    nodes.sort_by_key(|(id, _)| event_of(id).ok().flatten().map(|event| event.not_before));
+    let wanted = nodes
+        .iter()
+        .map(|(id, node)| (id.clone(), node.zone.clone()));
+    let instances = ec2::describe(&cluster.ec2, &wanted.collect()).await;
+
+    let mut targets = Vec::new();
+    for (id, node) in nodes {
+        let subject = cluster.subject().node(&node.name).instance(&id);
+        let instance = match &instances[&id] {
+            Ok(instance) => *instance,
+            Err(failure) => {
+                context.report.fail(subject, failure);
+                continue;
+            }
+        };
+        if let Ok(Some(event)) = event_of(&id) {
+            context
+                .report
+                .add(subject, Outcome::Maintenance, event.to_string());
+        }
+        if let Some(signal) = plan::signal(
+            &node,
+            instance,
+            event_of(&id),
+            &context.config.drain,
+            context.now(),
+        ) {
+            targets.push(Target {
+                signal,
+                instance: id,
+                node,
+                is_unproven: false,
+                is_stale: false,
+            });
+        }
+    }
+    targets
+}
