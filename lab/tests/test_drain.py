@@ -157,7 +157,8 @@ def test_an_instance_back_from_a_warm_pool_is_usable(world, clock, deploy, scale
         for function in set(stack.functions.values()) - {stack.refresher}:
             function.deliver()
 
-    stack, instance = deploy(EnableNodeRemover=str("without" not in way_back).lower()), world.launch()
+    stack = deploy(EnableNodeRemover=str("without" not in way_back).lower(), EnableNodeHealer="false")
+    instance = world.launch()
     objects.node(kube, "worker", instance)
     scale_in(instance, destination="WarmPool")
     deliver_everything()
@@ -198,7 +199,8 @@ def test_200_spot_warnings_are_each_cordoned_with_their_batch_before_any_evictio
     # One delivery each: no Node waits for another's drain.
     for _ in range(20):
         traffic.calls.clear()
-        assert drainer.deliver().metric("NodesCordoned") == 10
+        run = drainer.deliver()
+        assert run.metric("NodesCordoned") == 10, run.reason("failed")
         assert [name for name, _ in itertools.groupby(changes(traffic))] == ["patch nodes", "create pods/eviction"]
     assert all(node["spec"].get("unschedulable") for node in kube.all("nodes"))
 

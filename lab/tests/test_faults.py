@@ -12,6 +12,7 @@ from helpers import AWS_SECRET, EVERY_FUNCTION, HEAL, MINUTE, SWEEP, hung_worker
 
 from steward_lab import traffic
 from steward_lab.clock import rfc3339
+from steward_lab.cloud.instance import ScheduledEvent
 from steward_lab.cloud.verifier import verify
 from steward_lab.cluster import objects
 from steward_lab.runtime import Died
@@ -139,6 +140,34 @@ class Drain(Scenario):
         return super().end_state(), self.action.result, mark(self.kube, "leaving", "node-drainer")["uncordon"]
 
 
+class Maintenance(Scenario):
+    """One Node is due, with a pod on a local volume and one without. Another's cordon has ended."""
+
+    def begin(self):
+        self.function = self.stack.drainer
+        [due] = objects.local_stateful_set(self.kube, "db", {"due": self.world.launch()})
+        due.scheduled.append(ScheduledEvent("instance-retirement", self.world.clock.now() + 60 * MINUTE))
+        objects.pod(self.kube, "web", "due", objects.owner("ReplicaSet"))
+        self.world.traffic.on("list pods", traffic.before(self.stop_the_pod))
+        times = {"at": rfc3339(due.launched + 2), "expires": rfc3339(due.launched + 3)}
+        ended = {"eks-steward/node-drainer": json.dumps({"format": "v1", "uncordon": True, "reason": "", **times})}
+        objects.node(
+            self.kube, "stayed", self.world.launch(), metadata={"annotations": ended}, spec={"unschedulable": True}
+        )
+
+    def stop_the_pod(self):
+        if "deletionTimestamp" in self.kube.get("pods", "web").get("metadata", {}):
+            self.kube.delete("pods", "web")
+
+    def run(self):
+        run = self.function.invoke(SWEEP)
+        return not run.error and not self.kube.get("pods", "web")
+
+    def check_safety(self):
+        super().check_safety()
+        assert "deletionTimestamp" not in self.kube.get("pods", "db-0")["metadata"]
+
+
 class Heal(Scenario):
     def begin(self):
         self.function = self.stack.healer
@@ -258,8 +287,18 @@ def fail_and_recover(plane, new_scenario, name, occurrence, kind, expected):
     assert occurrence >= clean_run(plane, new_scenario)[0][name]
 
 
-@pytest.mark.parametrize("kind", ["500", "dropped", "reply lost", "killed"])
-@pytest.mark.parametrize("new_scenario", [Removal, LostRace, Sweep, Adoption, Drain, Heal, FirstToken, Renewal])
+@pytest.mark.parametrize(
+    ("new_scenario", "kind"),
+    [
+        *itertools.product(
+            [Removal, LostRace, Sweep, Adoption, Drain, Heal, FirstToken, Renewal],
+            ["500", "dropped", "reply lost", "killed"],
+        ),
+        # Its writes are those of Drain, and each of its runs waits two seconds for a pod.
+        pytest.param(Maintenance, "500", marks=pytest.mark.slow),
+        pytest.param(Maintenance, "killed", marks=pytest.mark.slow),
+    ],
+)
 def test_whichever_call_fails_nothing_is_harmed_and_the_end_is_the_same(plane, new_scenario, kind):
     calls, expected = clean_run(plane, new_scenario)
     for name, count in calls.items():
@@ -271,7 +310,15 @@ def test_whichever_call_fails_nothing_is_harmed_and_the_end_is_the_same(plane, n
 @pytest.mark.parametrize("kind", SLOW)
 @pytest.mark.parametrize(
     ("new_scenario", "covered_by"),
-    [(Removal, None), (LostRace, Removal), (Drain, None), (Heal, None), (FirstToken, None), (Renewal, FirstToken)],
+    [
+        (Removal, None),
+        (LostRace, Removal),
+        (Drain, None),
+        (Maintenance, Drain),
+        (Heal, None),
+        (FirstToken, None),
+        (Renewal, FirstToken),
+    ],
 )
 def test_a_call_that_hangs_past_its_limit_or_stays_throttled_is_named(plane, new_scenario, covered_by, kind):
     covered = clean_run(plane, covered_by)[0] if covered_by else {}

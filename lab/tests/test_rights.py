@@ -21,6 +21,7 @@ from helpers import (
 
 from steward_lab import tools
 from steward_lab.cloud.iam import Role, listed
+from steward_lab.cloud.instance import ScheduledEvent
 from steward_lab.cluster import objects
 from steward_lab.cluster.rights import grant_optional_rights
 from steward_lab.world import ACCOUNT
@@ -139,6 +140,9 @@ def do_everything(world, stack, kube, account, cluster):
     stack.drainer.deliver_all()
 
     world.clock.advance(40 * MINUTE)
+    [due] = objects.local_stateful_set(kube, "cache", {"due": world.launch(account)})
+    due.scheduled.append(ScheduledEvent("system-reboot", world.clock.now() + 60 * MINUTE))
+    assert "pod-left" in stack.drainer.invoke(SWEEP).outcomes()
     stack.remover.invoke(SWEEP)
     stack.refresher.invoke({})
     for function in stack.functions.values():

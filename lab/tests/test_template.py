@@ -153,7 +153,7 @@ def test_time_outs_agree_and_the_defaults_fit_a_new_account(stack):
         )
     # The healer's budget takes a run to be over in two minutes.
     assert stack.healer.timeout < 2 * MINUTE
-    # With a sweep, a refresh and two runs of the healer on top, inside the 10 that a new account gets.
+    # With two sweeps, a refresh and a run of the healer on top, inside the 10 that a new account gets.
     assert sum(int(source["ScalingConfig"]["MaximumConcurrency"]) for source in sources) + 4 <= 10
     assert not any("ReservedConcurrentExecutions" in function.properties for function in stack.functions.values())
 

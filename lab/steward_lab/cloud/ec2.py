@@ -53,9 +53,19 @@ class Ec2:
         detail = {"instance-id": instance.id, "instance-action": "terminate"}
         return self.events.make(instance.account, instance.region, "aws.ec2", kind, detail)
 
+    def rebalance_recommendation(self, instance: Instance) -> Event:
+        kind, detail = "EC2 Instance Rebalance Recommendation", {"instance-id": instance.id}
+        return self.events.make(instance.account, instance.region, "aws.ec2", kind, detail)
+
     def handle(self, call: AwsCall) -> Response:
         if not self._limits[call.account, call.region, call.action].take():
             raise AwsError(503, "RequestLimitExceeded", "Request limit exceeded.")
+        if call.arguments.get("Filter.1.Name") == "event.code":
+            codes, known = (
+                _values(call, "Filter.1.Value."),
+                [it for it in self.instances.values() if self._is_known(it, call)],
+            )
+            return self.health.handle(call, [it for it in known if codes & {event.code for event in it.scheduled}])
         if call.action != "DescribeInstances":
             return self.health.handle(call, self._by_id(call))
         shown = self._by_id(call) if "InstanceId.1" in call.arguments else self._by_filter(call)

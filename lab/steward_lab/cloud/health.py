@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable
 
-from ..clock import Clock
+from ..clock import Clock, rfc3339
 from ..web import Response
 from .instance import Instance
 from .protocol import AwsCall, AwsError
@@ -50,7 +50,7 @@ class Health:
 
     def handle(self, call: AwsCall, instances: list[Instance]) -> Response:
         if call.action == "DescribeInstanceStatus":
-            if len(instances) > MAX_STATUS_IDS:
+            if f"InstanceId.{MAX_STATUS_IDS + 1}" in call.arguments:
                 raise AwsError(400, "InvalidRequest", f"{len(instances)} IDs are over the limit of {MAX_STATUS_IDS}")
             lists_all = call.arguments.get("IncludeAllInstances") == "true"
             shown = [instance for instance in instances if lists_all or instance.state == "running"]
@@ -68,4 +68,8 @@ class Health:
         failed = {"instance", instance.failing_check} if shows and instance.failing_check else set()
         usual = "ok" if instance.state == "running" else "not-applicable"
         checks = {f"{it}Status": {"status": "impaired" if it in failed else usual} for it in ("instance", "system")}
-        return {"instanceId": instance.id, "instanceState": {"name": instance.state}, **checks}
+        events = [
+            {"code": it.code, "description": it.description, "notBefore": rfc3339(it.not_before)}
+            for it in instance.scheduled
+        ]
+        return {"instanceId": instance.id, "instanceState": {"name": instance.state}, "eventsSet": events, **checks}

@@ -5,6 +5,14 @@ from dataclasses import dataclass, field
 
 
 @dataclass
+class ScheduledEvent:
+    code: str
+    not_before: float
+    # EC2 puts "[Completed]" or "[Canceled]" in front when it is over.
+    description: str = "The instance is running on degraded hardware"
+
+
+@dataclass
 class Instance:
     account: str
     region: str
@@ -27,6 +35,7 @@ class Instance:
     # Since when its kubelet has been silent, and which status check is to fail: "instance", "system" or none.
     hung_at: float | None = None
     failing_check: str | None = None
+    scheduled: list[ScheduledEvent] = field(default_factory=list)
     # The API goes on giving an earlier state until this time.
     stale: tuple[str, float] = ("", 0)
 
