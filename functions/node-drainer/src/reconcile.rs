@@ -231,7 +231,8 @@ impl Pass<'_> {
         self.execute(target, plan).await
     }
 
-    /// For an advisory notice, moves the pods with local volumes to those that stay, and names them.
+    /// For an advisory notice, moves the pods with local volumes to those that stay, and names
+    /// them.
     async fn spare(
         &self,
         notice: &Notice,

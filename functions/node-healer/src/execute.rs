@@ -120,7 +120,8 @@ impl Executor<'_> {
             .instance(&order.node.instance);
         self.context.report.fail(subject, &failure);
         self.facts.refused.insert(order.node.instance.clone());
-        // After a time-out or a 500 the machine may be going down all the same, so it keeps its place.
+        // After a time-out or a 500 the machine may be going down all the same, so it keeps its
+        // place.
         if failure.is_throttle || !failure.is_transient() {
             self.record(&order.if_called_off).await?;
         }

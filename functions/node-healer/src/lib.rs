@@ -2,7 +2,8 @@
 //! does for any machine that is off.
 //!
 //! Start at `reconcile`, which is one minute's run. It takes each cluster through `observe`, which
-//! only reads; `plan`, which is pure and holds every guard; and `execute`, which is the only writer.
+//! only reads; `plan`, which is pure and holds every guard; and `execute`, which is the only
+//! writer.
 
 mod check;
 mod execute;

@@ -1,5 +1,5 @@
-//! One minute's run. A quiet cluster is read once. One with a machine that may soon be due is looked
-//! at again until the next run takes over, so that nothing waits for the schedule.
+//! One minute's run. A quiet cluster is read once. One with a machine that may soon be due is
+//! looked at again until the next run takes over, so that nothing waits for the schedule.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -1,8 +1,8 @@
 //! Takes one cluster's targets through observe, plan and execute.
 //!
-//! A round has three stages: the Node's marks, its pods in two waves, and its deletion. Every target
-//! is marked before any pod goes, and has its first wave before any has its second. A target that
-//! must wait, as for a volume, says for how long, and gets another round.
+//! A round has three stages: the Node's marks, its pods in two waves, and its deletion. Every
+//! target is marked before any pod goes, and has its first wave before any has its second. A target
+//! that must wait, as for a volume, says for how long, and gets another round.
 //!
 //! One whose pods are slow to delete steps aside, and the others go on without it.
 

@@ -26,7 +26,8 @@ pub struct Lease {
     pub duration: SignedDuration,
 }
 
-/// The Lease of this Node's name if it has ever been renewed, and the UIDs of the Nodes that own it.
+/// The Lease of this Node's name if it has ever been renewed, and the UIDs of the Nodes that own
+/// it.
 pub async fn get(kube: &Kube, node: &str) -> Result<(Option<Lease>, Vec<String>)> {
     let api = kube.within::<wire::Lease>(LEASE_NAMESPACE);
     let object = found(kube.call(GET_LEASE, api.get(node)).await)?.unwrap_or_default();

@@ -218,7 +218,8 @@ fn claims(pod: &Pod) -> Vec<String> {
     names.collect()
 }
 
-/// Asks for a list from the API server's cache, which is indexed by Node but may be a moment behind.
+/// Asks for a list from the API server's cache, which is indexed by Node but may be a moment
+/// behind.
 pub fn cached() -> ListParams {
     // Version 0 means the same, but the server then ignores the page size.
     ListParams::default()

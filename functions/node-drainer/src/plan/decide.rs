@@ -126,7 +126,8 @@ fn cordoned(node: &NodeFacts, notice: &Notice, now: Timestamp) -> Marks {
         advisory: notice.advisory,
     };
     if let Some(old) = marks.drainer.clone() {
-        // A rescheduled event has the same `at` and a new reason. A certain notice may be the older.
+        // A rescheduled event has the same `at` and a new reason. A certain notice may be the
+        // older.
         if old.at >= notice.at && old.advisory.is_none() {
             mark.reason = old.reason;
         }

@@ -1,8 +1,8 @@
 //! All of the drainer's policy, as pure functions from facts, settings and a time to a [`Plan`].
 //!
-//! `kinds` turns an event, or what a `sweep` finds, into a [`Signal`]. `decide` says what that means
-//! for a Node, within the `cap`, and `drain` turns it into steps. `notice` has the life of a message
-//! and its hook.
+//! `kinds` turns an event, or what a `sweep` finds, into a [`Signal`]. `decide` says what that
+//! means for a Node, within the `cap`, and `drain` turns it into steps. `notice` has the life of a
+//! message and its hook.
 
 mod cap;
 mod decide;

@@ -196,7 +196,8 @@ pub fn held_by<'a>(
 }
 
 /// Judges a second look, whose facts have the ledger from before the order's place was taken. The
-/// Node must be just as it was: a renewed Lease can still look old, if its kubelet's clock is behind.
+/// Node must be just as it was: a renewed Lease can still look old, if its kubelet's clock is
+/// behind.
 pub fn still_holds(order: &Order, fresh: &Facts, settings: &HealSettings, now: Timestamp) -> bool {
     let guards = Guards::new(fresh, settings, now);
     let is_it = |node: &&Member| **node == order.node;
