@@ -253,7 +253,7 @@ def check_report(function, name, kind):
     assert {line["cause"] for line in said if "cause" in line} <= {"Unavailable", "OutOfTime"}
     # An Event is given one second, so its failure is often just that.
     if name != "create events":
-        assert any(re.search(SEEN.get(kind, "got no answer"), line["reason"]) for line in said), said
+        assert any(re.search(SEEN.get(kind, "got no answer"), line["reason"]) for line in said), str(said)
     if "batchItemFailures" in run.reply and not name.startswith("sqs:"):
         assert function.queue.longest_delay() <= LONGEST_DELAY
 

@@ -12,9 +12,9 @@ use steward_core::dry_run::DryRun;
 use steward_core::instance::InstanceId;
 use steward_core::metric::Metric;
 use steward_core::report::Subject;
-use steward_core::{Outcome, Requeue, Result};
+use steward_core::{Failure, Outcome, Requeue, Result};
 use steward_nodes::cluster::{ClusterCache, IndexedCluster};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
 use crate::execute::Executor;
@@ -61,16 +61,20 @@ pub async fn heal(context: &Context<'_>, clusters: &ClusterCache) {
             let (cluster, result) = match member {
                 Err((discovery, failure)) => (discovery, Err(failure)),
                 Ok(cluster) => {
+                    let throttle = Mutex::new(None);
                     let rounds = requeue::repeat(
                         vec![Vigil::default()],
                         Duration::MAX,
                         last_round,
-                        async |vigils| vec![run.round(&cluster, &mut vigils[0]).await],
+                        async |vigils| vec![run.round(&cluster, &mut vigils[0], &throttle).await],
                     );
                     let result = context
                         .deadline
-                        .bound(async { rounds.await.remove(0).1 })
+                        .bound(async { Ok(rounds.await.remove(0).1) })
                         .await;
+                    // A try that the deadline cuts short would hide the throttle that led to it.
+                    let throttle = throttle.into_inner();
+                    let result = result.unwrap_or_else(|late| Err(throttle.unwrap_or(late)));
                     (cluster, result)
                 }
             };
@@ -95,14 +99,27 @@ pub async fn heal(context: &Context<'_>, clusters: &ClusterCache) {
 }
 
 impl Run<'_> {
-    async fn round(&self, cluster: &Cluster, vigil: &mut Vigil) -> Result<Requeue> {
+    /// Leaves in `last_throttle` the throttle that it is waiting out, if any.
+    async fn round(
+        &self,
+        cluster: &Cluster,
+        vigil: &mut Vigil,
+        last_throttle: &Mutex<Option<Failure>>,
+    ) -> Result<Requeue> {
         let context = self.context;
         let result = throttle::outlast_between(context.deadline.for_starting(), async || {
             let _turn = self.turns.acquire().await;
-            match Box::pin(self.clusters.open(context, cluster)).await? {
-                Some(cluster) => Box::pin(self.reconcile(&cluster, vigil)).await,
-                None => Ok(Requeue::Done),
-            }
+            let result = match Box::pin(self.clusters.open(context, cluster)).await {
+                Ok(Some(cluster)) => Box::pin(self.reconcile(&cluster, vigil)).await,
+                Ok(None) => Ok(Requeue::Done),
+                Err(failure) => Err(failure),
+            };
+            *last_throttle.lock().await = result
+                .as_ref()
+                .err()
+                .filter(|failure| failure.is_throttle)
+                .cloned();
+            result
         });
         Requeue::unless_outdated(result.await)
     }
