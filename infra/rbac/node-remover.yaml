@@ -11,6 +11,8 @@ rules:
   - { apiGroups: [""], resources: [pods/status], verbs: [patch] }
   # To tell which volumes will detach, and which were local to the dead machine.
   - { apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get] }
+  # To find a pod's other replicas, which must be Ready before it leaves a stopped machine.
+  - { apiGroups: [apps], resources: [statefulsets], verbs: [get] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, delete] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -33,7 +33,6 @@ metadata:
   name: eks-steward-local-volumes
 rules:
   - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete] }
-  - { apiGroups: [apps], resources: [statefulsets], verbs: [get] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

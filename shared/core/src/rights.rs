@@ -125,9 +125,8 @@ pub const LIST_VOLUMES: Right = Right::new("list", "", "persistentvolumes");
 /// To release a local volume.
 pub const DELETE_CLAIM: Right =
     Right::new("delete", "", "persistentvolumeclaims").granted_by(LOCAL_VOLUMES_FILE);
-/// To find the other replicas of a local volume's pod.
-pub const GET_STATEFUL_SET: Right =
-    Right::new("get", "apps", "statefulsets").granted_by(LOCAL_VOLUMES_FILE);
+/// To find the other replicas of a StatefulSet's pod.
+pub const GET_STATEFUL_SET: Right = Right::new("get", "apps", "statefulsets");
 /// To tell whether a volume has detached.
 pub const GET_ATTACHMENT: Right = Right::new("get", STORAGE, "volumeattachments");
 /// To index attachments by instance and by Node.
@@ -161,9 +160,10 @@ pub const REMOVER: &[Right] = &[
     CREATE_NODE,
     GET_CLAIM,
     GET_VOLUME,
+    GET_STATEFUL_SET,
 ];
 /// What node-remover needs only with `nodes.releaseLocalVolumes`.
-pub const LOCAL_VOLUMES: &[Right] = &[DELETE_CLAIM, GET_STATEFUL_SET];
+pub const LOCAL_VOLUMES: &[Right] = &[DELETE_CLAIM];
 /// What node-drainer needs besides.
 pub const DRAINER: &[Right] = &[EVICT_POD, GET_CLAIM, GET_VOLUME];
 /// All that node-healer needs.

@@ -1,6 +1,6 @@
 //! A Node, reduced to the facts that decisions need.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -38,6 +38,8 @@ const CONTROL_PLANE_LABELS: [&str; 3] = [
     "node-role.kubernetes.io/master",
     "node-role.kubernetes.io/etcd",
 ];
+/// The annotation by which Karpenter's users ask that a Node is not repaired.
+pub const REPAIR_VETO_ANNOTATION: &str = "karpenter.sh/do-not-repair";
 const KARPENTER_FINALIZER: &str = "karpenter.sh/termination";
 /// The first thing that a kubelet writes on a Node that it adopts.
 const KUBELET_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
@@ -94,6 +96,8 @@ pub struct NodeFacts {
     pub zone: Option<String>,
     /// It has the [`IGNORE_LABEL`].
     pub ignored: bool,
+    /// It has the [`REPAIR_VETO_ANNOTATION`], or a label of that name.
+    pub repair_vetoed: bool,
     /// Owned by Karpenter or EKS Auto Mode, which terminate the instance when its Node is deleted.
     pub karpenter: bool,
     /// Of those, it is EKS Auto Mode's.
@@ -112,6 +116,8 @@ pub struct NodeFacts {
     pub has_other_volumes: bool,
     /// Its [`HOSTNAME_LABEL`].
     pub hostname: Option<String>,
+    /// All its labels, by which volumes choose their Nodes.
+    pub labels: BTreeMap<String, String>,
     /// Its [`EMPTY_NODE_LABEL`].
     pub empty_for: Option<InstanceId>,
     /// A kubelet has written to it.
@@ -215,6 +221,12 @@ fn identify(node: &Node) -> Option<(InstanceId, Option<&str>)> {
     }
 }
 
+/// Whoever wrote `True` or `yes` meant to protect the Node.
+fn is_set(entries: &BTreeMap<String, String>, key: &str) -> bool {
+    let value = entries.get(key);
+    value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+}
+
 impl From<&Node> for NodeFacts {
     fn from(node: &Node) -> Self {
         let label = |key| node.labels().get(key).map(String::as_str);
@@ -252,8 +264,9 @@ impl From<&Node> for NodeFacts {
             machine: machine.filter(|uuid| !uuid.is_empty()),
             boot: Some(system.boot_id.clone()).filter(|id| !id.is_empty()),
             zone: zone.map(str::to_owned),
-            // Whoever wrote `True` or `yes` meant to protect the Node.
-            ignored: label(IGNORE_LABEL).is_some_and(|value| !value.eq_ignore_ascii_case("false")),
+            ignored: is_set(node.labels(), IGNORE_LABEL),
+            repair_vetoed: is_set(node.annotations(), REPAIR_VETO_ANNOTATION)
+                || is_set(node.labels(), REPAIR_VETO_ANNOTATION),
             karpenter: is_karpenters || is_auto_mode,
             auto_mode: is_auto_mode,
             control_plane: CONTROL_PLANE_LABELS
@@ -265,6 +278,7 @@ impl From<&Node> for NodeFacts {
             has_volumes: !volumes.is_empty(),
             has_other_volumes: !volumes.iter().all(|name| is_ebs_volume(name)),
             hostname: label(HOSTNAME_LABEL).map(str::to_owned),
+            labels: node.labels().clone(),
             empty_for: label(EMPTY_NODE_LABEL).and_then(InstanceId::parse),
             has_kubelet: has_reported || node.annotations().contains_key(KUBELET_ANNOTATION),
             marks,

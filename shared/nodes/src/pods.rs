@@ -37,7 +37,10 @@ pub enum Controller {
     Job,
     /// The StatefulSet of this name, which waits for the pod to go before it makes another.
     StatefulSet(String),
-    /// A ReplicaSet, or an operator.
+    /// Kubernetes' own ReplicaSet, which makes another as soon as the pod is terminating or has
+    /// finished.
+    ReplicaSet,
+    /// An operator, or any other controller.
     Other,
 }
 
@@ -90,6 +93,10 @@ pub struct PodFacts {
     pub tolerations: Vec<Toleration>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
+    /// Those of its `claims` that belong to generic ephemeral volumes, and are deleted with it.
+    pub ephemeral_claims: Vec<String>,
+    /// It has an `emptyDir` on disk, which outlives a reboot but not the pod.
+    pub has_empty_dir: bool,
 }
 
 impl PodFacts {
@@ -129,7 +136,9 @@ impl fmt::Display for PodFacts {
 
 impl From<Pod> for PodFacts {
     fn from(pod: Pod) -> Self {
-        let (controller, deletion, claims) = (controller(&pod), deletion(&pod), claims(&pod));
+        let (controller, deletion) = (controller(&pod), deletion(&pod));
+        let ephemeral_claims = ephemeral_claims(&pod);
+        let claims = [persistent_claims(&pod), ephemeral_claims.clone()].concat();
         let unstarted = is_unstarted(&pod.status);
         let (spec, status) = (pod.spec, pod.status);
         let conditions = status.conditions;
@@ -161,6 +170,11 @@ impl From<Pod> for PodFacts {
             deletion,
             tolerations: spec.tolerations,
             claims,
+            ephemeral_claims,
+            has_empty_dir: spec.volumes.iter().any(|volume| {
+                let empty_dir = volume.empty_dir.as_ref();
+                empty_dir.is_some_and(|it| it.medium.is_empty())
+            }),
         }
     }
 }
@@ -178,6 +192,7 @@ fn controller(pod: &Pod) -> Controller {
         (_, "DaemonSet") => Controller::Node,
         ("batch/v1", "Job") => Controller::Job,
         ("apps/v1", "StatefulSet") => Controller::StatefulSet(owner.name.clone()),
+        ("apps/v1", "ReplicaSet") | ("v1", "ReplicationController") => Controller::ReplicaSet,
         _ => Controller::Other,
     }
 }
@@ -203,19 +218,18 @@ fn deletion(pod: &Pod) -> Deletion {
     }
 }
 
-fn claims(pod: &Pod) -> Vec<String> {
-    let names = pod.spec.volumes.iter().filter_map(|volume| {
-        let named = volume
-            .persistent_volume_claim
-            .as_ref()
-            .map(|source| source.claim_name.clone());
-        let ephemeral = volume
-            .ephemeral
-            .as_ref()
-            .map(|_| format!("{}-{}", pod.name_any(), volume.name));
-        named.or(ephemeral)
-    });
-    names.collect()
+fn persistent_claims(pod: &Pod) -> Vec<String> {
+    let volumes = pod.spec.volumes.iter();
+    let sources = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
+    sources.map(|source| source.claim_name.clone()).collect()
+}
+
+fn ephemeral_claims(pod: &Pod) -> Vec<String> {
+    let volumes = pod.spec.volumes.iter();
+    let ephemeral = volumes.filter(|volume| volume.ephemeral.is_some());
+    ephemeral
+        .map(|volume| format!("{}-{}", pod.name_any(), volume.name))
+        .collect()
 }
 
 /// Asks for a list from the API server's cache, which is indexed by Node but may be a moment

@@ -170,6 +170,14 @@ pub(crate) struct PodVolume {
     pub name: String,
     pub persistent_volume_claim: Option<ClaimSource>,
     pub ephemeral: Option<IgnoredAny>,
+    pub empty_dir: Option<EmptyDirSource>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct EmptyDirSource {
+    /// Empty for the Node's disk. The others are kinds of memory.
+    pub medium: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
