@@ -30,3 +30,5 @@ pub mod route;
 pub mod silence;
 mod sqs;
 pub mod wire;
+
+pub use steward_placement as placement;
