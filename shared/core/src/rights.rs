@@ -122,6 +122,12 @@ pub const GET_CLAIM: Right = Right::new("get", "", "persistentvolumeclaims");
 pub const GET_VOLUME: Right = Right::new("get", "", "persistentvolumes");
 /// To tell whether a Node has a local volume.
 pub const LIST_VOLUMES: Right = Right::new("list", "", "persistentvolumes");
+/// To learn which volumes would limit where pods can go.
+pub const LIST_CLAIMS: Right = Right::new("list", "", "persistentvolumeclaims");
+/// To learn each Node's attach limits.
+pub const LIST_CSI_NODES: Right = Right::new("list", STORAGE, "csinodes");
+/// To match the namespace selectors of pod affinity.
+pub const LIST_NAMESPACES: Right = Right::new("list", "", "namespaces");
 /// To release a local volume.
 pub const DELETE_CLAIM: Right =
     Right::new("delete", "", "persistentvolumeclaims").granted_by(LOCAL_VOLUMES_FILE);
@@ -165,7 +171,15 @@ pub const REMOVER: &[Right] = &[
 /// What node-remover needs only with `nodes.releaseLocalVolumes`.
 pub const LOCAL_VOLUMES: &[Right] = &[DELETE_CLAIM];
 /// What node-drainer needs besides.
-pub const DRAINER: &[Right] = &[EVICT_POD, GET_CLAIM, GET_VOLUME];
+pub const DRAINER: &[Right] = &[
+    EVICT_POD,
+    GET_CLAIM,
+    GET_VOLUME,
+    LIST_CLAIMS,
+    LIST_VOLUMES,
+    LIST_CSI_NODES,
+    LIST_NAMESPACES,
+];
 /// All that node-healer needs.
 pub const HEALER: &[Right] = &[
     LIST_LEASES,

@@ -28,6 +28,7 @@ pub mod pods;
 mod provider_id;
 pub mod route;
 pub mod silence;
+pub mod snapshot;
 mod sqs;
 pub mod wire;
 

@@ -1,11 +1,33 @@
 //! If a Node were gone, could a pod's replacement be scheduled on another, and if not, why?
+//!
+//! A [`Builder`] reduces a cluster's objects, read through the types of [`wire`], to a [`Snapshot`].
+//! [`Snapshot::place`] answers from it by the scheduler's hard rules. docs/placement.md lists them.
 
 #![warn(missing_docs)]
 
+mod answer;
+mod builder;
+mod cluster;
+mod filters;
+mod index;
+mod interner;
+mod node_set;
+mod question;
+mod resources;
+mod rivals;
 mod selector;
+mod snapshot;
 mod taints;
+mod template;
+#[cfg(test)]
+mod tests;
+mod topology;
 mod volume_affinity;
+pub mod wire;
 
+pub use answer::{NodeFate, Placement, Rule, Why};
+pub use builder::Builder;
 pub use selector::Labels;
+pub use snapshot::Snapshot;
 pub use taints::tolerates;
 pub use volume_affinity::{EBS_DRIVERS, VolumeAffinity};

@@ -1,8 +1,10 @@
 //! Label selectors and node selectors, matched as Kubernetes matches them.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 /// An object's labels.
 pub type Labels = BTreeMap<String, String>;
@@ -14,6 +16,17 @@ pub(crate) trait Labelled {
 impl Labelled for Labels {
     fn label(&self, key: &str) -> Option<&str> {
         self.get(key).map(String::as_str)
+    }
+}
+
+/// Labels whose strings are shared between objects, sorted by key.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct LabelSet(pub Box<[(Rc<str>, Rc<str>)]>);
+
+impl Labelled for LabelSet {
+    fn label(&self, key: &str) -> Option<&str> {
+        let found = self.0.binary_search_by(|(each, _)| (**each).cmp(key));
+        found.ok().map(|at| &*self.0[at].1)
     }
 }
 
@@ -82,6 +95,39 @@ impl Requirement {
     }
 }
 
+/// Requirements that must all hold. A selector with none matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Selector(pub Vec<Requirement>);
+
+impl Selector {
+    pub fn equal_to(labels: &Labels) -> Self {
+        let equal =
+            |(key, value): (&String, &String)| Requirement::new(key, Operator::In, &[value]);
+        Self(labels.iter().map(equal).collect())
+    }
+
+    pub fn matches(&self, labels: &impl Labelled) -> bool {
+        self.0.iter().all(|each| each.matches(labels))
+    }
+
+    /// The requirements that list their values, by which an index can find what may match.
+    pub fn listed(&self) -> impl Iterator<Item = &Requirement> {
+        self.0.iter().filter(|each| each.operator == Operator::In)
+    }
+}
+
+impl From<&LabelSelector> for Selector {
+    fn from(selector: &LabelSelector) -> Self {
+        let labels = selector.match_labels.as_ref();
+        let mut all = labels.map(Self::equal_to).unwrap_or_default();
+        let expressions = selector.match_expressions.iter().flatten();
+        all.0.extend(
+            expressions.map(|it| Requirement::parse(&it.key, &it.operator, it.values.as_deref())),
+        );
+        all
+    }
+}
+
 /// Requirements that must all hold. A term with none matches no Node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct NodeTerm {
@@ -91,6 +137,11 @@ pub(crate) struct NodeTerm {
 }
 
 impl NodeTerm {
+    pub fn on_labels(labels: Vec<Requirement>) -> Self {
+        let fields = Vec::new();
+        Self { labels, fields }
+    }
+
     pub fn admits(&self, name: &str, labels: &impl Labelled) -> bool {
         !(self.labels.is_empty() && self.fields.is_empty())
             && self.labels.iter().all(|each| each.matches(labels))

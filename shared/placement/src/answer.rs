@@ -1,0 +1,113 @@
+//! The terms of a question, and its answer.
+
+use std::fmt;
+
+/// What becomes of the Node that a question is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeFate {
+    /// It is deleted, with all of its pods.
+    Gone,
+    /// It takes no new pods. Its other pods stay, and still count for affinity and spread.
+    Cordoned,
+}
+
+/// Whether a pod's replacement could be scheduled on another existing Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// It would be, in whatever order and wherever the scheduler placed the competing pods.
+    Fits {
+        /// One Node that can take it now. The scheduler may choose another.
+        node: String,
+    },
+    /// No other Node can take it.
+    Nowhere(Why),
+    /// It depends on a rule that is not modelled, or on the scheduler's choices.
+    Undecided(Why),
+}
+
+/// A rule by which a Node can't take a pod.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    /// The node affinity or zone labels of this PersistentVolume.
+    Volume(String),
+    /// The pod's node selector or required node affinity.
+    NodeAffinity,
+    /// The Node is not Ready, or is being deleted.
+    NotReady,
+    /// The Node is cordoned.
+    Cordon,
+    /// A taint that the pod doesn't tolerate.
+    Taint,
+    /// This CSI driver is registered on the pod's Node, but not on the other.
+    NoDriver(String),
+    /// The Node's limit on this CSI driver's volumes.
+    AttachLimit(String),
+    /// The Node's limit on pods.
+    PodLimit,
+    /// The pod's request for this resource.
+    Resource(String),
+    /// A host port is in use.
+    HostPort,
+    /// Required anti-affinity, the pod's own or another's.
+    AntiAffinity,
+    /// Required pod affinity.
+    PodAffinity,
+    /// A `DoNotSchedule` topology spread constraint.
+    Spread,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Volume(name) => write!(f, "can't reach volume {name}"),
+            Self::NodeAffinity => f.write_str("excluded by its node selector or affinity"),
+            Self::NotReady => f.write_str("not Ready"),
+            Self::Cordon => f.write_str("cordoned"),
+            Self::Taint => f.write_str("with a taint that it doesn't tolerate"),
+            Self::NoDriver(name) => write!(f, "without the CSI driver {name}"),
+            Self::AttachLimit(name) => write!(f, "at the attach limit of {name}"),
+            Self::PodLimit => f.write_str("at the pod limit"),
+            Self::Resource(name) => write!(f, "short of {name}"),
+            Self::HostPort => f.write_str("with its host port in use"),
+            Self::AntiAffinity => f.write_str("excluded by pod anti-affinity"),
+            Self::PodAffinity => f.write_str("excluded by its pod affinity"),
+            Self::Spread => f.write_str("excluded by its topology spread"),
+        }
+    }
+}
+
+/// Why the answer is not yes. It prints as a clause about the pod, in lower case.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Why {
+    /// The cause, in a few words.
+    pub reason: String,
+    /// How many of the other Nodes each rule excludes. A Node counts for the first that it fails.
+    pub ruled_out: Vec<(Rule, usize)>,
+    /// The zones in which a new Node could take the pod. It is empty if a new Node would not help,
+    /// or if the Nodes have no zone label.
+    pub zones: Vec<String>,
+}
+
+impl Why {
+    pub(crate) fn new(reason: impl Into<String>) -> Self {
+        Self {
+            reason: reason.into(),
+            ..Self::default()
+        }
+    }
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)?;
+        if !self.ruled_out.is_empty() {
+            let each = |(rule, count): &(Rule, usize)| format!("{count} {rule}");
+            let rules: Vec<_> = self.ruled_out.iter().map(each).collect();
+            write!(f, " ({})", rules.join(", "))?;
+        }
+        if !self.zones.is_empty() {
+            write!(f, "; it needs a Node in {}", self.zones.join(" or "))?;
+        }
+        Ok(())
+    }
+}

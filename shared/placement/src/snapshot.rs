@@ -1,0 +1,271 @@
+//! A cluster at one moment, and the questions that it answers.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use crate::answer::{NodeFate, Placement, Rule, Why};
+use crate::cluster::{Cluster, Phase, Pod};
+use crate::filters::Filters;
+use crate::index::Index;
+use crate::question::{Question, Tallies};
+use crate::rivals::{Contest, Rival};
+
+/// The pods that compete in every question, since they are already waiting for a Node.
+struct Waiting {
+    rivals: Vec<Rival>,
+    /// The highest priority among those that could preempt other pods.
+    preempting: Option<i32>,
+}
+
+/// What scheduling depends on in a cluster. A [`Builder`](crate::Builder) makes it.
+pub struct Snapshot {
+    cluster: Cluster,
+    index: Index,
+    tallies: Tallies,
+    waiting: OnceCell<Waiting>,
+}
+
+impl Snapshot {
+    pub(crate) fn new(cluster: Cluster) -> Self {
+        Self {
+            index: Index::new(&cluster),
+            cluster,
+            tallies: Tallies::default(),
+            waiting: OnceCell::new(),
+        }
+    }
+
+    /// Where the replacements of a Node's pods, given by UID, could go: one answer for each, in
+    /// order. They compete for the same room. A yes also holds if some of the others are not replaced
+    /// after all.
+    pub fn place(&self, node: &str, fate: NodeFate, pods: &[&str]) -> Vec<Placement> {
+        let cluster = &self.cluster;
+        let Some(&node) = cluster.node_by_name.get(node) else {
+            return vec![undecided("its Node was not found"); pods.len()];
+        };
+        let find = |uid: &&str| {
+            let id = cluster.pod_by_uid.get(*uid).copied();
+            id.filter(|&id| cluster.pods[id].node == Some(node))
+        };
+        let asked: Vec<_> = pods.iter().map(find).collect();
+        let mut leaving = cluster.nodes[node].pods.clone();
+        leaving.retain(|&id| fate == NodeFate::Gone || asked.contains(&Some(id)));
+        let question = Question {
+            cluster,
+            index: &self.index,
+            tallies: &self.tallies,
+            node,
+            fate,
+            leaving,
+        };
+        let mut replaced: Vec<_> = asked.iter().flatten().copied().collect();
+        replaced.sort_unstable();
+        replaced.dedup();
+        let answers = self.answers(&question, &replaced);
+        let answer = |id: Option<usize>| match id.and_then(|id| replaced.binary_search(&id).ok()) {
+            Some(at) => answers[at].clone(),
+            None => undecided("it was not found on its Node"),
+        };
+        asked.into_iter().map(answer).collect()
+    }
+
+    /// The name of a PersistentVolume of this pod's that only its Node can reach. A generic ephemeral
+    /// volume doesn't count, since a replacement gets a new one.
+    pub fn pinned_volume(&self, pod_uid: &str) -> Option<&str> {
+        self.pinned(&self.cluster.pods[*self.cluster.pod_by_uid.get(pod_uid)?])
+    }
+
+    /// Accounts for a Node that has been cordoned since the snapshot was read.
+    pub fn cordon(&mut self, node: &str) {
+        if let Some(&id) = self.cluster.node_by_name.get(node) {
+            self.cluster.nodes[id].cordon();
+            self.index.cordon(id);
+            self.waiting.take();
+        }
+    }
+
+    /// Accounts for a pod that has been evicted since the snapshot was read, or is about to be. Its
+    /// replacement then competes in the questions about other Nodes.
+    pub fn evict(&mut self, pod_uid: &str) {
+        let Some(&id) = self.cluster.pod_by_uid.get(pod_uid) else {
+            return;
+        };
+        if self.cluster.pods[id].phase == Phase::Bound {
+            self.cluster.pods[id].phase = Phase::Terminating;
+            self.cluster.waiting.push(id);
+            self.tallies = Tallies::default();
+            self.waiting.take();
+        }
+    }
+
+    fn pinned(&self, pod: &Pod) -> Option<&str> {
+        let node = &self.cluster.nodes[pod.node?];
+        let mut volumes = self.cluster.volumes_of(pod);
+        let pinned = volumes.find(|volume| {
+            let admitted = || {
+                let selectors: Rc<[_]> = volume.affinity.required.iter().cloned().collect();
+                self.index.selected(&self.cluster, &selectors).len()
+            };
+            volume.affinity.singles_out(&node.name, &node.labels) && admitted() == 1
+        });
+        pinned.map(|volume| &*volume.name)
+    }
+
+    fn answers(&self, question: &Question, replaced: &[usize]) -> Vec<Placement> {
+        let cluster = &self.cluster;
+        let siblings = replaced.iter().map(|&id| {
+            let mut rival = Rival::new(cluster, &self.index, id, 1);
+            match question.fate {
+                NodeFate::Gone => rival.reach.remove(question.node),
+                NodeFate::Cordoned => rival.reach.insert(question.node),
+            }
+            rival
+        });
+        let siblings: Vec<_> = siblings.collect();
+        let waiting = self.waiting.get_or_init(|| self.find_waiting());
+        let mut others: Vec<_> = waiting.rivals.iter().collect();
+        others.retain(|rival| replaced.binary_search(&rival.pod).is_err());
+
+        let mut preempting = waiting.preempting;
+        let mut answers = Vec::new();
+        for own in &siblings {
+            let pod = &cluster.pods[own.pod];
+            let rivals = siblings.iter().filter(|rival| rival.pod != own.pod);
+            let answer = self
+                .without_scheduling(question, own.pod, replaced)
+                .unwrap_or_else(|| schedule(question, pod, rivals.chain(others.iter().copied())));
+            if matches!(answer, Placement::Undecided(_))
+                && own.may_preempt(cluster, Some(question.node))
+            {
+                preempting = preempting.max(Some(pod.template.priority));
+            }
+            answers.push(answer);
+        }
+        // Preemption removes pods that affinity and spread count, and their replacements compete
+        // too. A pod can in turn preempt those only if it ranks as high as their preemptor.
+        for (answer, &id) in answers.iter_mut().zip(replaced) {
+            let template = &cluster.pods[id].template;
+            let is_exposed = |priority| {
+                let counts_pods = !template.affinity.is_empty() || !template.spread.is_empty();
+                counts_pods || !template.preempts || template.priority < priority
+            };
+            if matches!(answer, Placement::Fits { .. }) && preempting.is_some_and(is_exposed) {
+                *answer = undecided("another pod that needs a Node may preempt others");
+            }
+        }
+        answers
+    }
+
+    /// The answer for a pod whose fate doesn't depend on the other Nodes.
+    fn without_scheduling(
+        &self,
+        question: &Question,
+        id: usize,
+        replaced: &[usize],
+    ) -> Option<Placement> {
+        let pod = &self.cluster.pods[id];
+        let nowhere = |reason: String| Some(Placement::Nowhere(Why::new(reason)));
+        if let Some(reason) = pod.template.tied_to_node {
+            return nowhere(reason.into());
+        }
+        if let Some(volume) = self.pinned(pod) {
+            return nowhere(format!("only its Node can reach volume {volume}"));
+        }
+        if let Some(reason) = pod.template.unmodelled {
+            return Some(undecided(reason));
+        }
+        if pod.unknown_volumes > 0 {
+            return Some(undecided("one of its claims is missing or not bound"));
+        }
+        for claim in pod.claims.iter().map(|&claim| &self.cluster.claims[claim]) {
+            let name = &claim.name;
+            if claim.is_deleting {
+                return Some(undecided(format!("its claim {name} is being deleted")));
+            }
+            // The scheduler may part two such pods, and then the volume can attach for only one.
+            let stays = |user: &usize| replaced.contains(user) || !question.leaving.contains(user);
+            if claim.users.iter().any(|user| *user != id && stays(user)) {
+                let reason =
+                    format!("another pod uses its claim {name}, which only one Node can mount");
+                return Some(undecided(reason));
+            }
+            let volume = &self.cluster.volumes[claim.volume];
+            if volume.affinity.is_on_node_disk() {
+                let reason = format!("volume {} is a path on a Node's own disk", volume.name);
+                return Some(undecided(reason));
+            }
+        }
+        None
+    }
+
+    fn find_waiting(&self) -> Waiting {
+        let cluster = &self.cluster;
+        let mut rivals: Vec<Rival> = Vec::new();
+        let mut groups = HashMap::new();
+        for &id in &cluster.waiting {
+            let pod = &cluster.pods[id];
+            let is_plain = pod.phase == Phase::Pending { nominated: None } && pod.claims.is_empty();
+            let key = (
+                (&pod.namespace, &pod.labels, &pod.template),
+                (&pod.ephemeral_volumes, pod.unknown_volumes),
+                (!is_plain).then_some(id),
+            );
+            let at = *groups.entry(key).or_insert(rivals.len());
+            match rivals.get_mut(at) {
+                Some(rival) => rival.count += 1,
+                None => rivals.push(Rival::new(cluster, &self.index, id, 1)),
+            }
+        }
+        rivals.retain(|rival| rival.reach.len() > 0);
+        // A terminating pod's replacement has at least the room that the pod leaves.
+        let needs_room = |rival: &&Rival| {
+            let home = cluster.pods[rival.pod].node;
+            !home.is_some_and(|node| rival.reach.contains(node))
+        };
+        let unplaced = rivals.iter().filter(needs_room);
+        let preempting = unplaced.filter(|rival| rival.may_preempt(cluster, None));
+        let priorities = preempting.map(|rival| cluster.pods[rival.pod].template.priority);
+        Waiting {
+            preempting: priorities.max(),
+            rivals,
+        }
+    }
+}
+
+fn schedule<'a>(
+    question: &'a Question,
+    pod: &'a Pod,
+    rivals: impl Iterator<Item = &'a Rival>,
+) -> Placement {
+    let nodes = &question.cluster.nodes;
+    let filters = Filters::new(question, pod);
+    let rivals: Vec<_> = rivals.collect();
+    let contest = Contest::new(&filters, rivals.into_iter());
+    if let Some(node) = contest.sure_node() {
+        let node = nodes[node].name.to_string();
+        return Placement::Fits { node };
+    }
+    let Some(why) = filters.why_nowhere() else {
+        return undecided("other pods that need a Node could take all of the room that it has");
+    };
+    let is_broken = |rule| why.ruled_out.iter().any(|each| each.0 == rule);
+    let mut candidates = filters.candidates.iter();
+    let reason = if is_broken(Rule::PodAffinity) && contest.has_partner()
+        || is_broken(Rule::Spread) && contest.shares_spread()
+    {
+        "no other Node can take it until other pods have been placed"
+    } else if candidates.any(|node| nodes[node].is_open_to_preemption(&pod.template)) {
+        "no other Node can take it unless it preempts other pods"
+    } else if question.fate == NodeFate::Cordoned && filters.tolerates_cordon() {
+        "no other Node can take it, and it tolerates its own Node's cordon"
+    } else {
+        return Placement::Nowhere(why);
+    };
+    let reason = reason.into();
+    Placement::Undecided(Why { reason, ..why })
+}
+
+fn undecided(reason: impl Into<String>) -> Placement {
+    Placement::Undecided(Why::new(reason))
+}
