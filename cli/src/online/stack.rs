@@ -67,7 +67,8 @@ fn deployed(lambda: &FunctionConfiguration, stack: &str) -> Result<Deployed, Str
     let Some(kind) = variable(lambda, "FUNCTION") else {
         return Err(format!(
             "the stack {stack:?} is from eks-steward 0.1.0: {name} has no variable FUNCTION\n\
-             Deploy this release, with `sam build` and `sam deploy`."
+             Upgrade it to this release with `sam deploy --parameter-overrides \"\"`, which keeps \
+             its parameters. See docs/deploy.md."
         ));
     };
     let Some(function) = Function::named(kind) else {
@@ -89,7 +90,8 @@ fn deployed(lambda: &FunctionConfiguration, stack: &str) -> Result<Deployed, Str
 fn missing(all: &[FunctionConfiguration], name: &str, region: &str) -> String {
     let others: BTreeSet<_> = all.iter().filter_map(stack_of).map(|id| id.name).collect();
     let mut fix = if others.is_empty() {
-        "This account has none there. Check --region and --profile, or deploy it with `sam deploy`."
+        "This account has none there. Check --region and --profile, or deploy it with \
+         `sam deploy --parameter-overrides ClusterName=NAME DryRun=true`."
             .into()
     } else {
         format!(

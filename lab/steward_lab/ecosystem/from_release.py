@@ -1,9 +1,7 @@
 """The way of a user who has the tarball and SAM, and neither the checkout nor Rust."""
 
-import json
 import shutil
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,9 +13,10 @@ import yaml
 from .. import tools
 from ..cluster.control_plane import ControlPlane
 from ..commands.release import build
-from ..processes import SEALED, Child, free_port, wait_for
+from ..processes import Child, free_port, wait_for
 from ..release.archives import unzip_function
 from ..release.folder import Release
+from ..sam import sam_environment
 from ..world import World
 from . import confirm, is_listening, jobs, run
 from .packaged_template import for_the_lab
@@ -73,10 +72,7 @@ def _without_rust(home: Path) -> dict[str, str]:
         if not program:
             raise SystemExit(f"lab: {name} is not on PATH; install it")
         (home / "bin" / name).symlink_to(program)
-    # SAM would look on the internet for a newer version of itself, unless it has lately.
-    (home / ".aws-sam").mkdir()
-    (home / ".aws-sam/metadata.json").write_text(json.dumps({"lastVersionCheck": time.time()}))
-    return SEALED | {"HOME": str(home), "PATH": str(home / "bin")}
+    return sam_environment(home) | {"PATH": str(home / "bin")}
 
 
 def _unpack(built: Release, env: dict[str, str]) -> Path:
