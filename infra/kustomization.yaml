@@ -14,4 +14,4 @@ resources:
   - rbac/token-refresher.yaml
   - rbac/node-drainer.yaml
   - rbac/node-healer.yaml
-  - rbac/readers.yaml
+# rbac/readers.yaml is optional: it lets the published token read the cluster.

@@ -401,19 +401,18 @@ def test_a_reader_in_the_wrong_group_may_do_nothing(stack, cluster, groups, seen
     assert "the reader may do nothing" in item["reason"] and f"{seen}, but not in eks-steward:readers" in item["reason"]
 
 
-def test_the_readers_need_a_binding_though_not_to_view(stack, kube):
+def test_a_reader_without_rights_passes_and_is_told_how_to_get_some(stack, kube):
     step = f"rights of {stack.reader_role}"
-    with without(kube, f"{RBAC}/clusterrolebindings/eks-steward-readers"):
-        until(stack.refresher, ["failed"], step)
-        assert "infra/rbac/readers.yaml" in the_failure(stack.refresher)["fix"]
+    run = stack.refresher.invoke(CHECK)
+    assert run.reply["ok"] and run.outcomes(check=f"token of {stack.reader_role}") == ["ok"]
+    [item] = [it for it in run.items if it.get("check") == step]
+    assert item["outcome"] == "not-verified" and "infra/rbac/readers.yaml" in item["reason"]
 
-        narrow = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "system:kube-dns"}
-        kube.create(
-            "rolebindings", "narrow", roleRef=narrow, subjects=[{"kind": "Group", "name": "eks-steward:readers"}]
-        )
-        until(stack.refresher, ["ok"], step)
-        kube.delete("rolebindings", "narrow")
+    narrow = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "system:kube-dns"}
+    kube.create("rolebindings", "narrow", roleRef=narrow, subjects=[{"kind": "Group", "name": "eks-steward:readers"}])
     until(stack.refresher, ["ok"], step)
+    kube.delete("rolebindings", "narrow")
+    until(stack.refresher, ["not-verified"], step)
 
 
 def test_another_roles_rights_may_be_in_any_namespace(world, cluster, deploy):

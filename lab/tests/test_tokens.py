@@ -43,18 +43,6 @@ def test_the_verifier_accepts_it_for_this_cluster_until_the_published_time(world
         verify(fields["token"], "prod", "us-east-1", iam)
 
 
-def test_the_reader_may_view_but_neither_write_nor_read_secrets(world, live_plane):
-    world.cluster("prod", live_plane)
-    world.deploy(ClusterName="prod").refresher.invoke({})
-    kubeconfig = world.folder / "kubeconfig"
-    kubeconfig.write_text(world.aws_secret(AWS_SECRET)["kubeconfig"])
-
-    assert "default" in live_plane.kubectl("get", "serviceaccounts", kubeconfig=kubeconfig)
-    for command in ("get secrets --namespace=eks-steward", "create configmap new"):
-        with pytest.raises(RuntimeError, match="forbidden"):
-            live_plane.kubectl(*command.split(), kubeconfig=kubeconfig)
-
-
 def test_the_functions_own_token_is_never_published(refresher, traffic):
     refresher.env["TOKEN_ROLE_ARN"] = refresher.role
 

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 use steward_core::config::DEFAULT_NAMESPACE;
 use steward_core::function::Function;
+use steward_core::rights::GRANT_READER;
 
 use super::config_file::ConfigFile;
 use super::needs::Needs;
@@ -87,6 +88,11 @@ fn heading(file: &ConfigFile, cluster: &str, needs: &Needs) -> Vec<String> {
         format!("What eks-steward needs in {cluster}. Made by `eks-steward manifests`."),
         format!("For a stack with {}.", functions.join(", ")),
     ];
+    if needs.reader {
+        lines.push(format!(
+            "This gives the default reader no rights. {GRANT_READER}."
+        ));
+    }
     for (namespace, names) in &needs.service_accounts {
         let needed = |name| format!("The ServiceAccount {namespace}/{name} is yours to create.");
         lines.extend(names.iter().map(needed));
@@ -131,9 +137,6 @@ fn objects(needs: &Needs) -> Vec<Value> {
     }
     if has(Function::NodeHealer) {
         objects.extend(infra!("rbac/node-healer.yaml"));
-    }
-    if needs.reader {
-        objects.extend(infra!("rbac/readers.yaml"));
     }
     if !needs.local_volumes.is_empty() {
         let mut file = infra!("rbac/optional/local-volumes.yaml");

@@ -74,8 +74,12 @@ pub fn group_of(function: Function) -> String {
     format!("eks-steward:{function}")
 }
 
-/// The group to which `infra/` binds the default reader's rights.
+/// The default reader's group. `infra/` binds it to nothing.
 pub const READERS_GROUP: &str = "eks-steward:readers";
+/// How to give the default reader rights.
+pub const GRANT_READER: &str = "To give it some, bind the group eks-steward:readers to a role of \
+    your own, or apply infra/rbac/readers.yaml for the built-in role `view`, which shows pod logs \
+    and ConfigMaps";
 /// Where Kubernetes keeps the Events of objects that have no namespace.
 pub const EVENT_NAMESPACE: &str = "default";
 /// Where each kubelet renews its Lease.

@@ -1,4 +1,4 @@
-//! Whether a cluster accepts a role's token, and lets its holder do anything.
+//! Whether a cluster accepts a role's token, and whether its holder has any rights there.
 
 use k8s_openapi::api::authorization::v1::{
     ResourceRule, SelfSubjectRulesReview, SelfSubjectRulesReviewSpec,
@@ -10,8 +10,8 @@ use steward_access::kube::{Kube, User};
 use steward_core::config::{Environment, Identity};
 use steward_core::names::Role;
 use steward_core::report::Subject;
-use steward_core::rights::{self, READERS_GROUP, Right};
-use steward_core::{Cause, Failure, Outcome, Result};
+use steward_core::rights::{self, GRANT_READER, READERS_GROUP, Right};
+use steward_core::{Outcome, Result};
 
 use crate::login;
 
@@ -35,8 +35,17 @@ pub async fn check(context: &Context<'_>, source: &Connection, role: &Role) {
     let (report, subject) = (context.report, subject("rights"));
     match observed.await {
         Ok((_, true)) => _ = check::step(context, subject, Ok("it has some")),
+        // A new install is like this. So is one that binds the group in other namespaces only.
+        Ok((user, false)) if user.is_in(READERS_GROUP) => {
+            let why = format!(
+                "its token logs in, but the reader has no rights across the cluster or in the \
+                 namespace {NAMESPACE}. Other namespaces are not searched. {GRANT_READER}"
+            );
+            report.add(subject, Outcome::NotVerified, why);
+        }
         Ok((user, false)) if is_default(source, role) || seems_meant_as_ours(&user) => {
-            report.fail(subject, &may_do_nothing(&user));
+            let failure = check::wrong_group(&user, READERS_GROUP);
+            report.fail(subject, &failure.prefixed("the reader may do nothing"));
         }
         Ok((user, false)) => {
             let why = format!(
@@ -61,17 +70,6 @@ fn seems_meant_as_ours(user: &User) -> bool {
     user.groups
         .iter()
         .any(|it| it.starts_with("eks-steward:read"))
-}
-
-fn may_do_nothing(user: &User) -> Failure {
-    if !user.is_in(READERS_GROUP) {
-        return check::wrong_group(user, READERS_GROUP).prefixed("the reader may do nothing");
-    }
-    let why = format!(
-        "the reader may do nothing: {READERS_GROUP} has no right in the namespace {NAMESPACE} or \
-         across the cluster. If you bind it in other namespaces alone, give it any right there too"
-    );
-    Failure::new(Cause::MissingRbac, why).with_fix(rights::apply("infra/rbac/readers.yaml"))
 }
 
 async fn has_a_right(kube: &Kube) -> Result<bool> {
