@@ -42,6 +42,11 @@ class AutoScaling:
         for hook in template.resources("AWS::AutoScaling::LifecycleHook").values():
             self.hooks[template.account, template.region, hook["AutoScalingGroupName"]].append(hook)
 
+    def add_launch_hook(self, beside: Instance, group: str, name: str, default_result: str) -> None:
+        """For a group in that instance's account and region."""
+        hook = {"LifecycleHookName": name, "LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING"}
+        self.hooks[beside.account, beside.region, group].append(hook | {"DefaultResult": default_result})
+
     def begin(
         self,
         instance: Instance,

@@ -1,8 +1,10 @@
-//! Whether the Auto Scaling groups of a cluster's Nodes have a hook that is ours.
+//! Whether the Auto Scaling groups of a cluster's Nodes have a hook that is ours, and whether they
+//! have a launch hook, which is never ours.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::types::LifecycleHook;
 use aws_sdk_ec2::types::Instance;
 use kube::api::ListParams;
 use steward_access::aws_error::aws_failure;
@@ -20,37 +22,84 @@ const GROUP_TAG: &str = "aws:autoscaling:groupName";
 /// EKS puts it on the instances of a managed node group, which it drains through its own hook.
 const MANAGED_TAG: &str = "eks:nodegroup-name";
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
+const LAUNCHING: &str = "autoscaling:EC2_INSTANCE_LAUNCHING";
 const ADD_THE_HOOK: &str = "Deploy infra/cloudformation/drain-hook.yaml for each self-managed \
     group, or put its own hook's name in `drain.hooks`. To do without hooks, set `drain.hooks: []`";
+const REMOVE_THE_HOOK: &str = "If aws-node-termination-handler completed it and has been \
+    uninstalled, remove it with `aws autoscaling delete-lifecycle-hook`";
 
-/// The names of each group's terminate hooks.
-type Groups = BTreeMap<String, Vec<String>>;
+/// Each group's hooks.
+type Groups = BTreeMap<String, Vec<LifecycleHook>>;
 
 pub async fn check(context: &Context<'_>, connection: &Connection) {
-    let subject = Subject::cluster(&connection.cluster).check("lifecycle hook");
+    let cluster = Subject::cluster(&connection.cluster);
+    let (terminate, launch) = (
+        cluster.clone().check("lifecycle hook"),
+        cluster.check("launch hook"),
+    );
     let ours = context.settings(connection).drain.hooks;
     if ours.is_empty() {
-        check::step(context, subject, Ok("`drain.hooks` asks for none"));
-        return;
+        check::step(
+            context,
+            terminate.clone(),
+            Ok("`drain.hooks` asks for none"),
+        );
     }
     match groups(context, connection).await {
-        Ok(groups) => _ = check::step(context, subject, judge(&groups, &ours)),
+        Ok(groups) => {
+            if !ours.is_empty() {
+                check::step(context, terminate, judge(&groups, &ours));
+            }
+            for doubt in launch_hooks(&groups) {
+                check::unknown(context, launch.clone(), &doubt);
+            }
+        }
+        Err(failure) if ours.is_empty() => check::unknown(context, launch, &failure),
         // A drain goes on without the right to describe hooks, and a group may just have gone.
         Err(failure) if matches!(failure.cause, Cause::MissingIamRight | Cause::Rejected) => {
-            check::unknown(context, subject, &failure);
+            check::unknown(context, terminate, &failure);
         }
-        Err(failure) => context.report.fail(subject, &failure),
+        Err(failure) => context.report.fail(terminate, &failure),
     }
+}
+
+fn of_kind<'a>(
+    hooks: &'a [LifecycleHook],
+    transition: &'a str,
+) -> impl Iterator<Item = (&'a str, &'a LifecycleHook)> {
+    let hooks = hooks
+        .iter()
+        .filter(move |it| it.lifecycle_transition() == Some(transition));
+    hooks.filter_map(|hook| Some((hook.lifecycle_hook_name()?, hook)))
+}
+
+/// Auto Scaling doesn't say what completes a hook. It may well be the instance's own user data, so
+/// a launch hook is named, and fails nothing.
+fn launch_hooks(groups: &Groups) -> impl Iterator<Item = Failure> {
+    groups.iter().flat_map(|(group, hooks)| {
+        of_kind(hooks, LAUNCHING).map(move |(name, hook)| {
+            let cost = match hook.default_result() {
+                Some("CONTINUE") => "waits until it times out",
+                _ => "is terminated when it times out",
+            };
+            let why = format!(
+                "{group} has the launch hook {name}, which eks-steward never completes. Unless \
+                 something else does, every new instance {cost}"
+            );
+            Failure::new(Cause::BadConfig, why).with_fix(REMOVE_THE_HOOK)
+        })
+    })
 }
 
 /// A hook is each group's own choice, so only a cluster in which none has one is at fault.
 fn judge(groups: &Groups, ours: &[String]) -> Result<String> {
-    let lacking = groups
-        .iter()
-        .filter(|(_, hooks)| !hooks.iter().any(|hook| ours.contains(hook)));
-    let lacking = lacking.map(|(group, hooks)| match &hooks[..] {
-        [] => group.clone(),
-        others => format!("{group} (which has {})", others.join(" and ")),
+    let lacking = groups.iter().filter_map(|(group, hooks)| {
+        let names: Vec<_> = of_kind(hooks, TERMINATING).map(|(name, _)| name).collect();
+        match &names[..] {
+            [] => Some(group.clone()),
+            _ if ours.iter().any(|our| names.contains(&our.as_str())) => None,
+            others => Some(format!("{group} (which has {})", others.join(" and "))),
+        }
     });
     let lacking: Vec<_> = lacking.collect();
     let (hook, names) = (ours.join(" or "), lacking.join(", "));
@@ -77,10 +126,8 @@ async fn groups(context: &Context<'_>, connection: &Connection) -> Result<Groups
             let reply = request.auto_scaling_group_name(&group).send().await;
             reply.map_err(|error| aws_failure("autoscaling:DescribeLifecycleHooks", error))
         });
-        let hooks = reply.await?.lifecycle_hooks.into_iter().flatten();
-        let hooks = hooks.filter(|hook| hook.lifecycle_transition() == Some(TERMINATING));
-        let names = hooks.filter_map(|hook| hook.lifecycle_hook_name);
-        groups.insert(group, names.collect());
+        let hooks = reply.await?.lifecycle_hooks;
+        groups.insert(group, hooks.unwrap_or_default());
     }
     Ok(groups)
 }
