@@ -23,15 +23,21 @@ def drainer(stack):
 
 @pytest.fixture
 def idle(world, kube):
-    """Adds a Node with no pod, whose maintenance is so many seconds away."""
+    """Adds a Node whose maintenance is so many seconds away. Only such a Node has a pod, which stops at once."""
 
     def idle(name="worker", due_in=None, code="system-reboot", **more):
         instance = world.launch()
         objects.node(kube, name, instance, status={"nodeInfo": {"bootID": "first"}}, **more)
-        instance.scheduled += [] if due_in is None else [ScheduledEvent(code, world.clock.now() + due_in)]
+        if due_in is not None:
+            instance.scheduled.append(ScheduledEvent(code, world.clock.now() + due_in))
+            add_quick_pod(kube, name)
         return instance
 
     return idle
+
+
+def add_quick_pod(kube, node):
+    objects.pod(kube, f"{node}-pod", node, objects.owner("ReplicaSet"), terminationGracePeriodSeconds=0)
 
 
 def exclusion(kube, name="worker"):
@@ -73,8 +79,10 @@ def test_a_node_is_drained_only_shortly_before_its_maintenance_and_comes_back(cl
     assert drainer.invoke(SWEEP).outcomes(node="worker") == ["maintenance"] and not is_cordoned(kube)
 
     clock.advance(HOUR + MINUTE)
-    assert drainer.invoke(SWEEP | {"dryRun": True}).outcomes(node="worker") == ["maintenance", "would-drain"]
-    assert drainer.invoke(SWEEP).outcomes(node="worker") == ["maintenance", "cordoned", "drained"]
+    dry_run = drainer.invoke(SWEEP | {"dryRun": True})
+    assert dry_run.outcomes(node="worker") == ["maintenance", "would-drain", "would-evict-pod"]
+    outcomes = drainer.invoke(SWEEP).outcomes(node="worker")
+    assert outcomes == ["maintenance", "cordoned", "pod-evicted", "waiting", "drained"] and exclusion(kube)
     clock.advance(2 * HOUR)
     assert drainer.invoke(SWEEP).outcomes(node="worker") == ["maintenance", "kept"] and is_cordoned(kube)
 
@@ -112,8 +120,9 @@ def test_our_label_is_taken_back_though_its_annotation_has_gone(drainer, idle, k
 
 
 def test_a_tenth_of_the_nodes_are_drained_at_a_time_earliest_first(drainer, idle, kube):
+    idle("other")
     instances = [idle(f"node-{number:02}", due_in=HOUR - number * MINUTE) for number in range(20)]
-    assert "2 of the cluster's 20" in drainer.invoke(SWEEP).reason("waiting") and cordoned(kube) == [
+    assert "2 of the cluster's 21" in drainer.invoke(SWEEP).reason("waiting") and cordoned(kube) == [
         "node-18",
         "node-19",
     ]
@@ -126,7 +135,7 @@ def test_a_tenth_of_the_nodes_are_drained_at_a_time_earliest_first(drainer, idle
 def test_the_last_schedulable_node_is_never_drained_and_off_means_off(deploy, drainer, idle, kube):
     idle(due_in=HOUR)
     idle("other", spec={"unschedulable": True})
-    assert "no schedulable Node" in drainer.invoke(SWEEP).reason("waiting")
+    assert "nowhere else to go" in drainer.invoke(SWEEP).reason("pod-left")
 
     idle("third")
     assert deploy({"drain": {"maintenanceLead": "off"}}).drainer.invoke(SWEEP).outcomes(node="worker") == [
@@ -135,23 +144,38 @@ def test_the_last_schedulable_node_is_never_drained_and_off_means_off(deploy, dr
     assert cordoned(kube) == ["other"]
 
 
-def test_a_blocked_node_goes_back_into_its_load_balancers_and_a_local_volumes_pod_stays(
+def test_a_blocked_node_goes_back_into_its_load_balancers_and_raises_the_alarm_at_its_deadline(
+    clock, drainer, idle, kube, traffic
+):
+    idle("other")
+    idle(due_in=2 * HOUR)
+    traffic.on("create pods/eviction", refuse(429, "TooManyRequests"))
+    drainer.timeout = 7
+    outcomes = drainer.invoke(SWEEP).outcomes()
+    assert "included" in outcomes and "timed-out" not in outcomes
+
+    clock.advance(15 * MINUTE)
+    for _ in range(2):
+        run = drainer.invoke(SWEEP)
+        assert "default/worker-pod" in run.reason("timed-out") and run.metric("DrainsTimedOut") == 1
+        assert exclusion(kube) is None and is_cordoned(kube) and "cordoned" not in run.outcomes()
+
+
+def test_a_blocked_drain_leaves_no_cordon_on_a_node_that_a_local_volumes_pod_needs(
     world, clock, drainer, idle, kube, traffic
 ):
     idle("other")
     [instance] = objects.local_stateful_set(kube, "db", {"worker": world.launch()})
     instance.scheduled.append(ScheduledEvent("instance-retirement", clock.now() + HOUR))
     objects.pod(kube, "guarded", "worker", objects.owner("ReplicaSet"))
+    seen = set()
     traffic.on("create pods/eviction", refuse(429, "TooManyRequests"))
-    drainer.timeout = 5
-    assert named_pods(drainer.invoke(SWEEP), "pod-left") == ["db-0"] and exclusion(kube) == "eks-steward"
+    traffic.on("list pods", before(lambda: seen.add(exclusion(kube))))
+    drainer.timeout = 7
+    run = drainer.invoke(SWEEP)
 
-    clock.advance(15 * MINUTE)
-    for _ in range(2):
-        run = drainer.invoke(SWEEP)
-        assert "default/guarded" in run.reason("timed-out") and run.metric("DrainsTimedOut") == 1
-        assert exclusion(kube) is None and is_cordoned(kube)
-    assert set(evicted(traffic)) == {"guarded"}
+    assert named_pods(run, "pod-left") == ["db-0"] and "default/guarded" in run.reason("timed-out")
+    assert set(evicted(traffic)) == {"guarded"} and seen == {None} and not is_cordoned(kube)
 
 
 def test_a_maintenance_cordon_stays_while_ec2_will_not_tell_its_events(drainer, idle, kube, traffic):
@@ -165,6 +189,7 @@ def test_a_maintenance_cordon_stays_while_ec2_will_not_tell_its_events(drainer, 
 
 def test_a_rebalance_is_ignored_by_default_capped_and_ends_by_itself(world, clock, deploy, idle, kube):
     first, second, _ = map(idle, ["first", "second", "third"])
+    add_quick_pod(kube, "first"), add_quick_pod(kube, "second")
     assert deploy().drainer.invoke(world.ec2.rebalance_recommendation(first)).outcomes() == ["not-ours"]
 
     drainer = deploy(REBALANCE).drainer

@@ -1,10 +1,13 @@
 //! What is observed, besides Nodes and pods, as plain values.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use jiff::Timestamp;
-use steward_nodes::node::{NodeFacts, Readiness};
+use jiff::{SignedDuration, Timestamp};
+use steward_core::marks::{Advisory, DrainerMark};
+use steward_nodes::node::NodeFacts;
+
+/// Longer than an invocation, and shorter than any drain's cordon.
+pub const STANDBY_LASTS: SignedDuration = SignedDuration::from_mins(3);
 
 /// Maintenance that EC2 has scheduled for an instance, and has neither finished nor cancelled.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,28 +26,30 @@ impl fmt::Display for ScheduledEvent {
 }
 
 /// A cluster's EC2 Nodes, counted.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Headcount {
     pub nodes: usize,
-    /// By the taints that a pod must tolerate to run there.
-    pub schedulable: BTreeMap<BTreeSet<String>, usize>,
-    /// Those that are cordoned for an advisory notice.
+    /// Those that hold a place under the cap.
     pub advisory: usize,
 }
 
 impl Headcount {
     pub fn add(&mut self, node: &NodeFacts) {
         self.nodes += 1;
-        if is_schedulable(node) {
-            *self.schedulable.entry(node.barriers()).or_default() += 1;
-        }
-        self.advisory += usize::from(has_advisory_mark(node));
+        self.advisory += usize::from(holds_a_place(node));
     }
 }
 
-pub fn is_schedulable(node: &NodeFacts) -> bool {
-    let is_open = !node.marks.unschedulable && node.marks.taints.is_empty();
-    is_open && node.readiness == Readiness::Ready && !node.control_plane
+/// Whether the Node is cordoned for an advisory drain of its own, which the cap counts.
+pub fn holds_a_place(node: &NodeFacts) -> bool {
+    let is_drained = |mark: &DrainerMark| mark.advisory.is_some() && !is_standby(mark);
+    node.marks.unschedulable && node.marks.drainer.as_ref().is_some_and(is_drained)
+}
+
+/// Whether the mark is of a cordon that lasts only while a sweep moves other Nodes' pods.
+pub fn is_standby(mark: &DrainerMark) -> bool {
+    let lasts = mark.expires.duration_since(mark.at);
+    mark.advisory == Some(Advisory::Maintenance) && lasts <= STANDBY_LASTS
 }
 
 pub fn has_advisory_mark(node: &NodeFacts) -> bool {

@@ -3,7 +3,8 @@
 //! A drain is a series of short passes, one for each delivery of its message. Start at `notices`,
 //! which follows a message and its hook through one pass. Maintenance has no message, and is
 //! found by `sweep`. For both, `reconcile` takes one cluster's Nodes through `observe`, which only
-//! reads; `plan`, which is pure and holds all policy; and `execute`, which is the only writer.
+//! reads; `plan`, which is pure and holds all policy; and `execute`, which is the only writer. A
+//! drain ahead of time also reads where its pods could go, in `survey`.
 
 mod auto_scaling;
 mod check;
@@ -14,6 +15,7 @@ mod notices;
 mod observe;
 mod plan;
 mod reconcile;
+mod survey;
 mod sweep;
 
 use steward_access::Context;
@@ -28,6 +30,7 @@ use steward_nodes::cluster::ClusterCache;
 pub struct Drainer {
     clusters: ClusterCache,
     hooks: hooks::Hooks,
+    surveyor: survey::Surveyor,
 }
 
 impl Handler for Drainer {
@@ -36,10 +39,17 @@ impl Handler for Drainer {
     async fn handle(&self, context: &Context<'_>, request: Request) -> Result<Reply> {
         match request {
             Request::Event(payload) => {
-                notices::handle(context, &self.clusters, &self.hooks, payload).await
+                notices::handle(
+                    context,
+                    &self.clusters,
+                    &self.hooks,
+                    &self.surveyor,
+                    payload,
+                )
+                .await
             }
             Request::Action(action) if action == "sweep" => {
-                sweep::sweep(context, &self.clusters).await;
+                sweep::sweep(context, &self.clusters, &self.surveyor).await;
                 Ok(Reply::Report)
             }
             _ => {

@@ -25,11 +25,13 @@ use crate::hooks::Hooks;
 use crate::observe;
 use crate::plan::{self, Signal, Terms, notice::GO_ON};
 use crate::reconcile::{Target, reconcile};
+use crate::survey::Surveyor;
 
 pub async fn handle(
     context: &Context<'_>,
     clusters: &ClusterCache,
     hooks: &Hooks,
+    surveyor: &Surveyor,
     payload: Map<String, Value>,
 ) -> Result<Reply> {
     let (delivery, messages) = Delivery::read(context, payload, |event| {
@@ -42,7 +44,7 @@ pub async fn handle(
         context.deadline,
         async |messages| {
             // Only later passes need the time-outs, so this one doesn't wait for them to begin.
-            let pass = reconcile_messages(context, clusters, hooks, messages);
+            let pass = reconcile_messages(context, clusters, hooks, surveyor, messages);
             join(pass, hooks.learn_timeouts(context, messages)).await.0
         },
     )
@@ -55,11 +57,13 @@ async fn reconcile_messages(
     context: &Context<'_>,
     clusters: &ClusterCache,
     hooks: &Hooks,
+    surveyor: &Surveyor,
     messages: &[Message],
 ) -> Vec<Result<Requeue>> {
     let mut pass = Pass {
         context,
         hooks,
+        surveyor,
         opened: HashSet::new(),
     };
     let openings = join_all(messages.iter().map(|it| pass.open_if_surely_ours(it))).await;
@@ -98,6 +102,7 @@ enum Opening {
 struct Pass<'a> {
     context: &'a Context<'a>,
     hooks: &'a Hooks,
+    surveyor: &'a Surveyor,
     /// The positions of the messages that were opened before any cluster was asked.
     opened: HashSet<usize>,
 }
@@ -191,18 +196,22 @@ impl Pass<'_> {
         let now = self.context.now();
         found.sort_by_key(|(message, _)| message.event.time);
         let target = |(message, node): (&Message, _)| {
-            let target = Target {
-                signal: Signal::of_message(message, &cluster.settings.drain),
-                instance: message.event.instance.clone(),
-                node,
-                is_unproven: plan::notice::is_unproven(message, self.hooks.facts(message), now),
-                is_stale: false,
-            };
+            let signal = Signal::of_message(message, &cluster.settings.drain);
+            let mut target = Target::new(signal, message.event.instance.clone(), node);
+            target.is_unproven = plan::notice::is_unproven(message, self.hooks.facts(message), now);
             (message.position, target)
         };
-        let (positions, mut targets): (Vec<_>, Vec<_>) = found.into_iter().map(target).unzip();
-        let results = reconcile(self.context, cluster, &mut targets).await;
-        positions.into_iter().zip(results).collect()
+        // A machine that is certain to go must not wait for a snapshot of the cluster.
+        let is_advisory =
+            |(_, it): &(_, Target)| it.signal.notice().is_some_and(|it| it.advisory.is_some());
+        let (advisory, certain): (Vec<_>, _) = found.into_iter().map(target).partition(is_advisory);
+        let mut results = Vec::new();
+        for group in [certain, advisory].into_iter().filter(|it| !it.is_empty()) {
+            let (positions, mut targets): (Vec<_>, Vec<_>) = group.into_iter().unzip();
+            let each = reconcile(self.context, cluster, self.surveyor, &mut targets).await;
+            results.extend(positions.into_iter().zip(each));
+        }
+        results
     }
 
     async fn end(&self, message: &Message, Fate { routed, unasked }: Fate) -> Result<Requeue> {

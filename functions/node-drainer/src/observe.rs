@@ -5,16 +5,13 @@ use std::collections::HashMap;
 use aws_sdk_ec2::types::{EventCode, Filter, InstanceStatusEvent};
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::api::ListParams;
 use steward_access::Context;
 use steward_access::aws_error::aws_failure;
 use steward_access::kube::Kube;
 use steward_core::Result;
-use steward_core::failure::found;
 use steward_core::instance::InstanceId;
 use steward_core::marks::Exclusion;
-use steward_core::rights::GET_VOLUME;
 use steward_nodes::attachments;
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::event::{Event, Hook};
@@ -112,26 +109,9 @@ pub async fn volumes_to_detach(
     Ok(volumes.filter(|volume| !held.contains(volume)).collect())
 }
 
-/// The name of a volume of the pod's that is pinned to this Node, if it has one.
-pub async fn local_volume(kube: &Kube, node: &NodeFacts, pod: &PodFacts) -> Result<Option<String>> {
-    let is_the_nodes = |value: &String| {
-        let is_instance = node.instance.is_some() && node.instance == InstanceId::parse(value);
-        *value == node.name || node.hostname.as_ref() == Some(value) || is_instance
-    };
-    for claim in &pod.claims {
-        let claim = attachments::claim(kube, &pod.namespace, claim).await?;
-        let Some(name) = claim.and_then(|claim| claim.spec?.volume_name) else {
-            continue;
-        };
-        let volume = found(
-            kube.call(GET_VOLUME, kube.all::<PersistentVolume>().get(&name))
-                .await,
-        )?;
-        if volume.is_some_and(|volume| attachments::pinned_to(&volume).any(is_the_nodes)) {
-            return Ok(Some(name));
-        }
-    }
-    Ok(None)
+/// The cluster's pods that are bound to no Node.
+pub async fn unscheduled_pods(kube: &Kube) -> Result<Vec<PodFacts>> {
+    pods::on_node(kube, "", ListParams::default()).await
 }
 
 pub async fn headcount(cluster: &IndexedCluster) -> Result<Headcount> {
@@ -168,11 +148,11 @@ async fn each_node(
     cluster.nodes.scan(cluster.kube(), with_instance).await
 }
 
-/// Each running instance's earliest event, for the whole account and region. Asking by ID would
+/// Each running instance's pending events, for the whole account and region. Asking by ID would
 /// take a call for each hundred Nodes, and one unknown ID would fail it.
 pub async fn scheduled_events(
     ec2: &aws_sdk_ec2::Client,
-) -> Result<HashMap<InstanceId, ScheduledEvent>> {
+) -> Result<HashMap<InstanceId, Vec<ScheduledEvent>>> {
     let codes = EventCode::values().iter().map(ToString::to_string);
     let filter = Filter::builder()
         .name("event.code")
@@ -193,15 +173,12 @@ pub async fn scheduled_events(
     .await;
     let statuses: Vec<_> =
         statuses.map_err(|error| aws_failure("ec2:DescribeInstanceStatus", error))?;
-    let earliest = statuses.iter().filter_map(|status| {
-        let event = status
-            .events()
-            .iter()
-            .filter_map(pending)
-            .min_by_key(|event| event.not_before);
-        Some((InstanceId::parse(status.instance_id()?)?, event?))
+    let scheduled = statuses.iter().filter_map(|status| {
+        let events: Vec<_> = status.events().iter().filter_map(pending).collect();
+        let id = InstanceId::parse(status.instance_id()?)?;
+        (!events.is_empty()).then_some((id, events))
     });
-    Ok(earliest.collect())
+    Ok(scheduled.collect())
 }
 
 /// A finished event lingers for a week, and only its description tells.

@@ -8,26 +8,31 @@ use futures::StreamExt;
 use steward_access::fleet::{CONCURRENCY, Member};
 use steward_access::{Context, requeue, throttle};
 use steward_core::instance::InstanceId;
+use steward_core::marks::Advisory;
 use steward_core::{Outcome, Result};
 use steward_nodes::cluster::{ClusterCache, IndexedCluster, report_failure};
 use steward_nodes::ec2;
 use steward_nodes::node::NodeFacts;
+use steward_nodes::pods::PodFacts;
 
 use crate::facts::ScheduledEvent;
 use crate::reconcile::{Target, reconcile};
+use crate::survey::Surveyor;
 use crate::{observe, plan};
 
 /// How long a sweep waits for pods to leave. What takes longer is finished by the next.
 const PATIENCE: Duration = Duration::from_secs(45);
+/// Too short for any wait but that after a conflict.
+const RETRY_CONFLICTS_FOR: Duration = Duration::from_millis(100);
 
-pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache) {
+pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, surveyor: &Surveyor) {
     let visit = async |member: Member| {
         let (cluster, result) = match member {
             Err((discovery, failure)) => (discovery, Err(failure)),
             Ok(cluster) => {
                 let work = async {
                     match clusters.open(context, &cluster).await? {
-                        Some(opened) => Box::pin(sweep_cluster(context, &opened)).await,
+                        Some(opened) => Box::pin(sweep_cluster(context, &opened, surveyor)).await,
                         None => Ok(()),
                     }
                 };
@@ -43,7 +48,11 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache) {
     members.for_each_concurrent(CONCURRENCY, visit).await;
 }
 
-async fn sweep_cluster(context: &Context<'_>, cluster: &IndexedCluster) -> Result<()> {
+async fn sweep_cluster(
+    context: &Context<'_>,
+    cluster: &IndexedCluster,
+    surveyor: &Surveyor,
+) -> Result<()> {
     let patience = context.deadline.for_starting();
     // Cordons are lifted even if EC2 won't tell its events.
     let events = throttle::outlast_between(patience, async || {
@@ -68,12 +77,13 @@ async fn sweep_cluster(context: &Context<'_>, cluster: &IndexedCluster) -> Resul
     let (leaving, over): (Vec<_>, Vec<_>) = targets
         .into_iter()
         .partition(|target| target.signal.notice().is_some());
-    for targets in [over, leaving] {
-        requeue::repeat(targets, PATIENCE, patience, async |targets| {
-            reconcile(context, cluster, targets).await
-        })
-        .await;
-    }
+    let mut pass =
+        async |targets: &mut [Target]| reconcile(context, cluster, surveyor, targets).await;
+    requeue::repeat(over, PATIENCE, patience, &mut pass).await;
+    let drains = requeue::repeat(leaving, PATIENCE, patience, &mut pass).await;
+    // No pass follows for five minutes, so the cordons that only served this sweep are lifted.
+    let last = drains.into_iter().filter_map(Target::for_last_pass);
+    requeue::repeat(last.collect(), RETRY_CONFLICTS_FOR, context.deadline, pass).await;
     events.map(drop)
 }
 
@@ -82,14 +92,19 @@ async fn targets(
     context: &Context<'_>,
     cluster: &IndexedCluster,
     mut nodes: Vec<(InstanceId, NodeFacts)>,
-    events: Option<&HashMap<InstanceId, ScheduledEvent>>,
+    events: Option<&HashMap<InstanceId, Vec<ScheduledEvent>>>,
 ) -> Vec<Target> {
-    let event_of = |id: &InstanceId| events.map(|events| events.get(id)).ok_or(());
+    let (settings, now) = (&cluster.settings.drain, context.now());
+    let event_of = |id: &InstanceId| {
+        let own = events.ok_or(())?.get(id);
+        Ok(own.and_then(|own| plan::next_event(own, settings, now)))
+    };
     nodes.sort_by_key(|(id, _)| event_of(id).ok().flatten().map(|event| event.not_before));
     let wanted = nodes
         .iter()
         .map(|(id, node)| (id.clone(), node.zone.clone()));
     let instances = ec2::describe(&cluster.ec2, &wanted.collect()).await;
+    let unscheduled = unscheduled_pods(context, cluster, &nodes).await;
 
     let mut targets = Vec::new();
     for (id, node) in nodes {
@@ -106,21 +121,30 @@ async fn targets(
                 .report
                 .add(subject, Outcome::Maintenance, event.to_string());
         }
-        if let Some(signal) = plan::signal(
+        let signal = plan::signal(
             &node,
             instance,
             event_of(&id),
-            &cluster.settings.drain,
+            &unscheduled,
+            settings,
             context.now(),
-        ) {
-            targets.push(Target {
-                signal,
-                instance: id,
-                node,
-                is_unproven: false,
-                is_stale: false,
-            });
-        }
+        );
+        targets.extend(signal.map(|signal| Target::new(signal, id, node)));
     }
     targets
+}
+
+/// They are read only if a rebalance's cordon may be keeping them from a Node.
+async fn unscheduled_pods(
+    context: &Context<'_>,
+    cluster: &IndexedCluster,
+    nodes: &[(InstanceId, NodeFacts)],
+) -> Vec<PodFacts> {
+    let mut marks = nodes.iter().flat_map(|(_, node)| &node.marks.drainer);
+    if !marks.any(|mark| mark.advisory == Some(Advisory::Rebalance) && mark.uncordon) {
+        return Vec::new();
+    }
+    let pods = observe::unscheduled_pods(cluster.kube()).await;
+    pods.inspect_err(|failure| context.report.fail(cluster.subject(), failure))
+        .unwrap_or_default()
 }

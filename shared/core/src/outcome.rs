@@ -70,7 +70,7 @@ pub enum Outcome {
     PodDisrupted,
     /// A pod was force-deleted.
     PodDeleted,
-    /// A pod stays on a stopped machine, on purpose.
+    /// A pod stays on purpose: on a stopped machine, or through a drain ahead of time.
     PodLeft,
     /// It was left before.
     PodStillLeft,
@@ -120,10 +120,16 @@ pub enum Outcome {
     // node-drainer
     /// EC2 has scheduled an event for its instance, which is not due for a drain.
     Maintenance,
-    /// A Node whose drain is blocked was put back into its load balancers.
+    /// A Node that still serves pods was put back into its load balancers.
     Included,
     /// The Node was cordoned for a drain.
     Cordoned,
+    /// It was cordoned briefly, to keep other Nodes' pods from moving to it.
+    CordonedOnStandby,
+    /// A pod will still be on its Node when EC2 stops or retires the machine.
+    PodMeetsStop,
+    /// The cap keeps a Node from being drained, and its stop or retirement is near.
+    NodeMeetsStop,
     /// A pod was evicted.
     PodEvicted,
     /// The Node's pods are gone and their volumes detached.
@@ -154,7 +160,7 @@ pub enum Outcome {
     WouldRestore,
     /// For [`Self::Noted`].
     WouldNote,
-    /// For [`Self::Tainted`].
+    /// For [`Self::Tainted`] and [`Self::CordonedOnStandby`].
     WouldTaint,
     /// For [`Self::Held`]. It needs a person all the same.
     WouldHold,
@@ -270,6 +276,13 @@ impl Outcome {
             Self::Cordoned => change("cordoned")
                 .counts(&[NodesCordoned])
                 .event("Draining"),
+            Self::CordonedOnStandby => change("cordoned").event("Cordoned"),
+            Self::PodMeetsStop => attention("pod-left")
+                .counts(&[DrainsTimedOut])
+                .event("PodsLeft"),
+            Self::NodeMeetsStop => attention("waiting")
+                .counts(&[DrainsTimedOut])
+                .event("DrainTimedOut"),
             Self::Maintenance => finding("maintenance"),
             Self::Included => change("included").event("Included"),
             Self::PodEvicted => change("pod-evicted")

@@ -19,7 +19,7 @@ pub fn trouble(outcome: Outcome) -> Option<&'static str> {
         SwitchedOff => "switched-off",
         HeldBack => "held-back",
         StillStopping => "still-stopping",
-        DrainTimedOut => "timed-out",
+        DrainTimedOut | PodMeetsStop | NodeMeetsStop => "timed-out",
         LeftConfig => "left-config",
         _ => return None,
     })

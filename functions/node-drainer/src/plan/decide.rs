@@ -9,7 +9,7 @@ use steward_nodes::node::{IGNORE_LABEL, NodeFacts, Readiness};
 use steward_nodes::pods::{Controller, PodFacts};
 
 use super::kinds::{Notice, Signal};
-use crate::facts::has_advisory_mark;
+use crate::facts::is_standby;
 
 /// A kubelet that has been silent this long will not confirm that a pod has stopped.
 const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
@@ -55,6 +55,13 @@ pub fn decide(
             return restore("the instance is back in service");
         }
         (Signal::Over(judged, reason), mark) if mark == judged => return restore(reason),
+        (Signal::EndStandby(earlier), Some(mark)) if is_standby(mark) => {
+            let marks = Marks {
+                drainer: earlier.clone(),
+                ..node.marks.clone().without_drain()
+            };
+            return Action::Restore(marks, "the sweep has finished moving other Nodes' pods");
+        }
         _ => return leave("it carries no cordon from an earlier drain"),
     };
     let is_begun = is_begun(notice, node, now);
@@ -90,7 +97,7 @@ pub fn decide(
 /// Whether the Node has the mark of this notice's drain, or of a later one.
 pub fn is_begun(notice: &Notice, node: &NodeFacts, now: Timestamp) -> bool {
     let mark = node.marks.drainer.as_ref();
-    mark.is_some_and(|mark| mark.at >= notice.at && now < mark.expires)
+    mark.is_some_and(|mark| mark.at >= notice.at && now < mark.expires && !is_standby(mark))
 }
 
 /// A machine that is certain to go outranks maintenance, and that outranks a rebalance.
@@ -99,18 +106,6 @@ fn is_outranked(notice: &Notice, node: &NodeFacts) -> bool {
         (Some(own), Some(mark)) => mark.advisory.is_none_or(|other| other > own),
         _ => false,
     }
-}
-
-/// Whether the action would add to the Nodes that the cap counts.
-pub fn needs_room(action: &Action, node: &NodeFacts) -> bool {
-    let Action::Drain(Marks {
-        drainer: Some(mark),
-        ..
-    }) = action
-    else {
-        return false;
-    };
-    mark.advisory.is_some() && !has_advisory_mark(node)
 }
 
 /// Of two notices for one Node, the mark keeps the later of each time, so that they don't rewrite
@@ -131,22 +126,20 @@ fn cordoned(node: &NodeFacts, notice: &Notice, now: Timestamp) -> Marks {
         if old.at >= notice.at && old.advisory.is_none() {
             mark.reason = old.reason;
         }
-        if old.at >= notice.at && now >= notice.may_reboot_from {
+        if old.at >= notice.at && now >= notice.may_reboot_from() {
             mark.boot = old.boot;
         }
         mark.at = mark.at.max(old.at);
         mark.expires = mark.expires.max(old.expires);
         mark.uncordon |= old.uncordon;
     }
-    // A blocked Node that has been put back into its load balancers stays there.
-    let may_be_blocked = notice.advisory.is_some() && now >= notice.deadline;
     Marks {
         drainer: Some(mark),
         unschedulable: true,
-        exclusion: if may_be_blocked {
-            marks.exclusion
-        } else {
-            marks.exclusion.set(true)
+        // Ahead of an event, that depends on which pods stay.
+        exclusion: match notice.advisory {
+            Some(_) => marks.exclusion,
+            None => marks.exclusion.set(true),
         },
         ..marks.clone()
     }
@@ -156,13 +149,16 @@ fn cordoned(node: &NodeFacts, notice: &Notice, now: Timestamp) -> Marks {
 /// departures. A finished pod holds nothing up, so it stays. So does one that came back through the
 /// cordon: evicting it would never end.
 pub fn must_go(pod: &PodFacts, notice: Timestamp) -> bool {
-    let cordon = Taint {
+    let came_back = pod.created > notice && tolerates_cordon(pod);
+    !(pod.controller == Controller::Node || pod.finished || came_back)
+}
+
+pub fn tolerates_cordon(pod: &PodFacts) -> bool {
+    pod.tolerates(&Taint {
         key: "node.kubernetes.io/unschedulable".into(),
         effect: "NoSchedule".into(),
         ..Default::default()
-    };
-    let came_back = pod.created > notice && pod.tolerates(&cordon);
-    !(pod.controller == Controller::Node || pod.finished || came_back)
+    })
 }
 
 #[cfg(test)]
@@ -173,10 +169,8 @@ mod tests {
     use steward_nodes::message::Message;
 
     use super::*;
-
-    fn minute(count: i64) -> Timestamp {
-        Timestamp::UNIX_EPOCH + SignedDuration::from_mins(count)
-    }
+    use crate::facts::has_advisory_mark;
+    use crate::plan::testing::minute;
 
     fn event(kind: Kind, at: i64) -> Event {
         let (region, instance) = (

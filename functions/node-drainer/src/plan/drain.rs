@@ -1,18 +1,12 @@
-//! The steps of one pass over one Node: its cordon, then its pods, then their volumes.
+//! The second stage of a pass over one Node: its pods, and then their volumes.
 
 use jiff::{SignedDuration, Timestamp};
-use steward_core::config::DrainSettings;
-use steward_core::instance::Instance;
-use steward_core::marks::{Exclusion, Marks};
-use steward_core::{Failure, Outcome};
+use steward_core::Outcome;
 use steward_nodes::journal::Entry;
-use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
 
-use super::decide::{Action, decide, is_begun, needs_room};
-use super::kinds::{Notice, Signal};
+use super::kinds::Notice;
 use super::step::{EVICTION_REASON, NodeStep, Plan};
-use crate::facts::has_advisory_mark;
 
 /// How long evictions wait for the rest of their batch to be cordoned, so that no pod is moved to a
 /// Node that is about to go. It is bounded, since one broken Node must not stop the others.
@@ -29,113 +23,13 @@ pub enum Drain {
     Unproven,
     /// It is not to begin until the cap allows, for this reason.
     NoRoom(String),
+    /// The Node has no cordon of ours: it has no pod to move, or a pod needs it.
+    Uncordoned,
     /// The machine has gone in the middle of it, for this reason.
     Overtaken(String),
 }
 
-/// All that is known of a Node before its pods are listed.
-pub struct Situation<'a> {
-    pub signal: &'a Signal,
-    pub node: &'a NodeFacts,
-    /// `None` if EC2 doesn't know it yet.
-    pub instance: Option<Instance>,
-    /// Nothing recent shows that the notice's hook is waiting.
-    pub is_unproven: bool,
-    /// What the cap says, if it has been asked.
-    pub room: Option<Result<(), String>>,
-}
-
-impl Situation<'_> {
-    /// Whether the cap must be asked.
-    pub fn needs_room(&self, settings: &DrainSettings, now: Timestamp) -> bool {
-        needs_room(
-            &decide(self.signal, self.node, self.instance, settings, now),
-            self.node,
-        )
-    }
-}
-
-/// The first stage.
-pub fn node(
-    situation: &Situation<'_>,
-    settings: &DrainSettings,
-    now: Timestamp,
-) -> (Plan<NodeStep>, Option<Drain>) {
-    let Situation {
-        signal,
-        node,
-        instance,
-        is_unproven,
-        ..
-    } = *situation;
-    let action = decide(signal, node, instance, settings, now);
-    match &situation.room {
-        _ if !needs_room(&action, node) => {}
-        Some(Ok(())) => {}
-        Some(Err(why)) => return (Vec::new().into(), Some(Drain::NoRoom(why.clone()))),
-        None => {
-            return (
-                Vec::new().into(),
-                Some(Drain::NoRoom("the Node has just changed".into())),
-            );
-        }
-    }
-    let is_begun = signal
-        .notice()
-        .is_some_and(|notice| is_begun(notice, node, now));
-    match action {
-        Action::Leave(reason) => (report(Outcome::Kept, &reason), None),
-        Action::Escalate(reason) => (report(Outcome::Stuck, &reason), None),
-        Action::Overtaken(reason) => (Vec::new().into(), Some(Drain::Overtaken(reason))),
-        Action::Restore(marks, reason) => (
-            vec![mark(node, marks, Outcome::Restored, reason)].into(),
-            None,
-        ),
-        Action::Drain(_) if is_unproven && !is_begun => {
-            let preview = Entry::new(Outcome::WouldDrain, "if its hook is still waiting");
-            (
-                vec![NodeStep::Preview(preview)].into(),
-                Some(Drain::Unproven),
-            )
-        }
-        Action::Drain(marks) => {
-            let reason = marks
-                .drainer
-                .clone()
-                .map(|mark| mark.reason)
-                .unwrap_or_default();
-            let step = if node.has(&marks) {
-                NodeStep::Preview(Entry::new(Outcome::WouldDrain, reason))
-            } else {
-                mark(node, marks, Outcome::Cordoned, &reason)
-            };
-            (vec![step].into(), Some(Drain::Running))
-        }
-    }
-}
-
-fn mark(node: &NodeFacts, marks: Marks, outcome: Outcome, reason: &str) -> NodeStep {
-    NodeStep::Mark {
-        node: node.clone().into(),
-        marks: marks.into(),
-        entry: Entry::new(outcome, reason),
-    }
-}
-
-/// For a Node that another process's cordon has put over the cap, before any of its pods has left.
-pub fn back_off(node: &NodeFacts, why: &str) -> Plan<NodeStep> {
-    let lift = || {
-        mark(
-            node,
-            node.marks.clone().without_drain(),
-            Outcome::Restored,
-            why,
-        )
-    };
-    Vec::from_iter(has_advisory_mark(node).then(lift)).into()
-}
-
-/// A wait in place of the evictions: for the cap, or for the rest of the batch to be cordoned.
+/// A wait in place of the evictions, for the rest of the batch to be cordoned.
 pub fn hold_back(
     notice: &Notice,
     drain: &Drain,
@@ -143,33 +37,20 @@ pub fn hold_back(
     now: Timestamp,
 ) -> Option<Plan<NodeStep>> {
     let is_new = now.duration_since(notice.first_seen) <= HOLD_BACK_FOR;
-    let wait = NodeStep::Await(notice.pause(now));
-    match drain {
-        Drain::Running if !all_cordoned && is_new => Some(vec![wait].into()),
-        Drain::NoRoom(why) => {
-            let reason = format!("it is not drained yet for {}, since {why}", notice.reason);
-            let mut steps = vec![
-                NodeStep::Preview(Entry::new(Outcome::Waiting, &reason)),
-                NodeStep::Report(Entry::new(Outcome::Waiting, reason)),
-            ];
-            steps.extend((!notice.is_found_by_sweeps).then_some(wait));
-            Some(steps.into())
-        }
-        _ => None,
-    }
+    let waits = *drain == Drain::Running && !all_cordoned && is_new;
+    waits.then(|| vec![NodeStep::Await(notice.pause(now))].into())
 }
 
 /// For a Node with pods that have yet to leave.
 pub fn evictions(
     notice: &Notice,
-    node: &NodeFacts,
     mut pods: Vec<PodFacts>,
+    is_overdue: bool,
     now: Timestamp,
 ) -> Plan<NodeStep> {
-    let (mut summary, mut last) = unfinished(notice, node, now);
-    // An eviction that keeps failing must not keep the Node out of its load balancers.
-    let mut steps = Vec::from_iter(last.take_if(|step| matches!(step, NodeStep::Mark { .. })));
-    if now < notice.critical_pods_wait_until() && pods.iter().any(|pod| !pod.critical) {
+    let (mut summary, last) = unfinished(notice, is_overdue, now);
+    let mut steps = Vec::new();
+    if now < notice.critical_pods_wait_until(now) && pods.iter().any(|pod| !pod.critical) {
         let critical: Vec<_> = pods.extract_if(.., |pod| pod.critical).collect();
         if !critical.is_empty() {
             summary.reason += &format!("critical pods that go last: {}; ", critical.len());
@@ -191,36 +72,10 @@ fn previews(pods: &[PodFacts]) -> impl Iterator<Item = NodeStep> {
     pods.iter().map(preview).map(NodeStep::Preview)
 }
 
-/// Names a pod that an advisory drain leaves, unless it is known to have no `local_volume`. Its
-/// replacement could run nowhere else, so evicting it would only begin its outage early.
-pub fn spared(
-    pod: &PodFacts,
-    local_volume: Result<Option<String>, Failure>,
-) -> Result<Option<NodeStep>, Failure> {
-    let (outcome, reason) = match local_volume {
-        Ok(None) => return Ok(None),
-        Ok(Some(volume)) => (
-            Outcome::PodLeft,
-            format!("it has the local volume {volume}"),
-        ),
-        Err(failure) if failure.is_transient() => return Err(failure),
-        Err(failure) => (
-            Outcome::PodKept,
-            format!("it may have a local volume: {failure}"),
-        ),
-    };
-    Ok(Some(NodeStep::Report(Entry::of_pod(outcome, pod, reason))))
-}
-
 /// For an old notice whose heartbeats are failing. A dry run sends none, so it comes here too.
-pub fn unproven(
-    notice: &Notice,
-    node: &NodeFacts,
-    pods: &[PodFacts],
-    now: Timestamp,
-) -> Plan<NodeStep> {
+pub fn unproven(notice: &Notice, pods: &[PodFacts], now: Timestamp) -> Plan<NodeStep> {
     let mut steps: Vec<_> = previews(pods).collect();
-    let (mut summary, last) = unfinished(notice, node, now);
+    let (mut summary, last) = unfinished(notice, notice.has_run_out(now), now);
     summary.reason += "no heartbeat has shown that its hook is still waiting";
     steps.push(NodeStep::Report(summary));
     steps.extend(last);
@@ -230,29 +85,19 @@ pub fn unproven(
 /// For a Node whose pods have left. `attached` are the volumes that they used.
 pub fn volumes(
     notice: &Notice,
-    node: &NodeFacts,
     attached: &[String],
+    is_overdue: bool,
     now: Timestamp,
 ) -> Plan<NodeStep> {
     if attached.is_empty() {
-        // Each sweep looks at it again, and must not count it again.
-        let is_old = notice.is_found_by_sweeps && notice.at < notice.first_seen;
-        return match is_old {
-            true => report(
-                Outcome::Kept,
-                &format!("it is drained, and waits for {}", notice.reason),
-            ),
-            false => report(
-                Outcome::Drained,
-                "its pods are gone and their volumes detached",
-            ),
-        };
+        let reason = "its pods are gone and their volumes detached";
+        return report(Outcome::Drained, reason);
     }
     let blockers: Vec<_> = attached
         .iter()
         .map(|volume| format!("volume {volume} is still attached"))
         .collect();
-    let (mut summary, last) = unfinished(notice, node, now);
+    let (mut summary, last) = unfinished(notice, is_overdue, now);
     summary.reason += &in_brief(&blockers);
     Vec::from_iter([NodeStep::Report(summary)].into_iter().chain(last)).into()
 }
@@ -279,34 +124,19 @@ pub fn overtaken(reason: &str, pods: &[PodFacts]) -> Plan<NodeStep> {
 
 /// How a drain that is still blocked is reported, less its blockers; and its last step, which is a
 /// wait while it has time.
-fn unfinished(notice: &Notice, node: &NodeFacts, now: Timestamp) -> (Entry, Option<NodeStep>) {
-    if now < notice.deadline {
-        return (
-            Entry::new(Outcome::Waiting, ""),
-            Some(NodeStep::Await(notice.pause(now))),
-        );
+pub fn unfinished(notice: &Notice, is_overdue: bool, now: Timestamp) -> (Entry, Option<NodeStep>) {
+    if !is_overdue {
+        let wait = NodeStep::Await(notice.pause(now));
+        return (Entry::new(Outcome::Waiting, ""), Some(wait));
     }
-    // The machine may stay for hours, and the pods that are left on it should serve meanwhile.
-    let include =
-        (notice.advisory.is_some() && node.marks.exclusion == Exclusion::Ours).then(|| {
-            let marks = Marks {
-                exclusion: Exclusion::None,
-                ..node.marks.clone()
-            };
-            mark(
-                node,
-                marks,
-                Outcome::Included,
-                "its drain is blocked, so it is back in its load balancers",
-            )
-        });
-    (
-        Entry::new(Outcome::DrainTimedOut, "the deadline has passed: "),
-        include,
-    )
+    let reason = match now < notice.deadline {
+        true => format!("{} is near: ", notice.reason),
+        false => "the deadline has passed: ".into(),
+    };
+    (Entry::new(Outcome::DrainTimedOut, reason), None)
 }
 
-fn report(outcome: Outcome, reason: &str) -> Plan<NodeStep> {
+pub fn report(outcome: Outcome, reason: &str) -> Plan<NodeStep> {
     vec![NodeStep::Report(Entry::new(outcome, reason))].into()
 }
 
@@ -324,38 +154,17 @@ pub fn in_brief(blockers: &[String]) -> String {
 mod tests {
     use std::time::Duration;
 
-    use steward_core::instance::InstanceId;
-    use steward_nodes::event::{Event, Kind};
-    use steward_nodes::message::Message;
+    use steward_nodes::event::Kind;
 
     use super::*;
+    use crate::plan::testing;
 
     fn second(count: i64) -> Timestamp {
         Timestamp::UNIX_EPOCH + SignedDuration::from_secs(count)
     }
 
     fn spot_warning() -> Notice {
-        let (region, instance) = (
-            "us-east-1".parse().unwrap(),
-            InstanceId::parse("i-0123abcd").unwrap(),
-        );
-        let event = Event {
-            account: String::new(),
-            region,
-            time: second(0),
-            instance,
-            kind: Kind::SpotWarning,
-        };
-        let message = Message {
-            position: 0,
-            event,
-            sent: None,
-            first_seen: second(0),
-        };
-        Signal::of_message(&message, &DrainSettings::default())
-            .notice()
-            .unwrap()
-            .clone()
+        testing::of_event(Kind::SpotWarning, second(0))
     }
 
     #[test]
@@ -369,13 +178,8 @@ mod tests {
     #[test]
     fn a_volume_is_waited_for_until_the_deadline_and_then_named() {
         let steps = |now| {
-            volumes(
-                &spot_warning(),
-                &NodeFacts::default(),
-                &["data".into()],
-                second(now),
-            )
-            .steps
+            let (notice, now) = (spot_warning(), second(now));
+            volumes(&notice, &["data".into()], notice.has_run_out(now), now).steps
         };
         assert_eq!(
             steps(119).pop(),
@@ -394,8 +198,8 @@ mod tests {
             };
             let plan = evictions(
                 &spot_warning(),
-                &NodeFacts::default(),
                 critical.iter().map(pod).collect(),
+                false,
                 second(now),
             );
             plan.steps.into_iter().find_map(|step| match step {
@@ -411,7 +215,7 @@ mod tests {
     #[test]
     fn pods_are_evicted_only_after_a_second_look_and_one_last_time_at_the_deadline() {
         let pods = vec![PodFacts::default()];
-        let steps = evictions(&spot_warning(), &NodeFacts::default(), pods, second(120)).steps;
+        let steps = evictions(&spot_warning(), pods, true, second(120)).steps;
         let [NodeStep::LookAgain, NodeStep::Evict { summary, .. }] = &steps[..] else {
             panic!("{steps:?}")
         };

@@ -14,6 +14,12 @@ use crate::facts::ScheduledEvent;
 const CORDON_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 /// A scheduled event has a window of a few hours, and its end is not always given.
 pub const MAINTENANCE_LASTS: SignedDuration = SignedDuration::from_hours(6);
+/// Before a stop or a retirement, even the pods with nowhere to go are evicted. Sweeps are five
+/// minutes apart, so two fall within this, and one may fail.
+const LAST_CALL: SignedDuration = SignedDuration::from_mins(10);
+/// From this long before a stop, a person is also told of what might still resolve itself: a Job
+/// that is running, a blocked eviction, or a wait for the cap.
+const WARN_FROM: SignedDuration = SignedDuration::from_hours(1);
 const SPOT_NOTICE: SignedDuration = SignedDuration::from_mins(2);
 
 /// What is to become of a Node.
@@ -24,6 +30,8 @@ pub enum Signal {
     Back(Timestamp),
     /// The drain that left this mark is over, for this reason.
     Over(Option<DrainerMark>, &'static str),
+    /// The sweep that put the Node on standby is over. The Node had this mark before.
+    EndStandby(Option<DrainerMark>),
 }
 
 /// Word that an instance is to go, or may.
@@ -39,12 +47,10 @@ pub struct Notice {
     pub reason: String,
     /// The instance is held until we answer, however late we are.
     pub waits_for_us: bool,
-    /// The machine may stay. Such drains are capped, and spare the pods on local volumes.
+    /// The machine may stay. Such drains are capped, and move only the pods that gain by it.
     pub advisory: Option<Advisory>,
-    /// No message comes back for it: the next sweep finds it again.
-    pub is_found_by_sweeps: bool,
-    /// A reboot before this time is not the one that the notice is about.
-    pub may_reboot_from: Timestamp,
+    /// The event that it is about, if it is for maintenance.
+    event: Option<ScheduledEvent>,
     longest_pause: Duration,
 }
 
@@ -77,8 +83,7 @@ impl Signal {
             reason,
             waits_for_us: matches!(message.event.kind, Kind::TerminateHook(_)),
             advisory,
-            is_found_by_sweeps: false,
-            may_reboot_from: Timestamp::MIN,
+            event: None,
             longest_pause: Duration::from_secs(pause),
         })
     }
@@ -99,8 +104,7 @@ impl Signal {
             reason: event.to_string(),
             waits_for_us: false,
             advisory: Some(Advisory::Maintenance),
-            is_found_by_sweeps: true,
-            may_reboot_from: event.not_before,
+            event: Some(event.clone()),
             longest_pause: Duration::from_secs(10),
         })
     }
@@ -108,12 +112,49 @@ impl Signal {
     pub fn notice(&self) -> Option<&Notice> {
         match self {
             Self::Leaving(notice) => Some(notice),
-            Self::Back(_) | Self::Over(..) => None,
+            Self::Back(_) | Self::Over(..) | Self::EndStandby(_) => None,
         }
     }
 }
 
 impl Notice {
+    /// No message comes back for it: the next sweep finds it again.
+    pub fn is_found_by_sweeps(&self) -> bool {
+        self.event.is_some()
+    }
+
+    /// Whether its message gets no further pass.
+    pub fn has_run_out(&self, now: Timestamp) -> bool {
+        !self.is_found_by_sweeps() && now >= self.deadline
+    }
+
+    /// A reboot before this time is not the one that the notice is about.
+    pub fn may_reboot_from(&self) -> Timestamp {
+        let event = self.event.as_ref();
+        event.map_or(Timestamp::MIN, |event| event.not_before)
+    }
+
+    /// Host maintenance counts too: at worst it reboots the machine.
+    pub fn is_for_reboot(&self) -> bool {
+        self.event.as_ref().is_some_and(|event| !event.is_final)
+    }
+
+    /// The time of its stop or retirement, if it is about one.
+    pub fn stop(&self) -> Option<Timestamp> {
+        let event = self.event.as_ref().filter(|event| event.is_final);
+        event.map(|event| event.not_before)
+    }
+
+    pub fn is_stop_near(&self, now: Timestamp) -> bool {
+        self.stop()
+            .is_some_and(|stop| stop.duration_since(now) <= WARN_FROM)
+    }
+
+    /// When the last call began, if it has. It lasts until the machine stops.
+    pub fn last_call_since(&self, now: Timestamp) -> Option<Timestamp> {
+        Some(self.stop()? - LAST_CALL).filter(|since| now >= *since)
+    }
+
     /// Until the next pass: soon at first, and cheap if the drain goes on for long.
     pub fn pause(&self, now: Timestamp) -> Duration {
         let quarter = now.duration_since(self.first_seen).unsigned_abs() / 4;
@@ -122,7 +163,10 @@ impl Notice {
 
     /// Critical pods serve the others while those stop. But they must leave in time too, so they
     /// wait for half of it at most.
-    pub fn critical_pods_wait_until(&self) -> Timestamp {
-        self.at + self.deadline.duration_since(self.at) / 2
+    pub fn critical_pods_wait_until(&self, now: Timestamp) -> Timestamp {
+        match self.last_call_since(now) {
+            Some(since) => since + LAST_CALL / 2,
+            None => self.at + self.deadline.duration_since(self.at) / 2,
+        }
     }
 }

@@ -120,6 +120,9 @@ impl Step for NodeStep {
                 vec![entry.with_outcome(Outcome::WouldRestore)]
             }
             Self::Mark { entry, .. } if entry.outcome == Outcome::Included => Vec::new(),
+            Self::Mark { entry, .. } if entry.outcome == Outcome::CordonedOnStandby => {
+                vec![entry.with_outcome(Outcome::WouldTaint)]
+            }
             Self::Mark { entry, .. } => vec![entry.with_outcome(Outcome::WouldDrain)],
             Self::Evict { pods, .. } => {
                 let entry = |pod| Entry::of_pod(Outcome::WouldEvictPod, pod, EVICTION_REASON);

@@ -5,15 +5,36 @@ use steward_core::config::DrainSettings;
 use steward_core::instance::{Instance, State};
 use steward_core::marks::{Advisory, Exclusion};
 use steward_nodes::node::{NodeFacts, Readiness};
+use steward_nodes::pods::PodFacts;
 
 use super::kinds::{MAINTENANCE_LASTS, Signal};
-use crate::facts::{ScheduledEvent, has_advisory_mark};
+use super::survey::pending_since;
+use crate::facts::{ScheduledEvent, has_advisory_mark, is_standby};
 
-/// `event` is the instance's earliest, or the failure to learn that.
+/// Which of an instance's events to drain for: the earliest, unless a stop is near too. A reboot
+/// can stay listed long after its time, and must not hide the stop.
+pub fn next_event<'a>(
+    events: &'a [ScheduledEvent],
+    settings: &DrainSettings,
+    now: Timestamp,
+) -> Option<&'a ScheduledEvent> {
+    let is_near_stop = |event: &ScheduledEvent| event.is_final && is_near(event, settings, now);
+    let events = events.iter();
+    events.min_by_key(|event| (!is_near_stop(event), event.not_before))
+}
+
+fn is_near(event: &ScheduledEvent, settings: &DrainSettings, now: Timestamp) -> bool {
+    let lead = settings.maintenance_lead;
+    lead.is_some_and(|lead| event.not_before.duration_since(now) <= lead)
+}
+
+/// `event` is the instance's next, or the failure to learn that. `unscheduled` are the cluster's
+/// pods that have no Node.
 pub fn signal(
     node: &NodeFacts,
     instance: Option<Instance>,
     event: Result<Option<&ScheduledEvent>, ()>,
+    unscheduled: &[PodFacts],
     settings: &DrainSettings,
     now: Timestamp,
 ) -> Option<Signal> {
@@ -27,13 +48,8 @@ pub fn signal(
         }) if has_advisory_mark(node) => return over("the machine is off"),
         _ => return None,
     };
-    let is_near = |event: &&ScheduledEvent| {
-        settings
-            .maintenance_lead
-            .is_some_and(|lead| event.not_before.duration_since(now) <= lead)
-    };
-    let near = event.ok().flatten().filter(is_near);
-    let Some(mark) = &node.marks.drainer else {
+    let near = event.ok().flatten().filter(|it| is_near(it, settings, now));
+    let Some(mark) = node.marks.drainer.as_ref().filter(|it| !is_standby(it)) else {
         if node.marks.exclusion == Exclusion::Ours && !node.marks.drainer_unreadable {
             return over("our label has outlived its drain");
         }
@@ -42,12 +58,11 @@ pub fn signal(
             now < event.not_before
                 || (event.is_final && now.duration_since(event.not_before) < MAINTENANCE_LASTS)
         };
-        return Some(Signal::of_maintenance(
-            near.filter(is_ahead)?,
-            None,
-            settings,
-            now,
-        ));
+        return match near.filter(is_ahead) {
+            Some(event) => Some(Signal::of_maintenance(event, None, settings, now)),
+            None if node.marks.drainer.is_some() => over("a sweep left its standby cordon"),
+            None => None,
+        };
     };
 
     let has_rebooted = mark
@@ -75,6 +90,13 @@ pub fn signal(
             over("its maintenance is done, cancelled or put off")
         }
         _ if is_back && !is_for_maintenance => over("it has rebooted, and is back"),
+        // Its message may be over, so no pass would see this.
+        _ if mark.advisory == Some(Advisory::Rebalance)
+            && mark.uncordon
+            && pending_since(unscheduled, mark.at).is_some() =>
+        {
+            over("a pod is waiting for a Node")
+        }
         _ => None,
     }
 }

@@ -1,0 +1,217 @@
+//! Which pods a drain ahead of time evicts. It must not cost a pod more than the event would.
+//!
+//! The first row that matches decides. "Last call" is the last ten minutes before a stop or a
+//! retirement. docs/drain.md has the same table.
+//!
+//! | The pod | Reboot | Rebalance | Stop | Last call |
+//! |---|---|---|---|---|
+//! | Has no controller | stays | stays | stays | stays |
+//! | Runs once: a Job's, or an operator's that doesn't always restart | stays | stays | stays | stays |
+//! | Has a local volume, or has a claim and the volumes can't be read | stays | stays | stays | stays |
+//! | Has data only in an `emptyDir` or an ephemeral volume | stays | | | |
+//! | Arrived after the drain began | stays | stays | stays | |
+//! | Tolerates the cordon | stays | stays | stays | evicted once |
+//! | Fits on no other Node, or placement is undecided | stays | stays | stays | evicted |
+//! | Any other | evicted | evicted | evicted | evicted |
+
+use std::fmt;
+
+use jiff::Timestamp;
+use steward_nodes::pods::{Controller, PodFacts};
+
+use super::decide::tolerates_cordon;
+use super::kinds::Notice;
+
+/// Where a pod's replacement could run.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Destination {
+    /// On a Node that is not due for a drain itself.
+    OtherNode,
+    /// Only here, because of this volume.
+    LocalVolume(String),
+    /// On no such Node, for this reason.
+    Nowhere(String),
+    /// Placement doesn't model this rule of the pod's.
+    Undecided(String),
+    /// The cluster could not be listed.
+    Unread,
+}
+
+/// Why a pod is not evicted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stay {
+    NoController,
+    RunsOnce,
+    LocalVolume(String),
+    MaybeLocalVolume,
+    ScratchData,
+    Newcomer,
+    ToleratesCordon,
+    Nowhere(String),
+    Undecided(String),
+}
+
+/// `None` if the pod is to be evicted.
+pub fn why_it_stays(
+    pod: &PodFacts,
+    destination: &Destination,
+    notice: &Notice,
+    now: Timestamp,
+) -> Option<Stay> {
+    let has_scratch_data = pod.has_empty_dir || !pod.ephemeral_claims.is_empty();
+    let has_persistent_claim = pod.claims.len() > pod.ephemeral_claims.len();
+    let last_call = notice.last_call_since(now);
+    Some(match destination {
+        _ if pod.controller == Controller::None => Stay::NoController,
+        _ if runs_once(pod) => Stay::RunsOnce,
+        Destination::LocalVolume(name) => Stay::LocalVolume(name.clone()),
+        Destination::Unread if has_persistent_claim => Stay::MaybeLocalVolume,
+        _ if notice.is_for_reboot() && has_scratch_data && !has_persistent_claim => {
+            Stay::ScratchData
+        }
+        // It may be the replacement of a pod that we evicted, and evicting it would never end.
+        _ if pod.created > last_call.map_or(notice.at, |_| notice.first_seen) => Stay::Newcomer,
+        _ if tolerates_cordon(pod) && last_call.is_none_or(|since| pod.created > since) => {
+            Stay::ToleratesCordon
+        }
+        _ if last_call.is_some() => return None,
+        Destination::OtherNode => return None,
+        Destination::Nowhere(why) => Stay::Nowhere(why.clone()),
+        Destination::Undecided(why) => Stay::Undecided(why.clone()),
+        Destination::Unread => Stay::Undecided("the cluster could not be listed".into()),
+    })
+}
+
+/// Whether the pod would be evicted if it had somewhere to go.
+pub fn is_movable(pod: &PodFacts, notice: &Notice, now: Timestamp) -> bool {
+    why_it_stays(pod, &Destination::OtherNode, notice, now).is_none()
+}
+
+/// A Job may retry an evicted pod, but its work starts over, and the eviction counts against
+/// `backoffLimit`. Whether an operator would even retry is unknown.
+fn runs_once(pod: &PodFacts) -> bool {
+    match pod.controller {
+        Controller::Job => true,
+        Controller::Other => !pod.always_restarts,
+        _ => false,
+    }
+}
+
+impl Stay {
+    /// Whether the last call evicts the pod after all.
+    pub fn ends_at_last_call(&self) -> bool {
+        matches!(
+            self,
+            Self::Newcomer | Self::ToleratesCordon | Self::Nowhere(_) | Self::Undecided(_)
+        )
+    }
+}
+
+impl fmt::Display for Stay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoController => f.write_str("it has no controller, so nothing would recreate it"),
+            Self::RunsOnce => f.write_str("it runs to completion, and would lose its work"),
+            Self::LocalVolume(name) => write!(f, "it has the local volume {name}"),
+            Self::MaybeLocalVolume => {
+                f.write_str("it may have a local volume: the cluster could not be listed")
+            }
+            Self::ScratchData => f.write_str(
+                "its data is in an emptyDir or an ephemeral volume, which a reboot keeps",
+            ),
+            Self::Newcomer => f.write_str("it arrived after the drain began"),
+            Self::ToleratesCordon => {
+                f.write_str("it tolerates the cordon, so its replacement could land here again")
+            }
+            Self::Nowhere(why) => write!(f, "it has nowhere else to go: {why}"),
+            Self::Undecided(why) => write!(f, "it may have nowhere else to go: {why}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Toleration;
+
+    use super::Destination::{LocalVolume, Nowhere, OtherNode, Undecided, Unread};
+    use super::*;
+    use crate::plan::testing::{self, minute, pod};
+
+    /// A letter for each column of the table: `E` is evicted, and `-` stays. Each drain began at
+    /// minute 10, and the stop is at minute 120.
+    fn row(pod: &PodFacts, destination: Destination) -> String {
+        let columns = [
+            (testing::reboot(115), 115),
+            (testing::rebalance(), 20),
+            (testing::stop(109), 109),
+            (testing::stop(110), 110),
+        ];
+        let letter = |(notice, now): (Notice, i64)| {
+            why_it_stays(pod, &destination, &notice, minute(now)).map_or('E', |_| '-')
+        };
+        columns.into_iter().map(letter).collect()
+    }
+
+    fn with(change: impl FnOnce(&mut PodFacts)) -> PodFacts {
+        let mut pod = pod("web", Controller::ReplicaSet);
+        change(&mut pod);
+        pod
+    }
+
+    #[test]
+    fn only_a_pod_that_will_be_recreated_is_ever_evicted() {
+        for (controller, always_restarts, expected) in [
+            (Controller::None, true, "----"),
+            (Controller::Job, false, "----"),
+            (Controller::Other, false, "----"),
+            (Controller::Other, true, "EEEE"),
+            (Controller::ReplicaSet, true, "EEEE"),
+            (Controller::StatefulSet("db".into()), true, "EEEE"),
+        ] {
+            let pod =
+                with(|it| (it.controller, it.always_restarts) = (controller, always_restarts));
+            assert_eq!(row(&pod, OtherNode), expected, "{pod:?}");
+        }
+    }
+
+    #[test]
+    fn a_pod_with_nowhere_to_go_waits_for_the_last_call_unless_its_volume_may_be_local() {
+        let (plain, with_claim) = (with(|_| ()), with(|it| it.claims = vec!["data".into()]));
+        assert_eq!(row(&with_claim, Nowhere("zone".into())), "---E");
+        assert_eq!(row(&with_claim, Undecided("scheduler".into())), "---E");
+        assert_eq!(row(&with_claim, LocalVolume("data".into())), "----");
+        assert_eq!(row(&with_claim, Unread), "----");
+        assert_eq!(row(&plain, Unread), "---E");
+    }
+
+    #[test]
+    fn scratch_data_keeps_a_pod_before_a_reboot_unless_it_has_a_persistent_claim_too() {
+        let empty_dir = with(|it| it.has_empty_dir = true);
+        let ephemeral = with(|it| {
+            it.claims = vec!["web-tmp".into()];
+            it.ephemeral_claims = it.claims.clone();
+        });
+        for mut pod in [empty_dir, ephemeral] {
+            assert_eq!(row(&pod, OtherNode), "-EEE");
+            pod.claims.push("data".into());
+            assert_eq!(row(&pod, OtherNode), "EEEE");
+        }
+    }
+
+    #[test]
+    fn a_replacement_that_lands_on_the_node_is_not_evicted_again() {
+        assert_eq!(row(&with(|it| it.created = minute(11)), OtherNode), "---E");
+        let mut tolerant = with(|it| {
+            it.tolerations = vec![Toleration {
+                operator: Some("Exists".into()),
+                ..Default::default()
+            }]
+        });
+        assert_eq!(row(&tolerant, OtherNode), "---E");
+        tolerant.created = minute(111);
+        assert_eq!(
+            why_it_stays(&tolerant, &OtherNode, &testing::stop(115), minute(115)),
+            Some(Stay::ToleratesCordon)
+        );
+    }
+}

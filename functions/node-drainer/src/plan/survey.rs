@@ -1,0 +1,167 @@
+//! A Node's pods, sorted for a drain ahead of time, and what they need of the Node.
+
+use jiff::{SignedDuration, Timestamp};
+use steward_nodes::pods::{Controller, Deletion, PodFacts};
+
+use super::destinations::{Destinations, may_be_replaced};
+use super::kinds::Notice;
+use super::pods::{Destination, Stay, why_it_stays};
+
+/// A pod that fits somewhere is scheduled within this time.
+const SCHEDULED_WITHIN: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// The pods to evict, and those that are terminating.
+    pub leaving: Vec<PodFacts>,
+    pub staying: Vec<(PodFacts, Stay)>,
+    /// DaemonSet, mirror and finished pods, which no drain evicts.
+    pub skipped: Vec<PodFacts>,
+    /// Why the Node must be schedulable again once its evictions are over.
+    pub needed_for: Option<String>,
+    /// A pod has been Pending for so long that the Node can't wait for its evictions.
+    pub is_needed_now: bool,
+    /// A pod that is to be evicted fits on a Node that is not due for a drain.
+    pub has_moves: bool,
+    /// A terminating pod's replacement has yet to be created, and should not land here.
+    pub awaits_replacement: bool,
+}
+
+impl Survey {
+    /// `unscheduled` are the cluster's pods that have no Node.
+    pub fn new(
+        pods: Vec<PodFacts>,
+        destinations: &Destinations,
+        unscheduled: &[PodFacts],
+        notice: &Notice,
+        now: Timestamp,
+    ) -> Self {
+        let is_last_call = notice.last_call_since(now).is_some();
+        let mut survey = Self::default();
+        let mut tied = None;
+        for pod in pods {
+            if pod.controller == Controller::Node || pod.finished {
+                survey.skipped.push(pod);
+                continue;
+            }
+            // A pod has no entry only if its verdict doesn't depend on one.
+            let destination = destinations.get(&pod.uid);
+            let destination = destination.unwrap_or(&Destination::OtherNode);
+            let is_terminating = pod.deletion != Deletion::NotAsked;
+            let stay = why_it_stays(&pod, destination, notice, now);
+            let is_tied = match stay {
+                Some(Stay::LocalVolume(_) | Stay::MaybeLocalVolume) => true,
+                _ => !is_last_call && *destination != Destination::OtherNode,
+            };
+            if may_be_replaced(&pod) {
+                survey.awaits_replacement |= is_terminating && !is_tied;
+                tied = tied.or(is_tied.then(|| pod.to_string()));
+            }
+            match stay {
+                Some(stay) if !is_terminating => survey.staying.push((pod, stay)),
+                _ => {
+                    survey.has_moves |= !is_terminating && *destination == Destination::OtherNode;
+                    survey.leaving.push(pod);
+                }
+            }
+        }
+        let tied = tied.map(|pod| format!("a replacement of pod {pod} may fit nowhere else"));
+        let pending = pending_since(unscheduled, notice.at);
+        survey.needed_for = match pending {
+            // The last call evicts pods that have nowhere to go, and they must not come back.
+            Some(_) if is_last_call => None,
+            Some(pod) => {
+                survey.is_needed_now = now.duration_since(pod.created) > SCHEDULED_WITHIN;
+                Some(format!("pod {pod} is waiting for a Node"))
+            }
+            None => tied,
+        };
+        survey
+    }
+
+    /// The pods of `leaving` that are not terminating yet.
+    fn to_evict(&self) -> impl Iterator<Item = &PodFacts> {
+        let pods = self.leaving.iter();
+        pods.filter(|pod| pod.deletion == Deletion::NotAsked)
+    }
+
+    pub fn has_pods_to_evict(&self) -> bool {
+        self.to_evict().next().is_some()
+    }
+
+    pub fn to_evict_by_the_last_call(&self) -> impl Iterator<Item = &PodFacts> {
+        let later = self.staying.iter().filter(|(_, it)| it.ends_at_last_call());
+        self.to_evict().chain(later.map(|(pod, _)| pod))
+    }
+
+    /// The pods whose volumes stay attached.
+    pub fn remaining(&self) -> Vec<PodFacts> {
+        let staying = self.staying.iter().map(|(pod, _)| pod);
+        staying.chain(&self.skipped).cloned().collect()
+    }
+}
+
+/// The oldest unscheduled pod that a cordon made at this time may be keeping from a Node. An older
+/// pod did not fit there anyway.
+pub fn pending_since(unscheduled: &[PodFacts], cordoned: Timestamp) -> Option<&PodFacts> {
+    let is_waiting = |pod: &&PodFacts| !pod.finished && pod.deletion == Deletion::NotAsked;
+    let waiting = unscheduled.iter().filter(is_waiting);
+    let since = waiting.filter(|pod| cordoned.duration_since(pod.created) < SCHEDULED_WITHIN);
+    since.min_by_key(|pod| pod.created)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::testing::{minute, pod, reboot, stop};
+
+    /// Whether a Node with only this pod is needed, and whether at once.
+    fn need(
+        (pod, destination): (PodFacts, Destination),
+        pending_from: Option<i64>,
+        notice: Notice,
+    ) -> (bool, bool) {
+        let pending = pending_from.map(|created| PodFacts {
+            created: minute(created),
+            ..Default::default()
+        });
+        let destinations = [(pod.uid.clone(), destination)].into();
+        let (pending, now) = (pending.as_slice(), notice.first_seen);
+        let survey = Survey::new(vec![pod], &destinations, pending, &notice, now);
+        (survey.needed_for.is_some(), survey.is_needed_now)
+    }
+
+    fn database(destination: Destination) -> (PodFacts, Destination) {
+        (pod("db", Controller::StatefulSet("db".into())), destination)
+    }
+
+    #[test]
+    fn a_node_is_needed_by_a_pod_whose_replacement_may_fit_nowhere_else() {
+        let nowhere = || Destination::Nowhere("zone".into());
+        let needs = |pod| need(pod, None, reboot(20)).0;
+        assert!(needs(database(nowhere())) && needs(database(Destination::Unread)));
+        assert!(needs((pod("job", Controller::Job), nowhere())));
+        assert!(!needs((
+            pod("job", Controller::Job),
+            Destination::OtherNode
+        )));
+        assert!(!needs((pod("bare", Controller::None), Destination::Unread)));
+    }
+
+    #[test]
+    fn a_node_is_needed_by_a_pod_that_has_been_pending_only_since_its_cordon() {
+        let need = |since| need(database(Destination::OtherNode), Some(since), reboot(20));
+        assert_eq!(
+            [9, 10, 20].map(need),
+            [(false, false), (true, true), (true, false)]
+        );
+    }
+
+    #[test]
+    fn at_the_last_call_only_a_local_volume_needs_it_and_no_evicted_pod_may_come_back() {
+        let local = || database(Destination::LocalVolume("data".into()));
+        let zonal = database(Destination::Nowhere("zone".into()));
+        assert!(need(local(), None, stop(115)).0);
+        assert!(!need(local(), Some(112), stop(115)).0 && !need(zonal, None, stop(115)).0);
+    }
+}
