@@ -2,6 +2,8 @@
 
 import threading
 import time
+import uuid
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -25,34 +27,65 @@ class Start(NamedTuple):
     at: float
 
 
+class Container(NamedTuple):
+    boot_id: str
+    started: float
+
+
+class Volume(NamedTuple):
+    """A PersistentVolume that must be attached, and its name in a Node's `volumesInUse`."""
+
+    name: str
+    in_use_as: str
+
+
 class Machines:
     def __init__(self, kube: Kube) -> None:
         self.kube = kube
         self.detach_seconds = 0.0
-        # How long each pod takes to stop, by name. Others stop at once.
+        # How long each pod takes to stop, by its name or its label `app`. Others stop at once.
         self.stop_seconds: dict[str, float] = {}
+        # The readiness probe of every running pod. It is run at least once a second.
+        self.probe: Callable[[Object], bool] = lambda _: True
         self.instances: dict[str, Instance] = {}
-        # Machines that have failed, though EC2 has yet to say so.
+        # Machines that have failed, are cut off or are rebooting, while EC2 says that they are running.
         self.frozen: set[str] = set()
         # Where and when pods have started, by their label `app`. Reading this puts no load on the API server.
         self.starts: dict[str, list[Start]] = {}
         self._deleted_at: dict[str, float] = {}
         self._is_counting_down = False
-        # A boot is known by the instance's launch time: the last that each kubelet saw, and that of each pod's start.
-        self._node_boots: dict[str, float] = {}
-        self._pod_boots: dict[str, float] = {}
+        self._reboots: Counter[str] = Counter()
+        # The boot ID that each kubelet last reported, and the machines that were up in the last round.
+        self._node_boots: dict[str, str] = {}
+        self._were_up: list[str] = []
+        # By the pod's UID.
+        self._containers: dict[str, Container] = {}
+        self._volumes: dict[str, set[Volume]] = {}
         self._changed, self._closed = threading.Event(), threading.Event()
         self._workers = [self._repeat(self._send_heartbeats), self._repeat(self._reconcile)]
         for resource in ("pods", "volumeattachments"):
             threading.Thread(target=self._watch, args=[resource], daemon=True).start()
 
     def join(self, name: str, instance: Instance) -> Instance:
-        objects.node(self.kube, name, instance)
+        boot_id = self._boot_id(instance)
+        # Nitro's system UUIDs begin with "ec2". An instance keeps its own across stops and reboots.
+        system_uuid = "ec2" + str(uuid.uuid5(uuid.NAMESPACE_OID, instance.id))[3:]
+        status: Object = {"nodeInfo": {"systemUUID": system_uuid, "bootID": boot_id}}
+        if instance.private_ip:
+            status["addresses"] = [{"type": "InternalIP", "address": instance.private_ip}]
+        labels = {objects.HOSTNAME: name, objects.ZONE: instance.zone}
+        objects.node(self.kube, name, instance, metadata={"labels": labels}, status=status)
         self.kube.create("csinodes", name, spec={"drivers": [{"name": objects.DRIVER, "nodeID": instance.id}]})
         objects.renew_lease(self.kube, name)
-        self._node_boots[name] = instance.launched
+        self._node_boots[name] = boot_id
         self.instances[name] = instance
         return instance
+
+    def reboot(self, name: str) -> None:
+        """Ends the machine's containers and changes its boot ID. EC2's state and launch time stay as they are.
+
+        It is back at once, unless it is `frozen`."""
+        self._reboots[self.instances[name].id] += 1
 
     def start_stateful_set(self, name: str, on: dict[str, Instance], seconds: float = 90) -> str:
         """Joins these machines, and returns the Node on which the pod NAME-0 comes up with its volume."""
@@ -77,13 +110,20 @@ class Machines:
         is_said_to_run = pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
         return is_said_to_run and pod["spec"]["nodeName"] in self.up() and not self._was_rebooted(pod)
 
+    def uptime(self, pod: Object) -> float:
+        """For how long the pod's containers have run, in truth, even if it is terminating. Zero if they are not up."""
+        container = self._containers.get(pod["metadata"]["uid"])
+        if not container or pod["spec"].get("nodeName") not in self.up() or self._was_rebooted(pod):
+            return 0
+        return time.monotonic() - container.started
+
     def up(self) -> list[str]:
         running = [name for name, it in list(self.instances.items()) if it.state == "running" and it.hung_at is None]
         return [name for name in running if name not in self.frozen]
 
     def report_exit(self, pod: Object) -> None:
         """A kubelet says that the containers have ended before it unmounts the volumes. This is only the first step."""
-        self._report(pod, "Succeeded", {"terminated": {"exitCode": 0, "finishedAt": rfc3339(time.time())}})
+        self._report_end(pod, exit_code=0)
 
     def close(self) -> None:
         self._closed.set()
@@ -110,19 +150,24 @@ class Machines:
                     return
 
     def _send_heartbeats(self) -> None:
-        self._closed.wait(LEASE_EVERY)
+        # On the clock's beat, so that two clusters that lose a machine together also notice it together.
+        self._closed.wait(LEASE_EVERY - time.monotonic() % LEASE_EVERY)
         for name in self.up():
             with suppress(KubeError):
-                objects.renew_lease(self.kube, name)
-                if not objects.has_condition(self.kube.get("nodes", name), "Ready") and name in self.up():
-                    ready = objects.ready_condition("True", time.time())
-                    self.kube.patch("nodes", name, status={"conditions": [ready]})
+                self._heartbeat(name)
+
+    def _heartbeat(self, node: str) -> None:
+        objects.renew_lease(self.kube, node)
+        if not objects.has_condition(self.kube.get("nodes", node), "Ready") and node in self.up():
+            self.kube.patch("nodes", node, status={"conditions": [objects.ready_condition("True", time.time())]})
 
     def _reconcile(self) -> None:
-        # The watches report everything but the end of a delay and the start of a machine.
-        self._changed.wait(0.1 if self._is_counting_down else 1)
+        # The watches report everything but the end of a delay, the start of a machine and a probe's result.
+        for _ in range(10):
+            if self._changed.wait(0.1) or self._is_counting_down or self.up() != self._were_up:
+                break
         self._changed.clear()
-        self._is_counting_down = False
+        self._is_counting_down, self._were_up = False, self.up()
         attachments, pods = self.kube.all("volumeattachments"), self.kube.all("pods")
         for attachment in attachments:
             with suppress(KubeError):
@@ -150,21 +195,26 @@ class Machines:
             self.kube.patch("volumeattachments", metadata["name"], status={"attached": True})
 
     def _kubelet(self, node: str, pods: list[Object], attached: set[str]) -> None:
-        boot = self.instances[node].launched
-        if self._node_boots[node] != boot:
+        boot_id = self._boot_id(self.instances[node])
+        if self._node_boots[node] != boot_id:
             # The volumes of pods that were deleted in the meantime are no longer mounted.
-            self._report_volumes(node, pods)
-            self._node_boots[node] = boot
+            self._report_volumes(node, pods, nodeInfo={"bootID": boot_id})
+            # A kubelet starts no pod until the network is ready, and then its Node is Ready too.
+            self._heartbeat(node)
+            self._node_boots[node] = boot_id
         for pod in list(pods):
             # One pod's conflict must not hold up the others. The next round sees what changed.
             with suppress(KubeError):
-                self._sync_pod(node, pod, pods, attached)
+                if node in self.up():
+                    self._sync_pod(node, pod, pods, attached)
 
     def _sync_pod(self, node: str, pod: Object, pods: list[Object], attached: set[str]) -> None:
         """`pods` are those of the Node. One that ends is taken from it, so that its volumes stay unmounted."""
         metadata, phase, was_rebooted = pod["metadata"], pod["status"]["phase"], self._was_rebooted(pod)
+        app = metadata.get("labels", {}).get("app", "")
         if "deletionTimestamp" in metadata:
-            if was_rebooted or self._has_waited(metadata, self.stop_seconds.get(metadata["name"], 0)):
+            stop_seconds = self.stop_seconds.get(metadata["name"], self.stop_seconds.get(app, 0))
+            if was_rebooted or self._has_waited(metadata, stop_seconds):
                 self._end(node, pod, pods, exit_code=REBOOTED if was_rebooted else TERMINATED)
                 self.kube.delete("pods", metadata["name"], preconditions={"uid": metadata["uid"]})
         elif phase in FINISHED:
@@ -172,47 +222,70 @@ class Machines:
         elif was_rebooted and pod["spec"]["restartPolicy"] == "Never":
             self._end(node, pod, pods, exit_code=REBOOTED)
         elif phase == "Pending" or was_rebooted:
-            if _volumes(pod) <= attached:
-                boot = self.instances[node].launched
-                self._report_volumes(node, pods)
+            volumes = self._volumes_of(pod)
+            if volumes is not None and {volume.name for volume in volumes} <= attached:
+                boot_id = self._boot_id(self.instances[node])
+                if volumes:
+                    self._report_volumes(node, pods)
                 # Without a running container, Kubernetes would take the pod for ended and detach early.
-                self._report(pod, "Running", {"running": {"startedAt": rfc3339(time.time())}}, int(was_rebooted))
-                self._pod_boots[metadata["uid"]] = boot
-                if app := metadata.get("labels", {}).get("app"):
+                running = {"running": {"startedAt": rfc3339(time.time())}}
+                self._report(pod, "Running", running, self.probe(pod), int(was_rebooted))
+                self._containers[metadata["uid"]] = Container(boot_id, time.monotonic())
+                if app:
                     self.starts.setdefault(app, []).append(Start(node, time.monotonic()))
-        elif not objects.has_condition(pod, "Ready"):
-            # The node controller said so while the kubelet was silent.
-            self._report(pod, "Running", pod["status"]["containerStatuses"][0]["state"])
+        elif (is_ready := self.probe(pod)) != objects.has_condition(pod, "Ready"):
+            # The probe's result has changed, or the node controller marked the pod while the kubelet was silent.
+            self._report(pod, "Running", pod["status"]["containerStatuses"][0]["state"], is_ready)
+
+    def _boot_id(self, instance: Instance) -> str:
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{instance.id} {instance.launched} {self._reboots[instance.id]}"))
 
     def _was_rebooted(self, pod: Object) -> bool:
-        boot = self.instances[pod["spec"]["nodeName"]].launched
-        return self._pod_boots.get(pod["metadata"]["uid"], boot) != boot
+        container = self._containers.get(pod["metadata"]["uid"])
+        return container is not None and container.boot_id != self._boot_id(self.instances[pod["spec"]["nodeName"]])
 
     def _end(self, node: str, pod: Object, pods: list[Object], exit_code: int) -> None:
         pods.remove(pod)
-        self._report_volumes(node, pods)
+        if self._volumes_of(pod):
+            self._report_volumes(node, pods)
         if pod["status"]["phase"] not in FINISHED:
-            self._report(pod, "Failed", {"terminated": {"exitCode": exit_code, "finishedAt": rfc3339(time.time())}})
+            self._report_end(pod, exit_code)
 
-    def _report(self, pod: Object, phase: str, state: Object, new_restarts: int = 0) -> None:
+    def _report_end(self, pod: Object, exit_code: int) -> None:
+        state = {"terminated": {"exitCode": exit_code, "finishedAt": rfc3339(time.time())}}
+        self._report(pod, "Failed" if exit_code else "Succeeded", state, is_ready=False)
+        self._containers.pop(pod["metadata"]["uid"], None)
+
+    def _report(self, pod: Object, phase: str, state: Object, is_ready: bool, new_restarts: int = 0) -> None:
         """It keeps the conditions that others have set: a Job's fate hangs on DisruptionTarget."""
-        is_ready, before = phase == "Running", pod["status"]
+        before = pod["status"]
         conditions = [each for each in before.get("conditions", []) if each["type"] != "Ready"]
         conditions.append({"type": "Ready", "status": str(is_ready), "lastTransitionTime": rfc3339(time.time())})
-        restarts = sum(each["restartCount"] for each in before.get("containerStatuses", [])) + new_restarts
-        container = objects.CONTAINERS[0] | {"imageID": "", "ready": is_ready, "restartCount": restarts, "state": state}
-        status = {"phase": phase, "conditions": conditions, "containerStatuses": [container]}
+        restarts = max((each["restartCount"] for each in before.get("containerStatuses", [])), default=0) + new_restarts
+        common = {"imageID": "", "ready": is_ready, "restartCount": restarts, "state": state}
+        containers = [{"name": each["name"], "image": each["image"]} | common for each in pod["spec"]["containers"]]
+        status = {"phase": phase, "conditions": conditions, "containerStatuses": containers}
         as_read = {key: pod["metadata"][key] for key in ("uid", "resourceVersion")}
         self.kube.patch("pods", pod["metadata"]["name"], metadata=as_read, status=status)
 
-    def _report_volumes(self, node: str, pods: list[Object]) -> None:
-        mounted = [volume for pod in pods if pod["status"]["phase"] not in FINISHED for volume in _volumes(pod)]
-        self.kube.patch("nodes", node, status={"volumesInUse": list(map(objects.volume_in_use, mounted))})
+    def _report_volumes(self, node: str, pods: list[Object], **more: Object) -> None:
+        unfinished = [pod for pod in pods if pod["status"]["phase"] not in FINISHED]
+        in_use = {volume.in_use_as for pod in unfinished for volume in self._volumes_of(pod) or ()}
+        self.kube.patch("nodes", node, status={"volumesInUse": sorted(in_use), **more})
 
-
-def _volumes(pod: Object) -> set[str]:
-    return {
-        it["persistentVolumeClaim"]["claimName"]
-        for it in pod["spec"].get("volumes", [])
-        if "persistentVolumeClaim" in it
-    }
+    def _volumes_of(self, pod: Object) -> set[Volume] | None:
+        """Those that need an attach, which a local volume doesn't. None while one of the pod's claims has no volume."""
+        uid = pod["metadata"]["uid"]
+        if uid not in self._volumes:
+            volumes = set()
+            for each in pod["spec"].get("volumes", []):
+                if "persistentVolumeClaim" not in each:
+                    continue
+                claim = self.kube.get("persistentvolumeclaims", each["persistentVolumeClaim"]["claimName"])
+                name = claim.get("spec", {}).get("volumeName")
+                if not name or not (volume := self.kube.get("persistentvolumes", name)):
+                    return None
+                if csi := volume["spec"].get("csi"):
+                    volumes.add(Volume(name, objects.volume_in_use(csi["volumeHandle"], csi["driver"])))
+            self._volumes[uid] = volumes
+        return self._volumes[uid]

@@ -11,7 +11,11 @@ DRIVER = "ebs.csi.aws.com"
 NODE_ID = "csi.alpha.kubernetes.io/node-id"
 ATTACHER_FINALIZER = "external-attacher/ebs-csi-aws-com"
 HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
 CONTAINERS = [{"name": "main", "image": "example"}]
+SIZE = {"storage": "1Gi"}
+MODES: Object = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+CLAIM_SPEC = MODES | {"resources": {"requests": SIZE}}
 
 
 def ready_condition(status: str, since: float) -> Object:
@@ -84,13 +88,18 @@ def volume_in_use(volume: str, driver: str = DRIVER) -> str:
     return f"kubernetes.io/csi/{driver}^{volume}"
 
 
-def claim(kube: Kube, name: str) -> list[Object]:
-    """Creates a volume and a claim of one name, and returns a pod's `volumes`."""
-    size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    kube.create(
-        "persistentvolumes", name, spec={"capacity": size, "csi": {"driver": DRIVER, "volumeHandle": name}} | modes
-    )
-    kube.create("persistentvolumeclaims", name, spec={"resources": {"requests": size}, "volumeName": name} | modes)
+def pinned(key: str, value: str) -> Object:
+    """For a volume's spec: only the Nodes with this label can reach it."""
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}
+    return {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+
+
+def claim(kube: Kube, name: str, volume: str = "", **volume_spec: Any) -> list[Object]:
+    """Creates a claim and its volume, and returns a pod's `volumes`. By default that is on EBS, with the same name."""
+    volume = volume or name
+    source = {} if "local" in volume_spec else {"csi": {"driver": DRIVER, "volumeHandle": volume}}
+    kube.create("persistentvolumes", volume, spec={"capacity": SIZE} | MODES | source | volume_spec)
+    kube.create("persistentvolumeclaims", name, spec=CLAIM_SPEC | {"volumeName": volume})
     return [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
 
 
@@ -98,26 +107,23 @@ def stateful_set(kube: Kube, name: str, **pod_spec: Any) -> None:
     """One pod, NAME-0, with the volume NAME."""
     containers = [CONTAINERS[0] | {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}]
     spec = {"containers": containers, **pod_spec, "volumes": claim(kube, name)}
-    kube.create("statefulsets", name, spec=_selector(name) | _template(name, spec))
+    controller(kube, "statefulsets", name, spec)
 
 
 def local_stateful_set(kube: Kube, name: str, on: dict[str, Instance]) -> list[Instance]:
     """These machines' Nodes, each with a Ready replica and its local volume, as the controllers would leave them."""
-    size = {"storage": "1Gi"}
-    storage = {"accessModes": ["ReadWriteOnce"], "storageClassName": "local-nvme"}
-    wanted = storage | {"resources": {"requests": size}}
+    storage = MODES | {"storageClassName": "local-nvme"}
+    wanted = CLAIM_SPEC | storage
     replicas = {"replicas": len(on), "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": wanted}]}
-    kube.create("statefulsets", name, spec=replicas | _selector(name) | _template(name, {}))
+    controller(kube, "statefulsets", name, {}, **replicas)
     owned = {"ownerReferences": [owner("StatefulSet")["ownerReferences"][0] | {"name": name}]}
     for ordinal, (node_name, instance) in enumerate(on.items()):
         pod_name, claim_name = f"{name}-{ordinal}", f"data-{name}-{ordinal}"
         node(kube, node_name, instance, metadata={"labels": {HOSTNAME: node_name}})
         made = kube.create("persistentvolumeclaims", claim_name, spec=wanted | {"volumeName": claim_name})
-        term = {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [node_name]}]}
-        volume = {
-            "capacity": size,
+        volume = pinned(HOSTNAME, node_name) | {
+            "capacity": SIZE,
             "local": {"path": "/mnt/data"},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
             "claimRef": {key: made["metadata"][key] for key in ("name", "namespace", "uid")},
         }
         kube.create("persistentvolumes", claim_name, spec=storage | volume)
@@ -129,31 +135,30 @@ def local_stateful_set(kube: Kube, name: str, on: dict[str, Instance]) -> list[I
 
 def deployment(kube: Kube, name: str, **pod_spec: Any) -> None:
     """One pod, labelled app=NAME."""
-    kube.create("deployments", name, spec=_selector(name) | _template(name, pod_spec))
+    controller(kube, "deployments", name, pod_spec)
 
 
 def daemon_set(kube: Kube, name: str, **pod_spec: Any) -> None:
     """A pod on each Node, labelled app=NAME."""
-    kube.create("daemonsets", name, spec=_selector(name) | _template(name, pod_spec))
+    controller(kube, "daemonsets", name, pod_spec)
 
 
 def job(kube: Kube, name: str, **pod_spec: Any) -> None:
     """One pod, labelled app=NAME. The Job fails with it, unless it is told that the pod was disrupted."""
     ignore_disruptions = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
     retries = {"backoffLimit": 0, "podFailurePolicy": {"rules": [ignore_disruptions]}}
-    kube.create("jobs", name, spec=retries | _template(name, {"restartPolicy": "Never", **pod_spec}))
+    controller(kube, "jobs", name, {"restartPolicy": "Never", **pod_spec}, **retries)
 
 
-def _selector(name: str) -> Object:
-    return {"selector": {"matchLabels": {"app": name}}}
-
-
-def _template(name: str, pod_spec: Object) -> Object:
-    return {"template": {"metadata": {"labels": {"app": name}}, "spec": {"containers": CONTAINERS, **pod_spec}}}
+def controller(kube: Kube, resource: str, name: str, pod_spec: Object, **spec: Any) -> None:
+    """A Deployment, StatefulSet, DaemonSet or Job whose pods are labelled app=NAME."""
+    template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": CONTAINERS, **pod_spec}}
+    selector = {} if resource == "jobs" else {"selector": {"matchLabels": {"app": name}}}
+    kube.create(resource, name, spec={"template": template, **selector, **spec})
 
 
 def has_condition(it: Object, kind: str) -> bool:
-    conditions = it.get("status", {}).get("conditions", [])
+    conditions = it.get("status", {}).get("conditions") or []
     return any((each["type"], each["status"]) == (kind, "True") for each in conditions)
 
 

@@ -1,22 +1,25 @@
-"""A real admission webhook whose backend has died: the API server waits for it, and then lets the request through."""
+"""Real admission webhooks, with backends that the lab serves."""
 
 import base64
+import json
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 from ..processes import wait_for
 from ..web import Request, Response, Server
 from . import objects
+from .client import KubeError, Object
 from .control_plane import ControlPlane
 
-PATH = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 PROBE = "webhook-probe"
 
 
 @contextmanager
 def hanging_webhook(plane: ControlPlane, operation: str, resource: str, names: str, seconds: int) -> Iterator[None]:
-    """It hangs on this `operation` on those of a core `resource` whose names start with `names`."""
+    """Its backend has died: the API server waits for it, and then lets the request through.
+
+    It hangs on this `operation` on those of a core `resource` whose names start with `names`."""
     is_loaded, done = threading.Event(), threading.Event()
 
     def review(request: Request) -> Response:
@@ -31,26 +34,76 @@ def hanging_webhook(plane: ControlPlane, operation: str, resource: str, names: s
         plane.kube.delete("nodes", PROBE)
         return is_loaded.is_set()
 
-    with closing(Server(review, plane.authority.server_context())) as backend:
-        core = {"apiGroups": [""], "apiVersions": ["v1"]}
-        is_chosen = f"request.name.startsWith('{names}') || request.name == '{PROBE}'"
-        webhook = {
-            "name": "hanging.example.com",
-            "clientConfig": {"url": backend.url, "caBundle": base64.b64encode(plane.authority.pem.encode()).decode()},
-            "rules": [
-                core | {"operations": [operation], "resources": [resource]},
-                core | {"operations": ["CREATE"], "resources": ["nodes"]},
-            ],
-            "matchConditions": [{"name": "chosen", "expression": is_chosen}],
-            "failurePolicy": "Ignore",
-            "timeoutSeconds": seconds,
-            "sideEffects": "None",
-            "admissionReviewVersions": ["v1"],
-        }
-        plane.kube.request("POST", PATH, {"metadata": {"name": "hanging"}, "webhooks": [webhook]})
+    is_chosen = f"request.name.startsWith('{names}') || request.name == '{PROBE}'"
+    webhook = {
+        "rules": [_rule(operation, resource), _rule("CREATE", "nodes")],
+        "matchConditions": [{"name": "chosen", "expression": is_chosen}],
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": seconds,
+    }
+    with _registered(plane, "validating", "hanging", webhook, review, probe):
         try:
-            wait_for("the API server to load the webhook", probe)
             yield
         finally:
             done.set()
-            plane.kube.request("DELETE", f"{PATH}/hanging")
+
+
+@contextmanager
+def pod_webhook(
+    plane: ControlPlane, app: str, failure_policy: str, is_up: Callable[[], bool], patch: list[Object] | None = None
+) -> Iterator[None]:
+    """It admits new pods labelled app=APP, and mutates them with a JSON `patch`. It answers only while `is_up`."""
+    is_loaded = threading.Event()
+
+    def review(request: Request) -> Response:
+        is_loaded.set()
+        if not is_up():
+            raise ConnectionError
+        asked = json.loads(request.body)
+        answer = {"uid": asked.pop("request")["uid"], "allowed": True}
+        if patch:
+            answer |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
+        return Response.json(asked | {"response": answer})
+
+    def probe() -> bool:
+        pod = {"metadata": {"name": PROBE, "labels": {"app": app}}, "spec": {"containers": objects.CONTAINERS}}
+        with suppress(KubeError):
+            plane.kube.request("POST", plane.kube.path("pods") + "?dryRun=All", pod)
+        return is_loaded.is_set()
+
+    webhook = {
+        "rules": [_rule("CREATE", "pods")],
+        "objectSelector": {"matchLabels": {"app": app}},
+        "failurePolicy": failure_policy,
+    }
+    with _registered(plane, "mutating" if patch else "validating", app, webhook, review, probe):
+        yield
+
+
+def _rule(operation: str, resource: str) -> Object:
+    return {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}
+
+
+@contextmanager
+def _registered(
+    plane: ControlPlane,
+    kind: str,
+    name: str,
+    webhook: Object,
+    review: Callable[[Request], Response],
+    is_loaded: Callable[[], bool],
+) -> Iterator[None]:
+    path = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
+    with closing(Server(review, plane.authority.server_context())) as backend:
+        common = {
+            "name": f"{name}.example.com",
+            "clientConfig": {"url": backend.url, "caBundle": base64.b64encode(plane.authority.pem.encode()).decode()},
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        plane.kube.request("POST", path, {"metadata": {"name": name}, "webhooks": [common | webhook]})
+        try:
+            wait_for("the API server to load the webhook", is_loaded)
+            yield
+        finally:
+            plane.kube.request("DELETE", f"{path}/{name}")
