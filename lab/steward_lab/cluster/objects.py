@@ -42,6 +42,9 @@ def node(kube: Kube, name: str, instance: Instance | str, ready: str = "True", *
 def renew_lease(kube: Kube, name: str, at: float | None = None) -> None:
     spec = {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": rfc3339(at or time.time(), "microseconds")}
     (kube.patch if kube.get("leases", name) else kube.create)("leases", name, spec=spec)
+    if at:
+        # The API server's own record of the write would say that it was renewed just now.
+        kube.patch("leases", name, metadata={"managedFields": [{}]})
 
 
 def pod(kube: Kube, name: str, node_name: str, metadata: Object | None = None, **spec: Any) -> Object:

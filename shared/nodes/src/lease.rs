@@ -20,7 +20,8 @@ const LEASE_SECONDS: i32 = 40;
 /// A kubelet's heartbeat.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lease {
-    /// By the kubelet's own clock.
+    /// By the kubelet's clock or the API server's, whichever is later. A kubelet whose clock is
+    /// behind would otherwise look dead.
     pub renewed: Timestamp,
     /// How long Kubernetes waits for the next.
     pub duration: SignedDuration,
@@ -52,8 +53,32 @@ pub async fn all(kube: &Kube) -> Result<HashMap<String, Lease>> {
 
 fn heartbeat(object: &wire::Lease) -> Option<Lease> {
     let seconds = object.spec.lease_duration_seconds.unwrap_or(LEASE_SECONDS);
+    let writes = object.managed_fields().iter();
+    let written = writes.filter_map(|write| Some(write.time.as_ref()?.0));
     Some(Lease {
-        renewed: object.spec.renew_time?.0,
+        renewed: written.fold(object.spec.renew_time?.0, Timestamp::max),
         duration: SignedDuration::from_secs(seconds.into()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_api_servers_record_of_a_renewal_makes_a_lease_younger() {
+        let renewed = |fields| {
+            let write = json!({"time": "2026-01-01T00:10:00Z", "fieldsV1": fields});
+            let spec = json!({"renewTime": "2026-01-01T00:00:00.000000Z"});
+            let lease = json!({"metadata": {"managedFields": [write]}, "spec": spec});
+            let lease = heartbeat(&serde_json::from_value(lease).unwrap());
+            lease.unwrap().renewed.to_string()
+        };
+        let renewal = json!({"f:spec": {"f:renewTime": {}}});
+        assert_eq!(renewed(renewal), "2026-01-01T00:10:00Z");
+        let label = json!({"f:metadata": {"f:labels": {".": {}, "f:team": {}}}});
+        assert_eq!(renewed(label), "2026-01-01T00:00:00Z");
+    }
 }

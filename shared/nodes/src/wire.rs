@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{AttachedVolume, NodeSystemInfo, Toleration};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    ManagedFieldsEntry, ObjectMeta, OwnerReference, Time,
+};
 use k8s_openapi::{ClusterResourceScope, Metadata, NamespaceResourceScope, Resource};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -27,7 +29,7 @@ impl<'de> Deserialize<'de> for Date {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Meta {
+struct Meta<Fields> {
     name: Option<String>,
     namespace: Option<String>,
     uid: Option<String>,
@@ -39,23 +41,55 @@ struct Meta {
     annotations: Option<BTreeMap<String, String>>,
     finalizers: Option<Vec<String>>,
     owner_references: Option<Vec<OwnerReference>>,
+    managed_fields: Fields,
+}
+
+impl<Fields> From<Meta<Fields>> for ObjectMeta {
+    fn from(meta: Meta<Fields>) -> Self {
+        Self {
+            name: meta.name,
+            namespace: meta.namespace,
+            uid: meta.uid,
+            resource_version: meta.resource_version,
+            creation_timestamp: meta.creation_timestamp,
+            deletion_timestamp: meta.deletion_timestamp,
+            deletion_grace_period_seconds: meta.deletion_grace_period_seconds,
+            labels: meta.labels,
+            annotations: meta.annotations,
+            finalizers: meta.finalizers,
+            owner_references: meta.owner_references,
+            ..Default::default()
+        }
+    }
 }
 
 fn metadata<'de, D: Deserializer<'de>>(source: D) -> Result<ObjectMeta, D::Error> {
-    let meta = Meta::deserialize(source)?;
-    Ok(ObjectMeta {
-        name: meta.name,
-        namespace: meta.namespace,
-        uid: meta.uid,
-        resource_version: meta.resource_version,
-        creation_timestamp: meta.creation_timestamp,
-        deletion_timestamp: meta.deletion_timestamp,
-        deletion_grace_period_seconds: meta.deletion_grace_period_seconds,
-        labels: meta.labels,
-        annotations: meta.annotations,
-        finalizers: meta.finalizers,
-        owner_references: meta.owner_references,
+    Ok(Meta::<IgnoredAny>::deserialize(source)?.into())
+}
+
+/// An entry of a Lease's `managedFields`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LeaseWrite {
+    time: Option<Date>,
+    fields_v1: BTreeMap<String, BTreeMap<String, IgnoredAny>>,
+}
+
+/// Of the managed fields it keeps only the times at which `renewTime` was written.
+fn lease_metadata<'de, D: Deserializer<'de>>(source: D) -> Result<ObjectMeta, D::Error> {
+    let mut meta = Meta::<Vec<LeaseWrite>>::deserialize(source)?;
+    let writes = std::mem::take(&mut meta.managed_fields).into_iter();
+    let renewals = writes.filter(|write| {
+        let spec = write.fields_v1.get("f:spec");
+        spec.is_some_and(|spec| spec.contains_key("f:renewTime"))
+    });
+    let entries = renewals.map(|write| ManagedFieldsEntry {
+        time: write.time.map(|time| Time(time.0)),
         ..Default::default()
+    });
+    Ok(ObjectMeta {
+        managed_fields: Some(entries.collect()),
+        ..meta.into()
     })
 }
 
@@ -205,7 +239,7 @@ pub(crate) struct ContainerStatus {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Lease {
-    #[serde(deserialize_with = "metadata")]
+    #[serde(deserialize_with = "lease_metadata")]
     pub metadata: ObjectMeta,
     pub spec: LeaseSpec,
 }
