@@ -4,6 +4,8 @@ import base64
 import json
 import tempfile
 from contextlib import ExitStack, suppress
+from ipaddress import IPv4Network
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +25,8 @@ from .template import Template
 from .traffic import Traffic
 
 ACCOUNT, REGION = "123456789012", "us-east-1"
+# Worlds may share a control plane, whose controllers remember Nodes. So no address is given twice.
+_ADDRESSES = IPv4Network("10.1.0.0/16").hosts()
 # Config's MaxLength, and the sizes of Parameter Store's two tiers.
 MAX_INLINE_CONFIG, MAX_STANDARD_PARAMETER, MAX_ADVANCED_PARAMETER = 3000, 4096, 8192
 
@@ -40,6 +44,11 @@ class World(ExitStack):
 
     def launch(self, account: str = ACCOUNT, region: str = REGION, **fields: Any) -> Instance:
         return self.ec2.launch(account, region, **fields)
+
+    def workers(self, count: int, **fields: Any) -> dict[str, Instance]:
+        """New instances, by the names that EKS would give their Nodes."""
+        addresses = map(str, islice(_ADDRESSES, count))
+        return {f"ip-{it.replace('.', '-')}.ec2.internal": self.launch(private_ip=it, **fields) for it in addresses}
 
     def proxy(self, name: str, plane: ControlPlane) -> RecordingProxy:
         proxy = RecordingProxy(name, plane, self.traffic)

@@ -17,7 +17,7 @@ def cluster(world, live_plane):
 def home(world, machines):
     """The Node on which the pod db-0 is running, with its volume."""
     machines.detach_seconds = 1
-    return machines.start_stateful_set("db", {f"worker-{side}": world.launch() for side in "ab"})
+    return machines.start_stateful_set("db", world.workers(2))
 
 
 def test_a_stateful_pod_moves_and_the_node_goes_last(world, remover, machines, home, traffic):
@@ -52,8 +52,8 @@ def test_a_stateful_pod_moves_after_a_lost_race(world, remover, machines, home, 
 
 @pytest.mark.parametrize(("state", "effect"), [("terminated", ""), ("stopped", "NoSchedule")])
 def test_a_stateful_pod_with_a_blanket_toleration_moves(world, remover, machines, state, effect):
-    for side in "ab":
-        machines.join(f"worker-{side}", world.launch())
+    for name, instance in world.workers(2).items():
+        machines.join(name, instance)
     objects.stateful_set(machines.kube, "db", tolerations=[{"operator": "Exists", "effect": effect}])
     home = machines.await_start("db-0")
     with remover.polling():

@@ -25,7 +25,8 @@ def time_of_deletion(kube: Kube) -> float:
 def trial(world: World, kube: Kube, function: Function) -> tuple[float, float]:
     """Milliseconds and MiB."""
     kube.delete("pods")
-    event = world.ec2.event(objects.worker(kube, "dead", world.launch(state="terminated")), "terminated")
+    [(name, instance)] = world.workers(1, state="terminated").items()
+    event = world.ec2.event(objects.worker(kube, name, instance, renewed=time.time()), "terminated")
     deleted: Queue[float] = Queue()
     Thread(target=lambda: deleted.put(time_of_deletion(kube)), daemon=True).start()
     time.sleep(0.2)

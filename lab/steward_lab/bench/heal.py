@@ -32,7 +32,7 @@ class Trial:
         world.cluster(self.name, plane, endpoint=plane.url)
         machines.detach_seconds = DETACH_SECONDS
         tags = {"aws:eks:cluster-name": self.name}
-        self.node = machines.start_stateful_set("db", {side: world.launch(tags=tags) for side in "abc"}, seconds=180)
+        self.node = machines.start_stateful_set("db", world.workers(3, tags=tags), seconds=180)
         self.instance = machines.instances[self.node]
 
     def seconds_until_the_pod_runs(self, since: float) -> float:

@@ -20,7 +20,7 @@ class Scenario:
         self.world, self.kube, self.machines, self.pod = world, plane.kube, machines, f"{name}-0"
         world.cluster("bench", plane, endpoint=plane.url)
         self.remover = deploy(world, ClusterName="bench").remover
-        self.node = machines.start_stateful_set(name, {f"{name}-{side}": world.launch() for side in "ab"}, seconds=180)
+        self.node = machines.start_stateful_set(name, world.workers(2), seconds=180)
         self.instance = machines.instances[self.node]
         # The process is warm, as the schedule keeps it.
         self.remover.invoke({"action": "sweep"})

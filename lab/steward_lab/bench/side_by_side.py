@@ -24,15 +24,16 @@ QUICK_BINDING = {"kube-controller-manager": {"pvclaimbinder-sync-period": "1s"}}
 
 
 class Trial:
-    """The workload NAME starts on the Node `home`, whose machine is to die. Only NAME-b can take it over."""
+    """The workload NAME starts on the Node `home`, whose machine is to die. Only one other can take it over."""
 
     def __init__(self, world: World, plane: ControlPlane, machines: Machines, name: str) -> None:
         self.world, self.kube, self.machines, self.name = world, plane.kube, machines, name
-        self.home, self.pod = f"{name}-a", f"{name}-0"
+        workers = world.workers(2)
+        self.home, self.pod = next(iter(workers)), f"{name}-0"
         world.cluster(name, plane, endpoint=plane.url)
         self.remover = deploy(world, ClusterName=name).remover
-        for node in (self.home, f"{name}-b"):
-            machines.join(node, world.launch())
+        for node, instance in workers.items():
+            machines.join(node, instance)
             self.kube.patch("nodes", node, metadata={"labels": {"trial": name, "kubernetes.io/hostname": node}})
             # Or the first pod might go to the spare, while its home still had the taint of a new Node.
             self._wait_until_untainted(node)

@@ -118,6 +118,7 @@ class Ec2:
             "rootDeviceType": "ebs",
             "operator": {"managed": str(instance.managed).lower()},
             "tagSet": [{"key": key, "value": value} for key, value in instance.tags.items()],
+            **({"privateIpAddress": instance.private_ip} if instance.private_ip else {}),
             **({"instanceLifecycle": "spot"} if instance.is_spot else {}),
         }
         return Markup(xml(fields) + bulk())

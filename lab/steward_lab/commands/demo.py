@@ -32,7 +32,7 @@ def main() -> None:
         world.cluster("demo", plane, endpoint=plane.url)
         stack = world.deploy(config=IMPATIENT, ClusterName="demo", EnableNodeDrainer="true", EnableNodeHealer="true")
         machines.detach_seconds, machines.stop_seconds["db-0"] = DETACH_SECONDS, STOP_SECONDS
-        machines.start_stateful_set("db", {f"worker-{side}": world.launch(tags=TAGS) for side in "abcd"})
+        machines.start_stateful_set("db", world.workers(4, tags=TAGS))
         print(PREAMBLE)
         timeline = Timeline(plane.kube)
         with stack.remover.polling(), stack.drainer.polling():
