@@ -104,12 +104,31 @@ def refresher(stack):
 
 @pytest.fixture
 def worker(world, kube):
-    """Adds a Node with a fresh Lease and the pod NAME-pod, and returns its instance."""
+    """Adds a Node with the pod NAME-pod, and returns its instance. test_adoption.py has those with fresh Leases."""
 
-    def worker(name="worker", instance=None, silent_for=0, **more):
+    def worker(name="worker", instance=None, silent_for=objects.QUIET, **more):
         return objects.worker(kube, name, instance or world.launch(), world.clock.now() - silent_for, **more)
 
     return worker
+
+
+@pytest.fixture
+def peer(world, kube):
+    """The instance of a Ready Node with no pods, to which those of a stopped machine could go."""
+    instance = world.launch()
+    objects.node(kube, "peer", instance)
+    return instance
+
+
+@pytest.fixture
+def stop_after_a_hang(world, kube, peer):
+    """Such a stop loses every pod that will be replaced."""
+
+    def stop(instance, name="worker"):
+        objects.fall_silent(kube, name, world.clock.now() - 300)
+        world.ec2.enter(instance, "stopping", "stopped")
+
+    return stop
 
 
 @pytest.fixture

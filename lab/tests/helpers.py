@@ -44,7 +44,8 @@ def hung_worker(world, kube, name="hung", seconds=5 * MINUTE, cluster="prod", ch
 
 
 def taints(kube, name="worker"):
-    return [taint["key"] for taint in kube.get("nodes", name)["spec"].get("taints", [])]
+    """The keys of those that keep pods off."""
+    return [it["key"] for it in kube.get("nodes", name)["spec"].get("taints", []) if it["effect"] != "PreferNoSchedule"]
 
 
 def is_cordoned(kube, name="worker"):

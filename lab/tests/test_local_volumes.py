@@ -45,6 +45,8 @@ def test_a_pod_that_had_left_before_the_termination_is_found_too(world, deploy, 
     remover, old = deploy(config).remover, kube.get("pods", "db-0")
     world.ec2.enter(homes[0], "stopped")
     remover.deliver()
+    # As Kubernetes does after five minutes.
+    kube.delete("pods", "db-0")
     owned = {"ownerReferences": old["metadata"]["ownerReferences"]}
     objects.pod(kube, "db-0", "", owned, volumes=old["spec"]["volumes"])
     world.ec2.enter(homes[0], "terminated")
@@ -79,7 +81,8 @@ def test_no_claim_goes_while_another_machine_may_use_a_deleted_nodes_name(world,
         ("the other replica is not Ready", "not Ready: db-1"),
         ("the other replica's machine has died too", "not Ready: db-1"),
         ("the volume names another claim", "bound to another claim"),
-        ("the right is missing", "infra/rbac/optional/local-volumes.yaml"),
+        ("there is no other replica", "no other replica"),
+        ("the right is missing", "infra/rbac/node-remover.yaml"),
         ("the policy refuses", "We could not"),
     ],
 )
@@ -91,6 +94,8 @@ def test_any_doubt_keeps_the_claim_and_says_why(world, deploy, kube, traffic, ho
         homes[1].state = "shutting-down"
     elif doubt == "the volume names another claim":
         kube.patch("persistentvolumes", "data-db-0", spec={"claimRef": {"uid": "another"}})
+    elif doubt == "there is no other replica":
+        kube.patch("statefulsets", "db", spec={"replicas": 1})
     elif doubt == "the right is missing":
         traffic.on("get statefulsets", forbid)
     else:
@@ -118,6 +123,45 @@ def test_a_claim_that_may_still_be_wanted_is_never_deleted(world, deploy, kube, 
     world.ec2.enter(homes[0], "stopped" if case == "stopped" else "terminated")
 
     assert "fenced" in remover.deliver().outcomes() and kube.names("persistentvolumeclaims") == CLAIMS
+
+
+def pin(kube, name, key, value):
+    """Makes the bound volume of this name a CSI driver's, which only Nodes with this label can reach."""
+    spec = kube.get("persistentvolumes", name)["spec"]
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}
+    spec |= {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+    kube.delete("persistentvolumes", name)
+    kube.create("persistentvolumes", name, spec=spec | {"csi": {"driver": "csi.example.com", "volumeHandle": name}})
+
+
+@pytest.mark.parametrize("node", ["is there", "has been deleted"])
+@pytest.mark.parametrize(
+    ("key", "is_lost"), [("openebs.io/custom-node-unique-id", True), ("topology.kubernetes.io/zone", False)]
+)
+def test_a_volume_is_local_by_any_label_but_a_zones(world, remover, worker, kube, node, key, is_lost):
+    instance = worker(metadata={"labels": {key: "only-here"}})
+    objects.pod(kube, "db", "worker", objects.owner("StatefulSet"), volumes=objects.claim(kube, "data"))
+    pin(kube, "data", key, "only-here")
+    remover.invoke(SWEEP)
+    if node == "has been deleted":
+        kube.delete("nodes", "worker")
+    world.ec2.enter(instance, "terminated")
+    outcomes = remover.deliver().outcomes(pod="default/db")
+
+    assert "pod-deleted" in outcomes and ("volume-lost" in outcomes) == is_lost
+
+
+def test_an_ephemeral_volume_is_no_loss(world, remover, worker, kube):
+    instance = worker(metadata={"labels": {objects.HOSTNAME: "worker"}})
+    objects.claim(kube, "build-scratch")
+    pin(kube, "build-scratch", objects.HOSTNAME, "worker")
+    template = {"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}
+    volumes = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": template}}]
+    objects.pod(kube, "build", "worker", objects.owner("StatefulSet"), volumes=volumes)
+    world.ec2.enter(instance, "terminated")
+    run = remover.deliver()
+
+    assert run.outcomes(pod="default/build") == ["pod-disrupted", "pod-deleted"] and run.metric("NodesStuck") == 0
 
 
 def test_a_failed_look_for_them_delays_no_pod_by_default(world, remover, kube, traffic, homes):

@@ -33,14 +33,16 @@ def real_delete_of(name):
     return lambda call: call.name == "delete pods" and call.target == name and "dryRun" not in call.arguments
 
 
-def test_a_stopped_machine_loses_only_the_pods_that_will_be_replaced_and_names_the_rest(world, remover, worker, kube):
+def test_a_hung_machine_loses_only_the_pods_that_will_be_replaced_and_names_the_rest(
+    world, remover, worker, kube, stop_after_a_hang
+):
     instance = worker(silent_for=MINUTE)
     job_pod(kube)
     objects.pod(kube, "bare", "worker")
     objects.pod(kube, "task", "worker", objects.owner("Workflow"), restartPolicy="Never")
     objects.pod(kube, "daemon", "worker", objects.owner("DaemonSet"))
-    world.ec2.enter(instance, "stopped")
-    planned, run = remover.invoke(world.ec2.event(instance, "stopped") | {"dryRun": True}), remover.deliver()
+    stop_after_a_hang(instance)
+    planned, run = remover.invoke(world.ec2.event(instance, "stopping") | {"dryRun": True}), remover.deliver()
 
     assert kube.names("pods") == ["bare", "daemon", "task"]
     assert named_pods(planned, "would-delete-pod") == named_pods(run, "pod-deleted") == ["job", "worker-pod"]
@@ -51,11 +53,11 @@ def test_a_stopped_machine_loses_only_the_pods_that_will_be_replaced_and_names_t
 
 
 @pytest.mark.parametrize("state", ["stopped", "terminated"])
-def test_a_pod_is_failed_as_disrupted_before_it_is_deleted(world, remover, worker, kube, state):
+def test_a_pod_is_failed_as_disrupted_before_it_is_deleted(world, remover, worker, kube, stop_after_a_hang, state):
     instance = worker()
     job_pod(kube, **HELD_BACK)
     kube.patch("pods", "job", status={"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})
-    world.ec2.enter(instance, state)
+    stop_after_a_hang(instance) if state == "stopped" else world.ec2.enter(instance, state)
     remover.deliver()
 
     pod = kube.get("pods", "job")
@@ -66,20 +68,20 @@ def test_a_pod_is_failed_as_disrupted_before_it_is_deleted(world, remover, worke
     }
 
 
-def test_a_jobs_pod_that_has_yet_to_start_waits_for_its_stopped_machine(world, remover, worker, kube):
+def test_a_jobs_pod_that_has_yet_to_start_waits_for_its_stopped_machine(remover, worker, kube, stop_after_a_hang):
     instance = worker()
     job_pod(kube)
     kube.patch("pods", "job", status={"conditions": [{"type": "PodScheduled", "status": "True"}]})
-    world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(instance)
 
     assert "yet to start" in remover.deliver().reason("pod-left") and kube.names("pods") == ["job"]
 
 
-def test_a_pod_that_finishes_after_the_list_keeps_its_result(world, remover, worker, kube, traffic):
+def test_a_pod_that_finishes_after_the_list_keeps_its_result(remover, worker, kube, traffic, stop_after_a_hang):
     instance = worker()
     job_pod(kube)
     traffic.on("list pods", after(lambda: kube.patch("pods", "job", status={"phase": "Succeeded"})), times=1)
-    world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(instance)
     run = remover.deliver()
 
     assert kube.get("pods", "job")["status"]["phase"] == "Succeeded"
@@ -87,20 +89,22 @@ def test_a_pod_that_finishes_after_the_list_keeps_its_result(world, remover, wor
     assert named_pods(run, "pod-left") == ["job"] and not {"pod-kept", "right-missing"} & {*run.outcomes()}
 
 
-def test_a_pod_that_a_webhook_protects_is_not_failed(world, remover, worker, kube, traffic):
+def test_a_pod_that_a_webhook_protects_is_not_failed(remover, worker, kube, traffic, stop_after_a_hang):
     traffic.on("delete pods", refuse(403, "Forbidden"))
-    world.ec2.enter(worker(), "stopped")
+    stop_after_a_hang(worker())
 
     assert named_pods(remover.deliver(), "pod-kept") == ["worker-pod"]
     assert kube.get("pods", "worker-pod")["status"]["phase"] == "Pending"
     assert "default/worker-pod is not deleted" in events(kube, "Warning")["PodKept"]
 
 
-def test_without_the_right_to_fail_pods_it_fences_and_leaves_only_the_jobs_pod(world, remover, worker, kube, traffic):
+def test_without_the_right_to_fail_pods_it_fences_and_leaves_only_the_jobs_pod(
+    remover, worker, kube, traffic, stop_after_a_hang
+):
     instance = worker()
     job_pod(kube)
     traffic.on("patch pods/status", forbid)
-    world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(instance)
     run = remover.deliver()
 
     assert taints(kube) == [OUT_OF_SERVICE] and kube.names("pods") == named_pods(run, "pod-kept") == ["job"]
@@ -128,7 +132,7 @@ def test_the_admission_policy_allows_only_the_disruption(plane, kube):
     patch(status=failed | {"conditions": [{"type": "DisruptionTarget", "status": "True"}]})
 
 
-def test_no_pod_is_deleted_on_old_proof_however_long_the_queue(world, remover, worker, kube, traffic):
+def test_no_pod_is_deleted_on_old_proof_however_long_the_queue(remover, worker, kube, traffic, stop_after_a_hang):
     def slowly(call, forward):
         # Longer than proof lasts, so each delete that is sent after the start has had to ask EC2 again.
         if "dryRun" not in call.arguments and call.target.startswith("restarts") and not started:
@@ -141,8 +145,8 @@ def test_no_pod_is_deleted_on_old_proof_however_long_the_queue(world, remover, w
     for number in range(40):
         objects.pod(kube, f"restarts-{number}", "restarts", objects.owner("ReplicaSet"))
     traffic.on("delete pods", slowly)
-    for instance in (restarting, worker("stays-off")):
-        world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(restarting, "restarts")
+    stop_after_a_hang(worker("stays-off"), "stays-off")
     run = remover.deliver()
 
     # Only the first 16 were under way when it started.

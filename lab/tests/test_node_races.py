@@ -129,17 +129,6 @@ def test_without_its_node_a_volume_is_freed_only_for_a_terminated_instance(remov
     assert changes(traffic) == []
 
 
-def test_a_node_adopted_during_a_slow_shutdown_is_held(world, remover, worker, kube):
-    instance = worker(status={"nodeInfo": {"systemUUID": "ec2-old"}})
-    world.ec2.enter(instance, "shutting-down")
-    remover.deliver_all()
-    kube.patch("nodes", "worker", status={"nodeInfo": {"systemUUID": "ec2-new"}})
-    world.ec2.enter(instance, "terminated")
-
-    assert remover.deliver().outcomes() == ["held"]
-    assert taints(kube) == [] and kube.names("pods") == ["worker-pod"]
-
-
 def test_a_pod_that_a_webhook_protects_holds_back_no_volume(world, remover, kube, with_volume, traffic):
     kube.delete("nodes", "worker")
     traffic.on("delete pods", refuse(403, "Forbidden"))
@@ -162,7 +151,7 @@ def test_a_large_batch_does_its_waiting_in_the_queue(world, remover, worker, kub
 
 
 def test_the_race_goes_on_when_the_terminated_event_is_lost(world, remover, worker, kube):
-    instance = worker(ready="False")
+    instance = worker(ready="False", silent_for=0)
     objects.attachment(kube, "volume", "worker", instance)
     objects.attachment(kube, "other", "worker", instance, driver="csi.example.com")
     world.ec2.enter(instance, "shutting-down")

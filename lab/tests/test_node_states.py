@@ -11,7 +11,7 @@ KARPENTER = {"labels": {"karpenter.sh/nodepool": "default"}}
 
 def test_terminated_is_removed_though_still_ready_and_just_renewed(world, remover, worker, kube):
     # The lab's EC2 returns no tags, addresses or names, as the real one does for the dead.
-    world.ec2.enter(worker(), "terminated")
+    world.ec2.enter(worker("ip-10-0-0-1.ec2.internal", silent_for=0), "terminated")
 
     assert remover.deliver().reply == {"batchItemFailures": []}
     assert kube.names("nodes") == []
@@ -33,11 +33,11 @@ def test_a_machine_on_its_way_down_only_gets_no_new_pods(world, remover, worker,
     assert taints(kube) == [UNAVAILABLE] and changes(traffic) == ["patch nodes"]
 
 
-def test_stopped_is_fenced_and_kept(world, remover, worker, kube):
-    world.ec2.enter(worker(), "stopped")
+def test_stopped_is_fenced_and_kept(remover, worker, kube, stop_after_a_hang):
+    stop_after_a_hang(worker())
     remover.deliver()
 
-    [taint] = kube.get("nodes", "worker")["spec"]["taints"]
+    taint = kube.get("nodes", "worker")["spec"]["taints"][0]
     assert (taint["key"], taint["effect"]) == (OUT_OF_SERVICE, "NoSchedule")
     assert kube.names("pods") == [] and mark(kube)["reason"] == "EC2 says stopped"
 
@@ -85,10 +85,12 @@ def test_a_start_lifts_our_marks_and_nobody_elses(world, remover, worker, kube):
     assert taints(kube) == ["dedicated"] and is_cordoned(kube) and mark(kube) is None
 
 
-def test_a_start_just_after_the_taint_undoes_it_before_any_pod_goes(world, remover, worker, kube, traffic):
+def test_a_start_just_after_the_taint_undoes_it_before_any_pod_goes(
+    world, remover, worker, kube, traffic, stop_after_a_hang
+):
     instance = worker()
     traffic.on("patch nodes", after(lambda: world.ec2.enter(instance, "pending")), times=1)
-    world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(instance)
     remover.deliver_all()
 
     assert taints(kube) == [] and kube.names("pods") == ["worker-pod"]

@@ -16,7 +16,8 @@ def tolerant_pod(kube, toleration, **spec):
 
 
 def effects(kube):
-    return [(taint["key"], taint["effect"]) for taint in kube.get("nodes", "worker")["spec"].get("taints", [])]
+    taints = kube.get("nodes", "worker")["spec"].get("taints", [])
+    return [(taint["key"], taint["effect"]) for taint in taints if taint["effect"] != "PreferNoSchedule"]
 
 
 @pytest.mark.parametrize("toleration", [EVERYTHING, EVERY_NO_SCHEDULE, THE_FENCE])
@@ -51,21 +52,25 @@ def test_a_finalizer_on_the_node_holds_it_back_and_then_it_is_named(world, clock
     assert "a finalizer keeps the Node" in remover.deliver().reason("pod-kept") and not remover.queue.messages
 
 
-def test_on_a_stopped_machine_a_second_taint_keeps_off_one_that_tolerates_only_the_fence(world, remover, worker, kube):
+def test_on_a_stopped_machine_a_second_taint_keeps_off_one_that_tolerates_only_the_fence(
+    remover, worker, kube, stop_after_a_hang
+):
     instance = worker()
     tolerant_pod(kube, THE_FENCE)
     objects.pod(kube, "bare", "worker")
-    world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(instance)
     remover.deliver()
 
     assert effects(kube) == [(OUT_OF_SERVICE, "NoSchedule"), (UNAVAILABLE, "NoSchedule")]
     assert kube.names("pods") == ["bare"]
 
 
-def test_no_execute_follows_the_ordinary_pods_and_is_lifted_at_the_start(world, remover, worker, kube, traffic):
+def test_no_execute_follows_the_ordinary_pods_and_is_lifted_at_the_start(
+    world, remover, worker, kube, traffic, stop_after_a_hang
+):
     instance = worker()
     tolerant_pod(kube, EVERY_NO_SCHEDULE)
-    world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(instance)
     remover.deliver()
     assert changes(traffic) == ["patch nodes", "patch pods/status", "delete pods", "patch nodes"]
     assert (UNAVAILABLE, "NoExecute") in effects(kube) and kube.names("pods") == ["tolerant"]
@@ -82,11 +87,13 @@ def test_no_execute_follows_the_ordinary_pods_and_is_lifted_at_the_start(world, 
 @pytest.mark.parametrize(
     ("toleration", "words"), [(EVERY_NO_SCHEDULE, "would also evict default/bare"), (EVERYTHING, "every taint")]
 )
-def test_where_nothing_can_keep_it_off_it_is_left_and_named(world, remover, worker, kube, toleration, words):
+def test_where_nothing_can_keep_it_off_it_is_left_and_named(
+    remover, worker, kube, toleration, words, stop_after_a_hang
+):
     instance = worker()
     tolerant_pod(kube, toleration)
     objects.pod(kube, "bare", "worker")
-    world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(instance)
     run = remover.deliver()
 
     [item] = (item for item in run.items if item.get("attention"))
@@ -95,7 +102,9 @@ def test_where_nothing_can_keep_it_off_it_is_left_and_named(world, remover, work
     assert "default/tolerant" in events(kube, "Warning")["PodKept"] and run.metric("NodesStuck") == 1
 
 
-def test_a_pod_that_has_exited_or_whose_delete_was_cancelled_is_deleted(world, remover, worker, kube, traffic):
+def test_a_pod_that_has_exited_or_whose_delete_was_cancelled_is_deleted(
+    remover, worker, kube, traffic, stop_after_a_hang
+):
     def as_a_cancelled_delete_leaves_it(_, forward):
         reply = forward()
         reply.body = reply.body.replace(b'"deletionGracePeriodSeconds":77', b'"deletionGracePeriodSeconds":0')
@@ -107,7 +116,7 @@ def test_a_pod_that_has_exited_or_whose_delete_was_cancelled_is_deleted(world, r
         kube.delete("pods", name, gracePeriodSeconds=seconds)
     kube.patch("pods", "exited", status={"phase": "Succeeded"})
     traffic.on("list pods", as_a_cancelled_delete_leaves_it)
-    world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(instance)
     run = remover.deliver()
 
     assert kube.names("pods") == [] and named_pods(run, "pod-disrupted") == ["cancelled", "worker-pod"]

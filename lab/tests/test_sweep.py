@@ -1,5 +1,5 @@
 import pytest
-from helpers import HOUR, MINUTE, OTHER_ACCOUNT, SWEEP, changes, mark
+from helpers import HOUR, MINUTE, OTHER_ACCOUNT, SWEEP, changes
 
 from steward_lab.cluster import objects
 
@@ -23,13 +23,10 @@ def test_it_removes_what_a_lost_event_left_and_its_dry_run_says_so_first(world, 
     assert kube.names("nodes") == ["alive"] and kube.names("pods") == ["alive-pod"]
 
 
-def test_with_no_time_of_death_it_waits_for_the_lease_to_lapse(world, clock, remover, worker, kube):
-    worker(instance=world.launch(state="terminated"))
-    remover.invoke(SWEEP)
-    assert mark(kube)["step"] == "noted" and kube.names("pods") == ["worker-pod"]
+def test_with_no_time_of_death_it_waits_for_the_lease_to_be_quiet(world, remover, worker, kube):
+    worker("ip-10-0-0-1", world.launch(state="terminated"), silent_for=5)
 
-    clock.advance(5 * MINUTE)
-    remover.invoke(SWEEP)
+    assert remover.invoke(SWEEP).outcomes(node="ip-10-0-0-1")[:2] == ["noted", "fenced"]
     assert kube.names("nodes") == []
 
 

@@ -91,7 +91,7 @@ async fn reconcile_in_cluster(
     instances: &Instances,
     messages: &[&Message],
 ) -> Answer {
-    let locator = Locator::new(cluster, messages, context.now());
+    let locator = Locator::new(cluster, messages, context.fleet.clock);
     let indexed = match locator.already_indexed().await {
         Ok(indexed) => indexed,
         Err(failure) => return failure.into(),

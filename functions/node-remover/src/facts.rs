@@ -1,5 +1,7 @@
 //! What is observed, as plain values. Plans are made from these alone.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use steward_core::Result;
 use steward_core::instance::{Instance, InstanceId, State};
@@ -29,6 +31,8 @@ pub struct Hint {
     pub time: Timestamp,
     /// When we first got the event.
     pub first_seen: Timestamp,
+    /// The time of the latest `stopping` or `shutting-down` event of its batch.
+    pub down_at: Option<Timestamp>,
 }
 
 /// Who has the target's Node name.
@@ -55,6 +59,8 @@ pub enum Registration {
 pub struct Sighting {
     pub registration: Registration,
     pub lease: Option<Lease>,
+    /// No later than the Lease was read. A plan may be made seconds after that.
+    pub read_at: Timestamp,
 }
 
 impl Sighting {
@@ -88,6 +94,8 @@ pub struct Visibility {
 /// All that is known of a target before its pods are listed.
 #[derive(Clone, Debug)]
 pub struct Facts {
+    /// Who besides the instance could use the Node's name.
+    pub namesakes: Namesakes,
     pub sighting: Sighting,
     /// `None` if EC2 doesn't know it.
     pub instance: Option<Instance>,
@@ -98,6 +106,18 @@ pub struct Facts {
     pub leftovers: Vec<Attachment>,
     /// See [`Target::was_removed`].
     pub was_removed: bool,
+    /// Another Node is Ready, on a machine that EC2 says is running. Read only for a stopped one.
+    pub has_live_peer: bool,
+}
+
+/// Whether another machine could have taken a Node's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Namesakes {
+    /// The name is the instance's ID, or an address that EC2 says no other instance has.
+    RuledOut,
+    /// Another instance has the address, the search failed or was not needed, or the name is
+    /// someone's own choice.
+    Possible,
 }
 
 /// What runs on a machine that is off.
@@ -107,8 +127,19 @@ pub struct Workloads {
     pub pods: Vec<PodFacts>,
     /// Read only once the machine is terminated.
     pub local_data: Vec<LocalData>,
+    /// By pod UID. Read only for the pods that might leave a healthy machine that was stopped.
+    pub prospects: HashMap<String, Result<Prospects>>,
     /// The Node has gone, and another instance may use its name.
     pub has_rival: bool,
+}
+
+/// What the replacement of a pod with volumes would find.
+#[derive(Clone, Debug)]
+pub struct Prospects {
+    /// One Ready Node on a running machine can reach all of its volumes.
+    pub has_destination: bool,
+    /// Read only for a StatefulSet's pod that has a destination.
+    pub replicas: Option<Replicas>,
 }
 
 /// One pod's volumes that only its machine could reach.
@@ -133,8 +164,10 @@ pub struct LocalVolume {
 }
 
 /// A pod's StatefulSet.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Replicas {
+    /// How many other pods it should have.
+    pub others: usize,
     /// The other pods that are missing, not Ready, or on a machine that is not running.
     pub not_ready: Vec<String>,
     /// The claims that it makes for this pod, and so would make again.

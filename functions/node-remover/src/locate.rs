@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::{try_join, try_join_all};
 use jiff::Timestamp;
+use steward_access::clock::Clock;
 use steward_core::Result;
 use steward_core::instance::{InstanceId, State};
 use steward_nodes::cluster::IndexedCluster;
@@ -15,6 +16,7 @@ use crate::{observe, plan};
 
 pub struct Locator<'a> {
     cluster: &'a IndexedCluster,
+    clock: Clock,
     hints: BTreeMap<InstanceId, Hint>,
     as_of: Timestamp,
     /// A machine that is dead has registered before this.
@@ -22,7 +24,8 @@ pub struct Locator<'a> {
 }
 
 impl<'a> Locator<'a> {
-    pub fn new(cluster: &'a IndexedCluster, messages: &[&Message], now: Timestamp) -> Self {
+    pub fn new(cluster: &'a IndexedCluster, messages: &[&Message], clock: Clock) -> Self {
+        let now = clock.now();
         let as_of = messages.iter().map(|message| message.as_of(now)).max();
         let sent = messages
             .iter()
@@ -30,6 +33,7 @@ impl<'a> Locator<'a> {
             .max();
         Self {
             cluster,
+            clock,
             hints: plan::message::latest_hints(messages),
             as_of: as_of.unwrap_or(now),
             sent: sent.unwrap_or(now),
@@ -129,7 +133,8 @@ impl<'a> Locator<'a> {
         targets: impl IntoIterator<Item = Target>,
     ) -> Result<Vec<(Target, Sighting)>> {
         let reads = targets.into_iter().map(async |target| {
-            let sighting = observe::sighting(self.cluster.kube(), &target).await?;
+            let sighting =
+                observe::sighting(self.cluster.kube(), &target, self.clock.now()).await?;
             Ok((target, sighting))
         });
         try_join_all(reads).await

@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use steward_access::{Context, requeue, turn};
 use steward_core::{Failure, Requeue, Result};
 use steward_nodes::cluster::IndexedCluster;
@@ -20,6 +20,7 @@ use crate::allowance::Allowance;
 use crate::execute::{Executor, Shared};
 use crate::facts::{Facts, Sighting, Target, Visibility};
 use crate::instances::Instances;
+use crate::observe::AddressSearch;
 use crate::pacing::{Barrier, WIDTH, side_by_side};
 use crate::plan::{self, Clearance, Outlook, Plan, Waves};
 use crate::{observe, stages};
@@ -66,6 +67,7 @@ struct End {
 /// One target, on its way through a round.
 struct Round<'a> {
     executor: Executor<'a>,
+    began: Instant,
     /// Set if its machine is off, and its pods may go.
     clearance: Option<Clearance>,
     /// As the second stage listed them.
@@ -129,13 +131,13 @@ impl<'a> Reconciler<'a> {
     /// `sightings` are those of the first targets, if they need not be read.
     async fn round(&self, targets: &[Target], sightings: Vec<Sighting>) -> Vec<End> {
         let mut sightings = sightings.into_iter();
-        let mut rounds = Vec::new();
+        let (mut rounds, began) = (Vec::new(), Instant::now());
         for targets in targets.chunks(CHUNK) {
-            let facts = self.observe(targets, &mut sightings).await;
+            let facts = self.observe(targets, &mut sightings, began).await;
             let marked = targets
                 .iter()
                 .zip(facts)
-                .map(async |(target, facts)| Ok(self.mark(target, facts?).await));
+                .map(async |(target, facts)| Ok(self.mark(target, facts?, began).await));
             rounds.extend(side_by_side::<Result<Round<'_>>>(marked).await);
         }
 
@@ -229,19 +231,25 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Reads every Node first, and then asks EC2 about them all in one call.
+    /// Reads every Node first, and then asks EC2 about them all in one call, and about their namesakes
+    /// in another beside it.
     async fn observe(
         &self,
         targets: &[Target],
         sightings: &mut impl Iterator<Item = Sighting>,
+        round_began: Instant,
     ) -> Vec<Result<Facts>> {
         let Shared {
-            cluster, instances, ..
+            context,
+            cluster,
+            instances,
+            peers,
+            ..
         } = &self.shared;
         let read = async |(target, known): (&Target, Option<Sighting>)| {
             let sighting = match known {
                 Some(sighting) => sighting,
-                None => observe::sighting(cluster.kube(), target).await?,
+                None => observe::sighting(cluster.kube(), target, context.now()).await?,
             };
             let leftovers = observe::leftovers(cluster, target, &sighting).await?;
             instances.want(&target.instance, sighting.zone());
@@ -253,22 +261,45 @@ impl<'a> Reconciler<'a> {
         let reads: Vec<Result<_>> = side_by_side(reads).await;
 
         let since = Instant::now();
-        let complete = targets.iter().zip(reads).map(async |(target, read)| {
+        let addresses = targets.iter().zip(&reads).filter_map(|(target, read)| {
+            let (sighting, _) = read.as_ref().ok()?;
+            plan::address_to_search(target, sighting)
+        });
+        let describe = targets.iter().zip(&reads).map(async |(target, read)| {
+            read.as_ref().map_err(Failure::clone)?;
+            instances.get(&target.instance, since).await
+        });
+        let (described, search) = join(
+            side_by_side::<Result<_>>(describe),
+            AddressSearch::run(&cluster.ec2, addresses.collect()),
+        )
+        .await;
+
+        let complete = targets.iter().zip(reads).zip(described);
+        side_by_side(complete.map(async |((target, read), instance)| {
             let (sighting, leftovers) = read?;
-            let instance = instances.get(&target.instance, since).await?;
-            Ok(Facts {
+            let mut facts = Facts {
                 sighting,
-                instance,
+                instance: instance?,
+                namesakes: search.namesakes(target),
                 hint: target.hint,
                 visibility: None,
                 leftovers,
                 was_removed: target.was_removed,
-            })
-        });
-        side_by_side(complete).await
+                has_live_peer: false,
+            };
+            if plan::needs_peers(&facts, &cluster.settings.nodes, context.now()) {
+                let search = peers.any(cluster.kube(), instances, round_began, |peer| {
+                    peer.instance != target.instance
+                });
+                facts.has_live_peer = Box::pin(search).await?;
+            }
+            Ok(facts)
+        }))
+        .await
     }
 
-    async fn mark<'b>(&'b self, target: &'b Target, mut facts: Facts) -> Round<'b> {
+    async fn mark<'b>(&'b self, target: &'b Target, mut facts: Facts, began: Instant) -> Round<'b> {
         let (context, settings) = (self.shared.context, &self.shared.cluster.settings.nodes);
         let sweep = match &self.occasion {
             Occasion::Sweep(sweep) => Some(sweep),
@@ -287,6 +318,7 @@ impl<'a> Reconciler<'a> {
         let result = executor.execute(plan).await;
         Round {
             executor,
+            began,
             clearance,
             pods: Vec::new(),
             waves: Waves::default(),
@@ -299,12 +331,18 @@ impl<'a> Reconciler<'a> {
             return;
         };
         let is_busy = matches!(self.occasion, Occasion::Events { is_busy: true });
-        let plan = stages::pods(&self.shared, round.executor.target, clearance, is_busy)
-            .await
-            .map(|(pods, waves)| {
-                (round.pods, round.waves) = (pods, waves);
-                Plan::from(std::mem::take(&mut round.waves.first))
-            });
+        let plan = stages::pods(
+            &self.shared,
+            round.executor.target,
+            clearance,
+            is_busy,
+            round.began,
+        )
+        .await
+        .map(|(pods, waves)| {
+            (round.pods, round.waves) = (pods, waves);
+            Plan::from(std::mem::take(&mut round.waves.first))
+        });
         round.execute(plan).await;
     }
 

@@ -4,6 +4,7 @@ use futures::future::join_all;
 use steward_core::Result;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
+use tokio::time::Instant;
 
 use crate::execute::Shared;
 use crate::facts::{Target, Workloads};
@@ -16,6 +17,7 @@ pub async fn pods(
     target: &Target,
     clearance: &Clearance,
     is_busy: bool,
+    round_began: Instant,
 ) -> Result<(Vec<PodFacts>, Waves)> {
     let Shared {
         context,
@@ -24,15 +26,27 @@ pub async fn pods(
         ..
     } = shared;
     let (kube, settings) = (cluster.kube(), &cluster.settings.nodes);
-    let (pods, now) = (observe::pods(kube, target).await?, context.now());
+    let mut workloads = Workloads {
+        pods: observe::pods(kube, target).await?,
+        ..Default::default()
+    };
+    let now = context.now();
     let losing_their_disks = match clearance {
         _ if !clearance.is_terminated() => Vec::new(),
-        Clearance::Fenced(fence) => plan::due(fence, &pods, is_busy, settings, now).0,
-        Clearance::Orphaned(_) => plan::held_back(&pods),
+        Clearance::Fenced(fence) => plan::due(fence, &workloads, is_busy, settings, now).0,
+        Clearance::Orphaned(_) => plan::held_back(&workloads.pods),
     };
     let storage = observe::storage(kube, losing_their_disks.into_iter()).await;
     let node = clearance.fence().map(|fence| &fence.node);
-    let (mut workloads, unread) = with_local_data(shared, target, node, pods, &storage).await?;
+    let unread = add_local_data(shared, node, &mut workloads, &storage).await?;
+    if let Some(fence) = clearance.fence() {
+        let undecided = plan::needs_prospects(fence, &workloads.pods).into_iter();
+        let reads = undecided.map(async |pod| {
+            let prospects = observe::prospects(kube, instances, (&shared.peers, round_began), pod);
+            (pod.uid.clone(), prospects.await)
+        });
+        workloads.prospects = join_all(reads).await.into_iter().collect();
+    }
 
     let mut waves = match clearance {
         Clearance::Fenced(fence) => plan::fenced(fence, &workloads, is_busy, settings, now),
@@ -71,50 +85,35 @@ pub async fn removal(
     let is_last_chance = plan.deletes_node() || fence.outlook == Outlook::Finalizing;
     if is_last_chance && fence.outlook != Outlook::Removed {
         let storage = shared.unscheduled.storage(cluster.kube()).await;
-        let pods = storage
-            .iter()
-            .flatten()
-            .map(|each| each.pod.clone())
-            .collect();
-        let (workloads, unread) =
-            with_local_data(shared, target, Some(&fence.node), pods, storage).await?;
+        let pods = storage.iter().flatten().map(|each| each.pod.clone());
+        let mut workloads = Workloads {
+            pods: pods.collect(),
+            ..Default::default()
+        };
+        let unread = add_local_data(shared, Some(&fence.node), &mut workloads, storage).await?;
         plan.steps = [unread, plan::stranded(&workloads, settings), plan.steps].concat();
     }
     Ok(plan)
 }
 
-/// Also returns a report for each pod whose volumes could not be read.
-async fn with_local_data(
+/// Returns a report for each pod whose volumes could not be read.
+async fn add_local_data(
     shared: &Shared<'_>,
-    target: &Target,
     node: Option<&NodeFacts>,
-    pods: Vec<PodFacts>,
+    workloads: &mut Workloads,
     storage: &[Result<Storage>],
-) -> Result<(Workloads, Vec<Step>)> {
+) -> Result<Vec<Step>> {
     let (kube, settings) = (shared.cluster.kube(), &shared.cluster.settings.nodes);
     let reads = storage.iter().map(async |storage| {
         let storage = storage.as_ref().map_err(Clone::clone)?;
-        observe::local_data(
-            kube,
-            shared.instances,
-            (&target.node, node),
-            storage,
-            settings,
-        )
-        .await
+        observe::local_data(kube, shared.instances, node, storage, settings).await
     });
-    let (mut workloads, mut unread) = (
-        Workloads {
-            pods,
-            ..Default::default()
-        },
-        Vec::new(),
-    );
+    let mut unread = Vec::new();
     for read in join_all(reads).await {
         match read {
             Ok(local) => workloads.local_data.push(local),
             Err(failure) => unread.push(plan::unread(failure, settings)?),
         }
     }
-    Ok((workloads, unread))
+    Ok(unread)
 }

@@ -46,6 +46,9 @@ class Fleet:
             for number in range(NODES_OFF)
         ]
         in_parallel(lambda each: self.add(*each), off)
+        # A stopped machine keeps such a pod until Kubernetes has evicted it.
+        evicted = [f"{node}-pod" for _, node, state in off if state == "stopped"]
+        in_parallel(lambda pod: self.kube.delete("pods", pod, gracePeriodSeconds=30), evicted)
         process = self.remover.process()
         with counting_files(process) as counts:
             results.record("the sweep, from cold", seconds(lambda: self.remover.invoke(SWEEP)), "s")

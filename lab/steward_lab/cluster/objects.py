@@ -12,6 +12,8 @@ NODE_ID = "csi.alpha.kubernetes.io/node-id"
 ATTACHER_FINALIZER = "external-attacher/ebs-csi-aws-com"
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
+# The age, in seconds, from which a Lease shows that no kubelet uses its Node. It lapses at 40.
+QUIET = 15
 CONTAINERS = [{"name": "main", "image": "example"}]
 SIZE = {"storage": "1Gi"}
 MODES: Object = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
@@ -54,9 +56,9 @@ def pod(kube: Kube, name: str, node_name: str, metadata: Object | None = None, *
 
 
 def worker(kube: Kube, name: str, instance: Instance, renewed: float | None = None, **more: Any) -> Instance:
-    """A Node with a Lease and a ReplicaSet's pod, NAME-pod."""
+    """A Node with a ReplicaSet's pod, NAME-pod. By default its Lease is as quiet as by the end of a shutdown."""
     node(kube, name, instance, **more)
-    renew_lease(kube, name, renewed)
+    renew_lease(kube, name, renewed or time.time() - QUIET)
     pod(kube, f"{name}-pod", name, owner("ReplicaSet"))
     return instance
 

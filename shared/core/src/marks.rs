@@ -72,17 +72,21 @@ pub enum OwnTaint {
     /// Keeps off even the pods that tolerate every `NoSchedule` taint. It also has Kubernetes evict
     /// the pods that are there, by name, which can hit a StatefulSet's replacement.
     Evicting,
+    /// Goes with any of the others. Cluster Autoscaler copies a Ready Node, taints included, as the
+    /// template of its group, and no pod would fit a copy with ours. It passes over a Node with this.
+    NotATemplate,
 }
 
 impl OwnTaint {
-    /// From the one that is used first to the last resort.
-    pub const ALL: [Self; 3] = [Self::OutOfService, Self::Unavailable, Self::Evicting];
+    /// Those that keep pods off, from the one that is used first to the last resort.
+    pub const BARRIERS: [Self; 3] = [Self::OutOfService, Self::Unavailable, Self::Evicting];
 
     /// The taint's key.
     pub fn key(self) -> &'static str {
         match self {
             Self::OutOfService => "node.kubernetes.io/out-of-service",
             Self::Unavailable | Self::Evicting => "eks-steward/unavailable",
+            Self::NotATemplate => "ignore-taint.cluster-autoscaler.kubernetes.io/eks-steward",
         }
     }
 
@@ -91,6 +95,7 @@ impl OwnTaint {
         match self {
             Self::OutOfService | Self::Unavailable => "NoSchedule",
             Self::Evicting => "NoExecute",
+            Self::NotATemplate => "PreferNoSchedule",
         }
     }
 }
@@ -105,6 +110,9 @@ pub struct RemoverMark {
     pub instance: InstanceId,
     /// The Node's system UUID when it was first marked.
     pub machine: Option<String>,
+    /// That was read before another machine could have adopted the Node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub machine_confirmed: bool,
     /// What EC2 said at the time `at`.
     pub state: State,
     /// The instance's latest start. A later one shows that it has run since.
@@ -115,15 +123,33 @@ pub struct RemoverMark {
     pub at: Timestamp,
     /// The earliest time by which the machine is known to have been off, since that launch.
     pub off_by: Option<Timestamp>,
+    /// When the machine began to stop or shut down, if an event has said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub down_at: Option<Timestamp>,
+    /// Chosen when a stopped machine is fenced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletes: Option<PodScope>,
     /// Why, for a person.
     pub reason: String,
+}
+
+/// Which pods of a stopped machine are deleted at once, from the most cautious choice to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PodScope {
+    /// No other Node was up to take them.
+    Nothing,
+    /// A healthy machine was stopped, so only those whose volumes can move.
+    Stateful,
+    /// The machine had hung, so all that will be replaced.
+    Replaceable,
 }
 
 /// How far node-remover has got with a Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
-    /// It has only written down when the machine was seen off.
+    /// It has written down when the machine was seen off, and waits for the Lease.
     Noted,
     /// The Node has the taint [`OwnTaint::Unavailable`].
     Cordoned,

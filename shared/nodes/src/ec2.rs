@@ -17,6 +17,9 @@ use steward_core::config::Cluster;
 use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::{Cause, Failure, Result};
 
+use crate::node::NamedAfter;
+
+const ADDRESS_FILTER: &str = "private-ip-address";
 /// The most values that a filter takes.
 pub const IDS_IN_A_CALL: usize = 200;
 /// How long one call waits out a throttle. What was read before it ages meanwhile, so after this
@@ -146,18 +149,26 @@ pub async fn namesakes(ec2: &Client, node: &str) -> Result<HashMap<InstanceId, I
     Box::pin(matching(ec2, filter, vec![value], USUAL)).await
 }
 
-/// A Node is named for its instance's ID or address, with or without a domain. Any other name is
-/// someone's own choice, which they usually also give as a tag.
+/// A name of someone's own choice is usually also given as a tag.
 fn name_filter(node: &str) -> (&'static str, String) {
-    let host = node.split('.').next().unwrap_or_default();
-    let address = host
-        .strip_prefix("ip-")
-        .map(|digits| digits.replace('-', "."));
-    match address.filter(|address| address.parse::<Ipv4Addr>().is_ok()) {
-        Some(address) => ("private-ip-address", address),
-        None if InstanceId::parse(host).is_some() => ("instance-id", host.into()),
-        None => ("tag:Name", node.into()),
+    match NamedAfter::of(node) {
+        NamedAfter::Address(address) => (ADDRESS_FILTER, address.to_string()),
+        NamedAfter::Instance(id) => ("instance-id", id.to_string()),
+        NamedAfter::Other => ("tag:Name", node.into()),
     }
+}
+
+/// The instances that have these private addresses, in any VPC, and are not terminated. It takes up
+/// to [`IDS_IN_A_CALL`] addresses.
+pub async fn holders(ec2: &Client, addresses: &[Ipv4Addr]) -> Result<Vec<(InstanceId, Ipv4Addr)>> {
+    let keep = |instance: Instance, described: &types::Instance| {
+        let address = described.private_ip_address()?.parse().ok();
+        address.filter(|_| instance.state != State::Terminated)
+    };
+    let values = addresses.iter().map(ToString::to_string).collect();
+    let found = Box::pin(matching(ec2, ADDRESS_FILTER, values, &keep)).await?;
+    let with_address = |(id, address): (_, Option<_>)| Some((id, address?));
+    Ok(found.into_iter().filter_map(with_address).collect())
 }
 
 async fn matching<T>(

@@ -23,8 +23,9 @@ pub fn taint(own: OwnTaint) -> Taint {
 fn as_own(found: &wire::Taint) -> Option<OwnTaint> {
     let is_it = |own: &OwnTaint| own.key() == found.key && own.effect() == found.effect;
     let has_our_value = found.value.as_deref() == Some(TAINT_VALUE);
-    OwnTaint::ALL
+    OwnTaint::BARRIERS
         .into_iter()
+        .chain([OwnTaint::NotATemplate])
         .find(is_it)
         .filter(|_| has_our_value)
 }

@@ -1,6 +1,7 @@
 //! A Node, reduced to the facts that decisions need.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -44,6 +45,29 @@ const KARPENTER_FINALIZER: &str = "karpenter.sh/termination";
 /// The first thing that a kubelet writes on a Node that it adopts.
 const KUBELET_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
 const INSTANCE_LABEL: &str = "eks-steward/instance-id";
+
+/// What a Node's name holds, with or without a domain. That decides who else can take the name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NamedAfter {
+    /// An instance ID, which is never reused.
+    Instance(InstanceId),
+    /// A private address, which EC2 reuses once its instance is being terminated. EKS's default.
+    Address(Ipv4Addr),
+    /// Someone's own choice, which any machine can take at any time.
+    Other,
+}
+
+impl NamedAfter {
+    /// Reads a Node's name.
+    pub fn of(node: &str) -> Self {
+        let host = node.split('.').next().unwrap_or_default();
+        let digits = host.strip_prefix("ip-");
+        match digits.and_then(|digits| digits.replace('-', ".").parse().ok()) {
+            Some(address) => Self::Address(address),
+            None => InstanceId::parse(host).map_or(Self::Other, Self::Instance),
+        }
+    }
+}
 
 /// What a Node's `Ready` condition says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

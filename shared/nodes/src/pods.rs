@@ -100,6 +100,23 @@ pub struct PodFacts {
 }
 
 impl PodFacts {
+    /// Whether it has finished, and nothing waits for it to go. A graceful node shutdown also leaves
+    /// pods finished that were meant to keep running, and an operator replaces one only once it has
+    /// been deleted. A ReplicaSet has replaced it already.
+    pub fn is_done(&self) -> bool {
+        let awaits_deletion = matches!(
+            self.controller,
+            Controller::StatefulSet(_) | Controller::Other
+        );
+        self.finished && !(self.always_restarts && awaits_deletion)
+    }
+
+    /// The names of its claims that outlive it.
+    pub fn persistent_claims(&self) -> impl Iterator<Item = &String> {
+        let claims = self.claims.iter();
+        claims.filter(|claim| !self.ephemeral_claims.contains(claim))
+    }
+
     /// Whether the scheduler would place it on a Node with this taint.
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations_of(taint).next().is_some()
@@ -249,7 +266,7 @@ pub async fn on_node(kube: &Kube, node: &str, params: ListParams) -> Result<Vec<
     let (mut pods, mut finished) = (Vec::new(), 0);
     pages::for_each(kube, LIST_PODS, kube.all::<Pod>(), params, |pod| {
         let pod = PodFacts::from(pod);
-        let is_at_rest = pod.finished && !pod.disrupted && pod.deletion == Deletion::NotAsked;
+        let is_at_rest = pod.is_done() && !pod.disrupted && pod.deletion == Deletion::NotAsked;
         finished += usize::from(is_at_rest);
         if !is_at_rest || finished <= MAX_FINISHED {
             pods.push(pod);

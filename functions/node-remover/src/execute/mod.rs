@@ -35,6 +35,7 @@ pub struct Shared<'a> {
     pub cluster: &'a IndexedCluster,
     pub instances: &'a Instances,
     pub unscheduled: observe::Unscheduled,
+    pub peers: observe::Peers,
     /// Set once any target has been [held up](Executor::held_up).
     pub straggler: SetOnce<()>,
     /// Pods wait here and not at the client, where their proof would age in the queue.
@@ -52,6 +53,7 @@ impl<'a> Shared<'a> {
             cluster,
             instances,
             unscheduled: Default::default(),
+            peers: Default::default(),
             straggler: SetOnce::new(),
             pod_turns: Semaphore::new(PODS_AT_ONCE),
         }
@@ -212,7 +214,12 @@ impl<'a> Executor<'a> {
                 Err(failure) if failure.cause == Cause::Conflict => failure,
                 result => return result,
             };
-            let fresh = observe::sighting(self.shared.cluster.kube(), self.target).await?;
+            let fresh = observe::sighting(
+                self.shared.cluster.kube(),
+                self.target,
+                self.shared.context.now(),
+            )
+            .await?;
             match fresh.registration {
                 Registration::Empty { node, has_lease }
                     if is_untouched(&node, has_lease, fresh.lease) =>

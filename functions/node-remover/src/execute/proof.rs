@@ -97,7 +97,8 @@ impl<'a> Proof<'a> {
 
     /// Returns how long its proof lasts. EC2 is asked last, since its answer ages fastest.
     async fn look(&self) -> Result<Duration> {
-        let sighting = observe::sighting(self.cluster.kube(), self.target).await?;
+        let sighting =
+            observe::sighting(self.cluster.kube(), self.target, self.context.now()).await?;
         let instance = self
             .instances
             .get(&self.target.instance, Instant::now())

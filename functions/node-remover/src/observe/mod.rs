@@ -1,9 +1,14 @@
 //! Reads what a cluster shows of a target. Nothing here writes or decides.
 
-mod local_volumes;
+mod namesakes;
 mod node;
+mod peers;
+mod replicas;
+mod storage;
 mod workloads;
 
-pub use local_volumes::Storage;
+pub use namesakes::AddressSearch;
 pub use node::{attachments_of, leftovers, sighting, volumes};
-pub use workloads::{Unscheduled, local_data, pods, storage, vacancy};
+pub use peers::Peers;
+pub use storage::Storage;
+pub use workloads::{Unscheduled, local_data, pods, prospects, storage, vacancy};

@@ -15,7 +15,7 @@ use steward_nodes::pods::PodFacts;
 use crate::facts::{Registration, Sighting, Target, Volumes};
 
 /// The Node and the Lease of the target's name, just now.
-pub async fn sighting(kube: &Kube, target: &Target) -> Result<Sighting> {
+pub async fn sighting(kube: &Kube, target: &Target, now: Timestamp) -> Result<Sighting> {
     let (node, (lease, lease_owners)) = try_join(
         node::get(kube, &target.node),
         lease::get(kube, &target.node),
@@ -38,6 +38,7 @@ pub async fn sighting(kube: &Kube, target: &Target) -> Result<Sighting> {
     Ok(Sighting {
         registration,
         lease,
+        read_at: now,
     })
 }
 

@@ -11,13 +11,16 @@ use steward_core::{Cause, Result};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::index::Key;
 use steward_nodes::node::NodeFacts;
+use steward_nodes::placement::VolumeAffinity;
 use steward_nodes::pods::{self, Controller, PodFacts};
 use steward_nodes::{attachments, ec2};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::local_volumes::{self, Storage};
-use crate::facts::{LocalData, Target, Vacancy};
+use super::peers::{Peer, Peers};
+use super::replicas::replicas;
+use super::storage::Storage;
+use crate::facts::{LocalData, Prospects, Target, Vacancy};
 use crate::instances::Instances;
 
 /// Each costs two reads, and an outage leaves many pods waiting. The newest are looked at.
@@ -59,15 +62,15 @@ impl Unscheduled {
 pub async fn local_data(
     kube: &Kube,
     instances: &Instances,
-    (name, node): (&str, Option<&NodeFacts>),
+    node: Option<&NodeFacts>,
     storage: &Storage,
     settings: &NodeSettings,
 ) -> Result<LocalData> {
-    let (pod, volumes) = (&storage.pod, storage.pinned(kube, name, node).await?);
+    let (pod, volumes) = (&storage.pod, storage.pinned(kube, node).await?);
     let is_listed = |class| settings.release_local_volumes.contains(class);
     let replicas = match &pod.controller {
         Controller::StatefulSet(set) if volumes.iter().any(|volume| is_listed(&volume.class)) => {
-            local_volumes::replicas(kube, instances, pod, set).await
+            replicas(kube, instances, pod, set).await
         }
         _ => Ok(None),
     };
@@ -79,6 +82,33 @@ pub async fn local_data(
             replicas,
         }),
     }
+}
+
+/// What would become of the pod if it left its stopped machine. Its peers must have been read at
+/// `since` or later.
+pub async fn prospects(
+    kube: &Kube,
+    instances: &Instances,
+    (peers, since): (&Peers, Instant),
+    pod: &PodFacts,
+) -> Result<Prospects> {
+    let volumes = Storage::read(kube, pod).await?.affinities();
+    // Another Node that such a volume admits would give the pod an empty folder.
+    let has_data_here = volumes.iter().any(VolumeAffinity::is_on_node_disk);
+    let reaches_all = |peer: &Peer| {
+        peer.name != pod.node && volumes.iter().all(|it| it.admits(&peer.name, &peer.labels))
+    };
+    let has_destination = !has_data_here && peers.any(kube, instances, since, reaches_all).await?;
+    let replicas = match &pod.controller {
+        Controller::StatefulSet(set) if has_destination => {
+            replicas(kube, instances, pod, set).await?
+        }
+        _ => None,
+    };
+    Ok(Prospects {
+        has_destination,
+        replicas,
+    })
 }
 
 /// What holds volumes under the name of a Node that has gone, and who else might use that name.

@@ -7,8 +7,10 @@ use steward_core::instance::{Instance, State};
 use steward_core::marks::{DRAINER_ANNOTATION, Marks, REMOVER_ANNOTATION, Stage, unreadable};
 use steward_nodes::node::{IGNORE_LABEL, NodeFacts};
 
-use super::evidence::{CLOCK_SKEW, Evidence, has_lapsed};
+use super::adoption::{QUIET_FOR, has_changed_machine, is_unused};
+use super::evidence::{CLOCK_SKEW, Evidence};
 use super::marks::{marked, restored};
+use super::stopped::{is_scoped, scope};
 
 /// EC2 may not know a new instance for some minutes.
 const ESTABLISHED_AFTER: SignedDuration = SignedDuration::from_mins(15);
@@ -24,7 +26,7 @@ pub enum Action {
     Restore,
     /// Keep new pods off, with a taint. Reports call this `cordoned`.
     Taint,
-    /// Write down when the machine was first seen dead, for a later look to compare with the Lease.
+    /// Keep new pods off, write down when the machine was first seen off, and wait for the Lease.
     Note,
     /// Something alive is using the Node. Lift our taint, and raise the alarm.
     Hold,
@@ -109,17 +111,6 @@ pub fn decide(evidence: &Evidence<'_>, settings: &NodeSettings) -> Decision {
 
 const FIX: &str = "Delete the Node and restart that machine's kubelet";
 
-/// A Lease shows an adoption only if it is renewed after the death. One during a slow shutdown
-/// comes before that, and shows only in the system UUID.
-fn has_changed_machine(evidence: &Evidence<'_>) -> bool {
-    let marked = evidence
-        .mark_of_this_launch()
-        .and_then(|mark| mark.machine.as_ref());
-    marked
-        .zip(evidence.node.machine.as_ref())
-        .is_some_and(|(then, now)| then != now)
-}
-
 fn stopped(evidence: &Evidence<'_>, instance: Instance, settings: &NodeSettings) -> Decision {
     match settings.stopped {
         _ if evidence.hint.is_some_and(|hint| hint.state.is_alive()) => because(
@@ -146,9 +137,6 @@ fn dead(evidence: &Evidence<'_>, instance: Instance, action: Action) -> Decision
     let off_by = evidence.off_by();
     let renewal = evidence.lease.zip(off_by);
     let gap = renewal.map(|(lease, off_by)| lease.renewed.duration_since(off_by));
-    let lapsed = evidence
-        .lease
-        .is_none_or(|lease| has_lapsed(lease, evidence.now));
     if let Some(gap) = gap.filter(|gap| *gap > CLOCK_SKEW) {
         let seconds = gap.as_secs();
         let reason = format!(
@@ -157,18 +145,14 @@ fn dead(evidence: &Evidence<'_>, instance: Instance, action: Action) -> Decision
                  longer renewed, only delete the Node"
         );
         because(Action::Hold, reason)
-    } else if lapsed || evidence.off_by_event().is_some() {
+    } else if is_unused(evidence) {
         because(action, format!("EC2 says {state}"))
     } else {
-        let action = if off_by.is_some() {
-            Action::Keep
-        } else {
-            Action::Note
-        };
-        because(
-            action,
-            format!("EC2 says {state}, but not since when, and the Lease has yet to lapse"),
-        )
+        let reason = format!(
+            "EC2 says {state}, but another machine may have adopted the Node: waiting until its \
+             Lease has not been renewed for {QUIET_FOR:#}"
+        );
+        because(Action::Note, reason)
     }
 }
 
@@ -224,7 +208,7 @@ pub fn is_established(node: &NodeFacts, now: Timestamp) -> bool {
 }
 
 /// The marks that the Node should carry once the decision is carried out.
-pub fn marks_after(evidence: &Evidence<'_>, decision: &Decision) -> Marks {
+pub fn marks_after(evidence: &Evidence<'_>, decision: &Decision, settings: &NodeSettings) -> Marks {
     let stage = match decision.action {
         Action::Keep | Action::Escalate | Action::DeleteUnfenced => {
             return evidence.node.marks.clone();
@@ -235,5 +219,7 @@ pub fn marks_after(evidence: &Evidence<'_>, decision: &Decision) -> Marks {
         Action::Hold => Stage::Held,
         Action::Fence | Action::Remove => Stage::Fenced,
     };
-    marked(evidence, stage, &decision.reason)
+    let has_scope = decision.action == Action::Fence && is_scoped(settings);
+    let deletes = has_scope.then(|| scope(evidence));
+    marked(evidence, stage, deletes, &decision.reason)
 }

@@ -5,7 +5,7 @@ use steward_core::instance::{Instance, State};
 use steward_core::marks::RemoverMark;
 use steward_nodes::node::NodeFacts;
 
-use crate::facts::{Facts, Hint, Lease, Visibility};
+use crate::facts::{Facts, Hint, Lease, Namesakes, Visibility};
 
 /// How far a kubelet's clock may be ahead of AWS's. A new machine takes far longer to boot.
 pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
@@ -14,6 +14,9 @@ pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 pub struct Evidence<'a> {
     pub node: &'a NodeFacts,
     pub lease: Option<Lease>,
+    pub read_at: Timestamp,
+    pub namesakes: Namesakes,
+    pub has_live_peer: bool,
     /// `None` if EC2 doesn't know it.
     pub instance: Option<Instance>,
     pub hint: Option<Hint>,
@@ -26,6 +29,9 @@ impl<'a> Evidence<'a> {
         Self {
             node,
             lease: facts.sighting.lease,
+            read_at: facts.sighting.read_at,
+            namesakes: facts.namesakes,
+            has_live_peer: facts.has_live_peer,
             instance: facts.instance,
             hint: facts.hint,
             visibility: facts.visibility.as_ref(),
@@ -54,6 +60,14 @@ impl<'a> Evidence<'a> {
     pub fn off_by(&self) -> Option<Timestamp> {
         let by_mark = self.mark_of_this_launch().and_then(|mark| mark.off_by);
         by_mark.into_iter().chain(self.off_by_event()).min()
+    }
+
+    /// When the machine began to go down, if an event since its launch has said.
+    pub fn down_at(&self) -> Option<Timestamp> {
+        let launched = self.instance.map(|instance| instance.launched);
+        let by_event = self.hint.and_then(|hint| hint.down_at);
+        let by_mark = self.mark_of_this_launch().and_then(|mark| mark.down_at);
+        by_mark.or(by_event.filter(|time| Some(*time) > launched))
     }
 
     /// The event's time, if it is about the death that EC2 reports.

@@ -57,7 +57,7 @@ fn reason_to_stay(pod: &PodFacts, may_return: bool) -> Option<&'static str> {
         return None;
     }
     match pod.controller {
-        _ if pod.finished => Some("it has finished"),
+        _ if pod.is_done() => Some("it has finished"),
         _ if !may_return => None,
         Controller::None => Some("it has no controller, so nothing would replace it"),
         // It would simply start after the boot, where failing it may use up the Job's retries.
@@ -74,7 +74,7 @@ fn reason_to_stay(pod: &PodFacts, may_return: bool) -> Option<&'static str> {
 fn with_a_replacement(pod: &PodFacts, fence: &Fence) -> Fate {
     // Only a pod that bypasses the scheduler can arrive on a fenced Node without tolerating that.
     let names_the_node = !pod.scheduled && pod.created > fence.since;
-    let keeps_it_off = OwnTaint::ALL
+    let keeps_it_off = OwnTaint::BARRIERS
         .into_iter()
         .find(|own| !pod.tolerates(&taint(*own)));
     let has = |own| fence.node.marks.taints.contains(&own);
@@ -170,6 +170,19 @@ mod tests {
             }),
             Fate::Delete
         );
+    }
+
+    #[test]
+    fn a_pod_that_a_graceful_shutdown_has_ended_counts_as_running_unless_it_has_been_replaced() {
+        let goes = |controller| {
+            let ended = PodFacts {
+                finished: true,
+                ..kind(controller, true)
+            };
+            fate(&ended, Some(&ec2_says(Stopped).fence())) == Fate::Delete
+        };
+        assert!(goes(Controller::Other) && goes(Controller::StatefulSet("db".into())));
+        assert!(!goes(Controller::ReplicaSet));
     }
 
     #[test]

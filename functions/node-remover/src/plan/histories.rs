@@ -7,15 +7,15 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use steward_core::config::NodeSettings;
 use steward_core::instance::State::{self, *};
-use steward_core::marks::OwnTaint;
-use steward_nodes::pods::PodFacts;
+use steward_core::marks::{OwnTaint, PodScope};
+use steward_nodes::pods::{Deletion, PodFacts};
 
 use super::scene::WHEN_STOPPED;
 use super::world::{NAMES, World, will_be_replaced};
 use super::{
     Clearance, NameUse, Outlook, Step, fenced, node, orphaned, proof_lasts, removal, stranded,
 };
-use crate::facts::{Facts, Hint, Registration, Volumes};
+use crate::facts::{Facts, Hint, Namesakes, Registration, Volumes};
 
 #[derive(Clone, Debug)]
 enum Happening {
@@ -26,6 +26,10 @@ enum Happening {
     Step {
         machine: Index,
         towards: State,
+    },
+    /// Its kubelet stops while EC2 goes on saying `running`.
+    Hang {
+        machine: Index,
     },
     Wait {
         seconds: i64,
@@ -49,15 +53,28 @@ struct Conditions {
     /// The process is killed after this many steps.
     steps: usize,
     is_busy: bool,
+    /// The search for namesakes fails, or finds one in another VPC.
+    doubts_names: bool,
 }
 
 const FAIR: Conditions = Conditions {
     ec2_lag: 0,
     steps: usize::MAX,
     is_busy: false,
+    doubts_names: false,
 };
 /// Enough for the longest way: the fence, two more taints, and the eviction.
 const ROUNDS: usize = 5;
+
+impl Conditions {
+    fn facts(self, world: &World, machine: usize, hint: Option<Hint>) -> Facts {
+        let mut facts = world.facts(machine, hint, self.ec2_lag);
+        if self.doubts_names {
+            facts.namesakes = Namesakes::Possible;
+        }
+        facts
+    }
+}
 
 /// One round for one target.
 struct Round<'a> {
@@ -74,6 +91,7 @@ fn happen(world: &mut World, happening: Happening) {
     match happening {
         Happening::Launch { name } => world.launch(name),
         Happening::Step { machine, towards } => world.step(machine, towards),
+        Happening::Hang { machine } => world.hang(machine),
         Happening::Wait { seconds } => world.wait(seconds),
         Happening::CloudController => world.delete_terminated_nodes(),
         Happening::Deliver { from_latest, run } if !world.events.is_empty() => {
@@ -99,7 +117,7 @@ fn happen(world: &mut World, happening: Happening) {
 /// Goes through the stages as `Reconciler` does, and again for as long as a plan asks to.
 fn reconcile(world: &mut World, machine: usize, hint: Option<Hint>, mut run: Conditions) {
     for _ in 0..ROUNDS {
-        let facts = world.facts(machine, hint, run.ec2_lag);
+        let facts = run.facts(world, machine, hint);
         let has_node = matches!(
             facts.sighting.registration,
             Registration::Own(_) | Registration::Empty { .. }
@@ -175,11 +193,16 @@ impl Round<'_> {
                 | Step::ReleaseClaim(_) => {}
                 Step::Await { .. } => self.awaits = true,
                 Step::LookAgain => {
-                    let fresh = world.facts(machine, self.facts.hint, self.run.ec2_lag);
+                    let fresh = self.run.facts(world, machine, self.facts.hint);
                     proof_lasts(&self.facts, &fresh, &world.settings, world.now)?;
                     self.has_looked_again = true;
                 }
-                Step::Mark { marks, .. } => world.mark(machine, *marks),
+                Step::Mark { marks, .. } => {
+                    let is_fence = marks.taints.contains(&OwnTaint::OutOfService);
+                    let is_alone = self.run.ec2_lag == 0 && !world.has_live_peer(machine, 0);
+                    world.machines[machine].was_alone |= is_fence && is_alone;
+                    world.mark(machine, *marks)
+                }
                 Step::DeletePods { pods, .. } => world.delete_pods(&pods),
                 Step::CreateEmptyNode => {
                     world.create_empty_node(machine);
@@ -225,6 +248,9 @@ impl Round<'_> {
                     !node_stays || pods.iter().all(will_be_replaced),
                     "{step:?} loses a pod"
                 );
+                if node_stays && machine.latest().state == Stopped {
+                    self.check_stop(pods);
+                }
                 assert!(
                     releases.is_empty() || machine.latest().state == Terminated,
                     "{step:?} loses data"
@@ -252,15 +278,30 @@ impl Round<'_> {
         let harms = harms_its_user && world.is_in_use(machine.name);
         assert!(!harms, "{step:?} for a running machine, from {facts:?}");
     }
+
+    /// For the pods that are about to leave a stopped machine.
+    fn check_stop(&self, pods: &[PodFacts]) {
+        let machine = &self.world.machines[self.machine];
+        let is_alone = !self.world.has_live_peer(self.machine, self.run.ec2_lag);
+        for pod in pods.iter().filter(|pod| pod.deletion == Deletion::NotAsked) {
+            assert!(!is_alone && !machine.was_alone, "{pod:?} has nowhere to go");
+            assert!(
+                machine.was_silent_at_a_stop || !pod.claims.is_empty(),
+                "{pod:?} gains nothing"
+            );
+        }
+    }
 }
 
 fn any_conditions() -> impl Strategy<Value = Conditions> {
     let ec2_lag = select(&[0, 0, 1, 10, 60, 300][..]);
     let steps = prop_oneof![Just(usize::MAX), 1..24usize];
-    (ec2_lag, steps, any::<bool>()).prop_map(|(ec2_lag, steps, is_busy)| Conditions {
+    let conditions = (ec2_lag, steps, any::<bool>(), prop::bool::weighted(0.2));
+    conditions.prop_map(|(ec2_lag, steps, is_busy, doubts_names)| Conditions {
         ec2_lag,
         steps,
         is_busy,
+        doubts_names,
     })
 }
 
@@ -269,11 +310,12 @@ fn any_happening() -> impl Strategy<Value = Happening> {
     let wait = select(&[1, 10, 30, 60, 700, 4000][..]);
     let delivery = (prop_oneof![0..2usize, 0..100usize], any_conditions());
     prop_oneof![
-        2 => (0..NAMES).prop_map(|name| Happening::Launch { name }),
-        6 => step.prop_map(|(machine, towards)| Happening::Step { machine, towards }),
+        2 => (0..NAMES.len()).prop_map(|name| Happening::Launch { name }),
+        9 => step.prop_map(|(machine, towards)| Happening::Step { machine, towards }),
+        1 => any::<Index>().prop_map(|machine| Happening::Hang { machine }),
         4 => wait.prop_map(|seconds| Happening::Wait { seconds }),
         1 => Just(Happening::CloudController),
-        6 => delivery.prop_map(|(from_latest, run)| Happening::Deliver { from_latest, run }),
+        7 => delivery.prop_map(|(from_latest, run)| Happening::Deliver { from_latest, run }),
         1 => any_conditions().prop_map(|run| Happening::Sweep { run }),
     ]
 }
@@ -308,7 +350,15 @@ proptest! {
             }
             if node.facts.marks.taints.contains(&OwnTaint::OutOfService) && !node.adopted {
                 // A pod that tolerates the fence may have to stay on a stopped machine.
-                let is_due = |pod: &&PodFacts| will_be_replaced(pod) && pod.tolerations.is_empty();
+                let scope = node.facts.marks.remover.as_ref().and_then(|mark| mark.deletes);
+                let is_due = |pod: &&PodFacts| {
+                    let is_in_scope = match scope.filter(|_| state != Terminated) {
+                        Some(PodScope::Nothing) => false,
+                        Some(PodScope::Stateful) => !pod.claims.is_empty(),
+                        Some(PodScope::Replaceable) | None => true,
+                    };
+                    is_in_scope && will_be_replaced(pod) && pod.tolerations.is_empty()
+                };
                 let pods = world.pods_of(node.machine);
                 prop_assert_eq!(pods.iter().find(is_due), None);
             }

@@ -113,6 +113,9 @@ fn obstacle(local: &LocalData, settings: &NodeSettings) -> Option<String> {
             "its StatefulSet has no template for {claim}, and would not make that again"
         ));
     }
+    if replicas.others == 0 {
+        return Some("its StatefulSet has no other replica to rebuild it from".into());
+    }
     let not_ready = replicas.not_ready.join(", ");
     (!not_ready.is_empty()).then(|| format!("other replicas are not Ready: {not_ready}"))
 }
@@ -144,6 +147,7 @@ mod tests {
             ..Default::default()
         };
         let replicas = Replicas {
+            others: 2,
             not_ready: Vec::new(),
             own_claims: vec!["data-db-0".into()],
         };
@@ -172,7 +176,16 @@ mod tests {
         );
 
         type Doubt = fn(&mut LocalData);
-        let doubts: [(Doubt, &str); 5] = [
+        let doubts: [(Doubt, &str); 6] = [
+            (
+                |it| {
+                    it.replicas
+                        .iter_mut()
+                        .flatten()
+                        .for_each(|set| set.others = 0)
+                },
+                "no other replica",
+            ),
             (
                 |it| it.volumes.push(LocalVolume::default()),
                 "releaseLocalVolumes",

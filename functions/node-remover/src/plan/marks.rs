@@ -2,15 +2,21 @@
 
 use jiff::SignedDuration;
 use steward_core::instance::State;
-use steward_core::marks::{DrainerMark, Marks, OwnTaint, RemoverMark, Stage};
+use steward_core::marks::{DrainerMark, Marks, OwnTaint, PodScope, RemoverMark, Stage};
 
+use super::adoption::is_machine_confirmed;
 use super::evidence::{Evidence, has_lapsed};
 
 /// How long EC2 may go on repeating a state that an instance has left.
 const EC2_LAG: SignedDuration = SignedDuration::from_mins(10);
 
 /// Those of a machine that is going down or is off.
-pub fn marked(evidence: &Evidence<'_>, step: Stage, reason: &str) -> Marks {
+pub fn marked(
+    evidence: &Evidence<'_>,
+    step: Stage,
+    deletes: Option<PodScope>,
+    reason: &str,
+) -> Marks {
     let Evidence { node, now, .. } = *evidence;
     let marks = node.marks.clone();
     let (Some(id), Some(instance)) = (node.instance.clone(), evidence.instance) else {
@@ -20,22 +26,24 @@ pub fn marked(evidence: &Evidence<'_>, step: Stage, reason: &str) -> Marks {
     let is_fenced = evidence
         .own_mark()
         .is_some_and(|mark| mark.step == Stage::Fenced);
-    let taints = match step {
-        // The machine has run since that fence, and nothing proves yet that the Node is unused.
-        Stage::Noted if is_fenced => [OwnTaint::Unavailable].into(),
-        Stage::Noted => marks.taints.clone(),
+    let mut taints = match step {
         Stage::Fenced if is_fenced => &marks.taints | &[OwnTaint::OutOfService].into(),
         Stage::Fenced => [OwnTaint::OutOfService].into(),
-        Stage::Cordoned => [OwnTaint::Unavailable].into(),
+        Stage::Noted | Stage::Cordoned => [OwnTaint::Unavailable].into(),
         Stage::Held => [].into(),
     };
+    if !taints.is_empty() {
+        taints.insert(OwnTaint::NotATemplate);
+    }
     let earlier = evidence.mark_of_this_launch();
     let state = instance.state;
     let launched = earlier.map_or(instance.launched, |mark| mark.launched);
     let machine = earlier.map_or(&node.machine, |mark| &mark.machine).clone();
 
     // A machine whose Lease has lapsed has been off since it last renewed that.
-    let lapsed = evidence.lease.filter(|lease| has_lapsed(*lease, now));
+    let lapsed = evidence
+        .lease
+        .filter(|lease| has_lapsed(*lease, evidence.read_at));
     let is_off = matches!(state, State::Stopped | State::Terminated);
     let seen_off = is_off.then(|| lapsed.map_or(now, |lease| lease.renewed));
     let off_by = evidence.off_by().into_iter().chain(seen_off).min();
@@ -43,21 +51,33 @@ pub fn marked(evidence: &Evidence<'_>, step: Stage, reason: &str) -> Marks {
     // An unchanged mark keeps its time, from which the wait for volumes is counted.
     let is_same =
         |mark: &&RemoverMark| (mark.step, mark.state, mark.launched) == (step, state, launched);
-    let unchanged = evidence.own_mark().filter(is_same).cloned();
-    let reason = reason.to_owned();
-    let fresh = RemoverMark {
-        step,
-        instance: id,
-        machine,
-        state,
-        launched,
-        at: now,
-        off_by,
-        reason,
+    let deletes = deletes.or(earlier.and_then(|mark| mark.deletes));
+    let mut mark = match evidence.own_mark().filter(is_same) {
+        Some(unchanged) => RemoverMark {
+            deletes,
+            ..unchanged.clone()
+        },
+        None => RemoverMark {
+            step,
+            instance: id,
+            machine,
+            machine_confirmed: is_machine_confirmed(evidence),
+            state,
+            launched,
+            at: now,
+            off_by,
+            down_at: evidence.down_at(),
+            deletes,
+            reason: reason.to_owned(),
+        },
     };
+    // A sweep may have marked the Node before the event came.
+    if step == Stage::Cordoned {
+        mark.down_at = evidence.down_at();
+    }
     Marks {
         taints,
-        remover: Some(unchanged.unwrap_or(fresh)),
+        remover: Some(mark),
         ..marks
     }
 }

@@ -49,6 +49,8 @@ pub fn latest_hints(messages: &[&Message]) -> BTreeMap<InstanceId, Hint> {
                 state,
                 time: event.time,
                 first_seen: *first_seen,
+                down_at: matches!(state, State::Stopping | State::ShuttingDown)
+                    .then_some(event.time),
             };
             hints.push((event.instance.clone(), hint));
         }
@@ -62,7 +64,13 @@ pub fn latest_hints(messages: &[&Message]) -> BTreeMap<InstanceId, Hint> {
             *state == State::Stopped,
         )
     });
-    hints.into_iter().collect()
+    let mut latest = BTreeMap::<_, Hint>::new();
+    for (instance, hint) in hints {
+        let earlier = latest.get(&instance).and_then(|earlier| earlier.down_at);
+        let down_at = hint.down_at.or(earlier);
+        latest.insert(instance, Hint { down_at, ..hint });
+    }
+    latest
 }
 
 /// The last word on a message that only a cluster that is not onboarded might own, or the pause
@@ -100,6 +108,8 @@ mod tests {
     use steward_nodes::message::MIN_BACK_OFF;
 
     use super::*;
+    use crate::plan::adoption::QUIET_FOR;
+    use crate::plan::evidence::CLOCK_SKEW;
     use crate::plan::node::{ASK_EC2_AFTER, ASK_EC2_FOR};
     use crate::plan::removal::LONGEST_PAUSE;
 
@@ -133,6 +143,7 @@ mod tests {
         let needed = receives(DOUBT_FOR, MIN_BACK_OFF)
             + for_throttles
             + receives(ASK_EC2_FOR, ASK_EC2_AFTER)
+            + receives(QUIET_FOR + CLOCK_SKEW, ASK_EC2_AFTER)
             + for_volumes;
         assert!(
             needed < allowed,

@@ -6,16 +6,19 @@ use jiff::{SignedDuration, Timestamp};
 use steward_core::config::NodeSettings;
 use steward_core::dry_run::Effect;
 use steward_core::instance::{Instance, State};
+use steward_core::marks::{OwnTaint, PodScope};
 use steward_core::{Outcome, Requeue};
 use steward_nodes::journal::Entry;
 use steward_nodes::node::{NodeFacts, Readiness};
 
+use super::adoption::{name_use, until_quiet};
 use super::decide::{Action, Decision, decide, marks_after};
-use super::evidence::{CLOCK_SKEW, Evidence, has_lapsed};
+use super::evidence::Evidence;
 use super::orphans::left_empty;
 use super::removal::delete_node;
 use super::step::{Clearance, Fence, NameUse, Orphans, Outlook, Plan, Step};
-use crate::facts::{Facts, Hint, Registration};
+use super::stopped::is_scoped;
+use crate::facts::{Facts, Hint, Lease, Registration};
 
 /// The cloud controller manager looks every five seconds, and we must usually be first.
 pub const ASK_EC2_AFTER: Duration = Duration::from_secs(1);
@@ -34,7 +37,7 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
         Registration::Own(node) => {
             let evidence = Evidence::new(node, facts, now);
             let decision = decide(&evidence, settings);
-            let (steps, clearance) = registered(&evidence, &decision);
+            let (steps, clearance) = registered(&evidence, &decision, settings);
             (steps, clearance, is_racing(node, decision.action, settings))
         }
         // With its Node gone, nothing would keep a machine that starts again from its volumes. So
@@ -46,12 +49,18 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
             }) => {
                 let orphans = Orphans {
                     leftovers: facts.leftovers.clone(),
-                    name: name_use(facts, now),
+                    name: name_use(facts),
                     was_removed_by_us: facts.was_removed,
                 };
                 // The `terminated` event would end the doubt, but may be lost.
                 let is_racing = orphans.name == NameUse::InDoubt;
-                (Vec::new(), Some(Clearance::Orphaned(orphans)), is_racing)
+                // Only the time of death puts an end to the wait if the Lease goes on being renewed.
+                let has_died = facts
+                    .hint
+                    .is_some_and(|hint| hint.state == State::Terminated);
+                let wait = await_lease(facts.sighting.lease, facts.sighting.read_at);
+                let steps = Vec::from_iter(wait.filter(|_| is_racing && has_died));
+                (steps, Some(Clearance::Orphaned(orphans)), is_racing)
             }
             instance => {
                 let said = instance.map(|instance| format!("says {}", instance.state));
@@ -89,7 +98,11 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
 }
 
 /// The steps for a Node that still names its instance.
-fn registered(evidence: &Evidence<'_>, decision: &Decision) -> (Vec<Step>, Option<Clearance>) {
+fn registered(
+    evidence: &Evidence<'_>,
+    decision: &Decision,
+    settings: &NodeSettings,
+) -> (Vec<Step>, Option<Clearance>) {
     use Outcome::*;
     let (Evidence { node, now, .. }, Decision { action, reason }) = (*evidence, decision);
     // What is reported if the marks are new, if they are not, and in a dry run.
@@ -98,15 +111,21 @@ fn registered(evidence: &Evidence<'_>, decision: &Decision) -> (Vec<Step>, Optio
         Action::Escalate => return (vec![Step::report(Stuck, reason)], None),
         Action::DeleteUnfenced => return (vec![delete_node(node, Removed, reason, now)], None),
         Action::Restore => (Restored, Kept, WouldRestore),
-        Action::Note => (Noted, Kept, WouldNote),
+        Action::Note => (Noted, Waiting, WouldNote),
         Action::Taint => (Tainted, StillTainted, WouldTaint),
         Action::Hold => (Held, StillHeld, WouldHold),
         Action::Fence => (Fenced, StillFenced, WouldFence),
         Action::Remove => (Fenced, StillFenced, WouldRemove),
     };
-    let marks = marks_after(evidence, decision);
+    let marks = marks_after(evidence, decision, settings);
     let since = marks.remover.as_ref().map_or(now, |mark| mark.at);
     let is_new = !node.has(&marks);
+    // A mark that only gains a detail is no news.
+    let marked_at = node.marks.remover.as_ref().map(|mark| mark.at);
+    let was_fenced = *action == Action::Fence
+        && marked_at == Some(since)
+        && node.marks.taints.contains(&OwnTaint::OutOfService);
+    let if_new = if was_fenced { if_not } else { if_new };
     // A held Node is in use by a running machine too, though not by the one that it names.
     let lifts_marks =
         *action == Action::Restore || (*action == Action::Hold && !node.marks.taints.is_empty());
@@ -141,6 +160,10 @@ fn registered(evidence: &Evidence<'_>, decision: &Decision) -> (Vec<Step>, Optio
         });
     }
 
+    if *action == Action::Note {
+        steps.extend(await_lease(evidence.lease, evidence.read_at));
+    }
+
     let clearance = matches!(action, Action::Fence | Action::Remove).then(|| {
         let outlook = match (action, state) {
             (Action::Fence, _) => Outlook::Stays,
@@ -148,6 +171,10 @@ fn registered(evidence: &Evidence<'_>, decision: &Decision) -> (Vec<Step>, Optio
             _ if node.deleted.is_some() => Outlook::Finalizing,
             _ => Outlook::Terminated,
         };
+        let recorded = marks.remover.as_ref().and_then(|mark| mark.deletes);
+        let scope = recorded
+            .filter(|_| outlook == Outlook::Stays && is_scoped(settings))
+            .unwrap_or(PodScope::Replaceable);
         let node = NodeFacts {
             marks,
             ..node.clone()
@@ -157,6 +184,7 @@ fn registered(evidence: &Evidence<'_>, decision: &Decision) -> (Vec<Step>, Optio
             Fence {
                 node,
                 outlook,
+                scope,
                 is_new,
                 since,
                 reason,
@@ -167,22 +195,20 @@ fn registered(evidence: &Evidence<'_>, decision: &Decision) -> (Vec<Step>, Optio
     (steps, clearance)
 }
 
-/// A kubelet whose Node has been deleted goes on renewing its Lease, and running its pods.
-fn name_use(facts: &Facts, now: Timestamp) -> NameUse {
-    let died = facts.hint.filter(|hint| hint.state == State::Terminated);
-    let fresh_lease = facts
-        .sighting
-        .lease
-        .filter(|lease| !has_lapsed(*lease, now));
-    match (fresh_lease, died) {
-        _ if matches!(facts.sighting.registration, Registration::Replaced) => NameUse::Taken,
-        (None, _) => NameUse::Vacant,
-        (Some(lease), Some(died)) if lease.renewed > died.time + CLOCK_SKEW => NameUse::Taken,
-        (Some(_), Some(_)) => NameUse::Vacant,
-        // We deleted it on proof that the Lease was the dead machine's.
-        (Some(_), None) if facts.was_removed => NameUse::Vacant,
-        (Some(_), None) => NameUse::InDoubt,
-    }
+fn await_lease(lease: Option<Lease>, read_at: Timestamp) -> Option<Step> {
+    until_quiet(lease, read_at).map(|after| Step::Await { entry: None, after })
+}
+
+/// Whether [`Facts::has_live_peer`] could change the plan.
+pub fn needs_peers(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> bool {
+    let Registration::Own(node) = &facts.sighting.registration else {
+        return false;
+    };
+    let evidence = Evidence::new(node, facts, now);
+    let recorded = evidence.mark_of_this_launch().and_then(|mark| mark.deletes);
+    is_scoped(settings)
+        && recorded != Some(PodScope::Nothing)
+        && decide(&evidence, settings).action == Action::Fence
 }
 
 /// Whether EC2 is likely to say something else soon: it is one step behind the event, or the
@@ -226,7 +252,7 @@ pub fn proof_lasts(
         (Registration::Own(before), Registration::Own(after)) => {
             before.uid == after.uid && action(before, planned) == action(after, fresh)
         }
-        (Registration::Gone, Registration::Gone) => name_use(planned, now) == name_use(fresh, now),
+        (Registration::Gone, Registration::Gone) => name_use(planned) == name_use(fresh),
         _ => false,
     };
     let is_final = fresh.instance?.state == State::Terminated;

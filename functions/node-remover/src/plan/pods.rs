@@ -1,10 +1,10 @@
 //! The second stage for a fenced Node: its pods, those that hold volumes first.
 
 use jiff::Timestamp;
-use steward_core::Outcome;
 use steward_core::config::NodeSettings;
 use steward_core::dry_run::Effect;
 use steward_core::marks::OwnTaint;
+use steward_core::{Cause, Outcome};
 use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};
 
@@ -12,6 +12,7 @@ use super::fates::{Fate, fate, is_lost_to_eviction};
 use super::local_volumes::deletions;
 use super::removal::{FIRST_PAUSE, pause};
 use super::step::{Fence, Outlook, Step, Waves};
+use super::stopped::{depends_on_prospects, reason_to_stay};
 use crate::facts::Workloads;
 
 /// While other Nodes may be waiting in the queue for their taints, a Node loses its pods in the
@@ -20,16 +21,41 @@ const FEW: usize = 2;
 /// And it loses no more than this many in a later round.
 const SHARE: usize = 40;
 
+/// Each pod, and what becomes of it.
+fn fates<'a>(fence: &Fence, workloads: &'a Workloads) -> Vec<(&'a PodFacts, Fate)> {
+    let fate_of = |pod: &'a PodFacts| match fate(pod, Some(fence)) {
+        settled @ (Fate::Leave(_) | Fate::AlreadyDeleted) => (pod, settled),
+        fate => {
+            let why = reason_to_stay(pod, fence.scope, workloads.prospects.get(&pod.uid));
+            (pod, why.map_or(fate, Fate::Leave))
+        }
+    };
+    workloads.pods.iter().map(fate_of).collect()
+}
+
+/// The pods whose [prospects](Workloads::prospects) must be read.
+pub fn needs_prospects<'a>(fence: &Fence, pods: &'a [PodFacts]) -> Vec<&'a PodFacts> {
+    let is_open = |pod: &&PodFacts| {
+        let is_settled = matches!(
+            fate(pod, Some(fence)),
+            Fate::Leave(_) | Fate::AlreadyDeleted
+        );
+        !is_settled && depends_on_prospects(pod, fence.scope)
+    };
+    pods.iter().filter(is_open).collect()
+}
+
 /// The pods that may be deleted as things stand: those that go in this round, and the others.
 pub fn due<'a>(
     fence: &Fence,
-    pods: &'a [PodFacts],
+    workloads: &'a Workloads,
     is_busy: bool,
     settings: &NodeSettings,
     now: Timestamp,
 ) -> (Vec<&'a PodFacts>, Vec<&'a PodFacts>) {
-    let is_due = |pod: &&PodFacts| fate(pod, Some(fence)) == Fate::Delete;
-    let mut due: Vec<_> = pods.iter().filter(is_due).collect();
+    let fates = fates(fence, workloads).into_iter();
+    let doomed = fates.filter(|(_, fate)| *fate == Fate::Delete);
+    let mut due: Vec<_> = doomed.map(|(pod, _)| pod).collect();
     due.sort_by_key(|pod| pod.claims.is_empty());
     let has_time = now < fence.since + settings.volume_wait;
     let this_round = match due.partition_point(|pod| !pod.claims.is_empty()) {
@@ -50,13 +76,9 @@ pub fn fenced(
     settings: &NodeSettings,
     now: Timestamp,
 ) -> Waves {
-    let fates: Vec<_> = workloads
-        .pods
-        .iter()
-        .map(|pod| (pod, fate(pod, Some(fence))))
-        .collect();
+    let fates = fates(fence, workloads);
     let has_time = now < fence.since + settings.volume_wait;
-    let (doomed, next_round) = due(fence, &workloads.pods, is_busy, settings, now);
+    let (doomed, next_round) = due(fence, workloads, is_busy, settings, now);
     let (with_volumes, without) =
         doomed.split_at(doomed.partition_point(|pod| !pod.claims.is_empty()));
 
@@ -77,6 +99,9 @@ pub fn fenced(
             .iter()
             .filter_map(|(pod, fate)| report(pod, *fate, fence)),
     );
+    waves
+        .second
+        .extend(unread_prospects(workloads, fence, has_time, now));
     if !next_round.is_empty() {
         waves.second.extend([
             postpone(&next_round, fence),
@@ -98,6 +123,33 @@ pub fn fenced(
     waves.leaves_pods_to_delete = !next_round.is_empty() || steps.iter().any(awaits);
     waves.second.extend(steps);
     waves
+}
+
+/// Says why some pods' prospects could not be read, and tries again unless a right is missing.
+fn unread_prospects(
+    workloads: &Workloads,
+    fence: &Fence,
+    has_time: bool,
+    now: Timestamp,
+) -> Vec<Step> {
+    let of_pods = workloads.pods.iter();
+    let failures = of_pods.filter_map(|pod| workloads.prospects.get(&pod.uid)?.as_ref().err());
+    let mut steps = Vec::new();
+    for failure in failures {
+        let reason = format!("pods with volumes stay on the stopped machine: {failure}");
+        if failure.cause == Cause::MissingRbac {
+            steps.push(Step::report(Outcome::RightMissing, reason));
+        } else if has_time {
+            steps.push(Step::Await {
+                entry: Some(Entry::new(Outcome::Waiting, reason)),
+                after: pause(fence.since, now),
+            });
+        } else {
+            steps.push(Step::report(Outcome::NotVerified, reason));
+        }
+    }
+    steps.dedup();
+    steps
 }
 
 /// Names a pod that is not going to be deleted.

@@ -5,14 +5,14 @@ use k8s_openapi::api::core::v1::Toleration;
 use steward_core::config::{NodeSettings, WhenStopped};
 use steward_core::instance::State::{self, *};
 use steward_core::instance::{Instance, InstanceId};
-use steward_nodes::node::NodeFacts;
+use steward_nodes::node::{NodeFacts, Readiness};
 use steward_nodes::pods::{Controller, PodFacts};
 
 use super::decide::{Action, decide, marks_after};
 use super::evidence::Evidence;
 use super::node::node;
 use super::step::{Clearance, Fence, Plan};
-use crate::facts::{Facts, Hint, Lease, Registration, Sighting, Visibility};
+use crate::facts::{Facts, Hint, Lease, Namesakes, Registration, Sighting, Visibility};
 
 pub const STATES: [State; 6] = [
     Pending,
@@ -31,7 +31,8 @@ pub fn ago(seconds: i64) -> Timestamp {
     NOW - SignedDuration::from_secs(seconds)
 }
 
-/// An hour-old Node with no Lease, of which only the given state is known.
+/// An hour-old Node with no Lease, no namesake and a live peer, of which only the given state is
+/// known.
 #[derive(Clone, Debug)]
 pub struct Scene {
     pub node: NodeFacts,
@@ -39,6 +40,8 @@ pub struct Scene {
     pub instance: Option<Instance>,
     pub hint: Option<Hint>,
     pub visibility: Option<Visibility>,
+    pub namesakes: Namesakes,
+    pub has_live_peer: bool,
     pub settings: NodeSettings,
 }
 
@@ -59,11 +62,24 @@ pub fn ec2_says(state: impl Into<Option<State>>) -> Scene {
         }),
         hint: None,
         visibility: None,
+        namesakes: Namesakes::RuledOut,
+        has_live_peer: true,
         settings: NodeSettings::default(),
     }
 }
 
+/// A machine that hung, and was then stopped.
+pub fn stopped_after_a_hang() -> Scene {
+    let hung = ec2_says(Stopped).event(Stopping, 20);
+    hung.with(|it| it.node.readiness = Readiness::Silent { since: ago(300) })
+}
+
 impl Scene {
+    /// EC2 now says this.
+    pub fn then(self, state: State) -> Self {
+        self.with(|it| it.instance = it.instance.map(|it| Instance { state, ..it }))
+    }
+
     pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
         change(&mut self);
         self
@@ -75,6 +91,7 @@ impl Scene {
                 state,
                 time: ago(seconds_ago),
                 first_seen: NOW,
+                down_at: matches!(state, Stopping | ShuttingDown).then(|| ago(seconds_ago)),
             }),
             ..self
         }
@@ -117,6 +134,9 @@ impl Scene {
             lease,
             instance,
             hint,
+            read_at: now,
+            namesakes: self.namesakes,
+            has_live_peer: self.has_live_peer,
             visibility: self.visibility.as_ref(),
             now,
         }
@@ -128,7 +148,10 @@ impl Scene {
             sighting: Sighting {
                 registration,
                 lease: self.lease,
+                read_at: NOW,
             },
+            namesakes: self.namesakes,
+            has_live_peer: self.has_live_peer,
             instance: self.instance,
             hint: self.hint,
             visibility: self.visibility.clone(),
@@ -155,7 +178,11 @@ impl Scene {
     /// With the marks that a run this long ago would have left.
     pub fn marked(mut self, seconds_ago: i64) -> Self {
         let evidence = self.evidence(ago(seconds_ago));
-        self.node.marks = marks_after(&evidence, &decide(&evidence, &self.settings));
+        self.node.marks = marks_after(
+            &evidence,
+            &decide(&evidence, &self.settings),
+            &self.settings,
+        );
         self
     }
 }

@@ -11,7 +11,7 @@ use steward_nodes::pods::{Controller, Deletion, PodFacts};
 use super::scene::*;
 use super::step::Orphans;
 use super::{Clearance, NameUse, Step, Waves, fenced, node, orphaned, proof_lasts, removal};
-use crate::facts::{Registration, Vacancy, Volumes, Workloads};
+use crate::facts::{Namesakes, Registration, Vacancy, Volumes, Workloads};
 
 fn volume(name: &str) -> Attachment {
     Attachment {
@@ -142,7 +142,7 @@ fn a_stop_is_looked_at_again_for_half_a_minute() {
 fn pods_go_after_a_second_look_those_with_volumes_first_and_the_rest_are_named() {
     let pods = vec![pod("bare", Controller::None), web(), db()];
     assert_eq!(
-        second_stage(&ec2_says(Stopped), pods),
+        second_stage(&stopped_after_a_hang(), pods),
         "look, delete db | delete web, PodLeft"
     );
 }
@@ -165,7 +165,7 @@ fn in_a_backlog_a_full_node_is_only_tainted_at_first_and_then_loses_its_volumes_
 #[test]
 fn no_execute_comes_after_the_ordinary_pods_and_only_if_none_is_to_stay() {
     let tolerant = tolerating(db(), None, Some("NoSchedule"));
-    let mut fenced = ec2_says(Stopped).marked(0);
+    let mut fenced = stopped_after_a_hang().marked(0);
     let with = |other: PodFacts| second_stage(&fenced, vec![other, tolerant.clone()]);
     assert_eq!(with(web()), "look | delete web, later db, await 200ms");
     assert_eq!(
@@ -317,6 +317,11 @@ fn a_lease_that_outlives_the_death_shows_that_the_name_is_in_use() {
     };
     let died = ec2_says(Terminated).event(Terminated, 20);
     assert_eq!(name(died.clone().renewed(21)), NameUse::Vacant);
+    let just_died = ec2_says(Terminated).event(Terminated, 0);
+    assert_eq!(name(just_died.clone().renewed(1)), NameUse::Vacant);
+    let with_namesake = just_died.with(|it| it.namesakes = Namesakes::Possible);
+    assert_eq!(name(with_namesake.clone().renewed(14)), NameUse::InDoubt);
+    assert_eq!(name(with_namesake.renewed(15)), NameUse::Vacant);
     assert_eq!(name(died.clone().renewed(1)), NameUse::Taken);
     assert_eq!(name(died.clone().sweep().renewed(1)), NameUse::InDoubt);
     assert_eq!(name(died.sweep().renewed(60)), NameUse::Vacant);

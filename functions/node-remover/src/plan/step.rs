@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use steward_core::dry_run::Effect;
-use steward_core::marks::Marks;
+use steward_core::marks::{Marks, PodScope};
 use steward_core::{Outcome, Requeue};
 use steward_nodes::attachments::Attachment;
 use steward_nodes::journal::Entry;
@@ -110,7 +110,7 @@ pub struct Orphans {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NameUse {
     Vacant,
-    /// Its Lease is fresh, and we don't know when the machine died.
+    /// Its Lease is fresh, and may be another machine's.
     InDoubt,
     /// There is a new Node, or the Lease was renewed after the death.
     Taken,
@@ -134,7 +134,9 @@ pub struct Fence {
     /// With this round's marks, but the version from before them.
     pub node: NodeFacts,
     pub outlook: Outlook,
-    /// Whether it is this round that sets the taint.
+    /// Narrower than `Replaceable` only if the Node stays.
+    pub scope: PodScope,
+    /// Whether this round has written the marks.
     pub is_new: bool,
     pub since: Timestamp,
     pub reason: String,

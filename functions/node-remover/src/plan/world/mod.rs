@@ -1,9 +1,10 @@
 //! The world of the histories: machines, their Nodes, pods and volumes, and an EC2 that lags.
 //!
-//! It assumes that a kubelet renews its Lease when it starts, that a machine takes at least
-//! [`BOOT`] to get that far, and that no one takes a dying or stopped machine's name before the
-//! remover has marked its Node. A machine counts as running once its kubelet is up: before that it
-//! runs no pods, and a lagging EC2 may still say `stopped`.
+//! It assumes that a kubelet renews its Lease when it starts, and that a machine takes at least
+//! [`BOOT`] to get that far. A machine counts as running once its kubelet is up: before that it runs
+//! no pods, and a lagging EC2 may still say `stopped`.
+
+mod facts;
 
 use std::collections::BTreeMap;
 
@@ -15,21 +16,28 @@ use steward_core::instance::{Instance, InstanceId};
 use steward_core::marks::{Marks, OwnTaint};
 use steward_nodes::attachments::Attachment;
 use steward_nodes::marks::taint;
-use steward_nodes::node::NodeFacts;
+use steward_nodes::node::{NamedAfter, NodeFacts, Readiness};
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
+use steward_nodes::silence::GRACE;
 
 use super::scene::{pod, tolerating, with_volume};
-use crate::facts::*;
+use crate::facts::Hint;
 
 const BOOT: SignedDuration = SignedDuration::from_secs(20);
-const FORGOTTEN_AFTER: SignedDuration = SignedDuration::from_hours(1);
 /// Few names, so that they are reused.
-pub const NAMES: usize = 2;
+pub const NAMES: [&str; 3] = ["ip-10-0-0-1", "ip-10-0-0-2", "fixed"];
+const RENEW_EVERY: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Machine {
     pub name: usize,
     states: Vec<(Timestamp, Instance)>,
     kubelet_is_up: bool,
+    /// Since its latest launch.
+    has_hung: bool,
+    /// Since its kubelet last ran, a stop has begun while its Node was `Unknown`.
+    pub was_silent_at_a_stop: bool,
+    /// Since its latest launch, it has been fenced while no other machine was up.
+    pub was_alone: bool,
 }
 
 impl Machine {
@@ -115,31 +123,45 @@ impl World {
     }
 
     pub fn launch(&mut self, name: usize) {
-        if self.may_take(name, self.machines.len()) {
+        if self.is_free(name, self.machines.len()) {
             self.machines.push(Machine {
                 name,
                 states: Vec::new(),
                 kubelet_is_up: false,
+                has_hung: false,
+                was_silent_at_a_stop: false,
+                was_alone: false,
             });
             self.enter(self.machines.len() - 1, Pending);
         }
     }
 
-    pub fn step(&mut self, machine: Index, towards: State) {
-        // A history is short, so it spends no steps on the dead.
+    /// A history is short, so it spends no steps on the dead.
+    fn living(&self, machine: Index) -> Option<usize> {
         let is_living = |id: &usize| self.machines[*id].latest().state != Terminated;
         let living: Vec<_> = (0..self.machines.len()).filter(is_living).collect();
-        if living.is_empty() {
-            return;
+        (!living.is_empty()).then(|| *machine.get(&living))
+    }
+
+    pub fn hang(&mut self, machine: Index) {
+        if let Some(id) = self.living(machine) {
+            let machine = &mut self.machines[id];
+            machine.has_hung |= machine.latest().state.is_alive();
+            machine.kubelet_is_up = false;
         }
-        let id = *machine.get(&living);
+    }
+
+    pub fn step(&mut self, machine: Index, towards: State) {
+        let Some(id) = self.living(machine) else {
+            return;
+        };
         let next = match (self.machines[id].latest().state, towards) {
             (Pending, _) => Running,
             (Stopping, _) => Stopped,
-            (ShuttingDown, _) | (Stopped, Terminated) => Terminated,
+            (ShuttingDown, _) => Terminated,
             (Running, Stopped) => Stopping,
-            (Running, Terminated) => ShuttingDown,
-            (Stopped, Running) if self.may_take(self.machines[id].name, id) => Pending,
+            (Running | Stopped, Terminated) => ShuttingDown,
+            (Stopped, Running) if self.is_free(self.machines[id].name, id) => Pending,
             _ => return,
         };
         self.enter(id, next);
@@ -152,15 +174,27 @@ impl World {
             let Instance {
                 state, launched, ..
             } = machine.latest();
-            let starts = !machine.kubelet_is_up && state == Running && self.now >= launched + BOOT;
+            let starts = !machine.kubelet_is_up
+                && !machine.has_hung
+                && state == Running
+                && self.now >= launched + BOOT;
             machine.kubelet_is_up |= starts;
+            machine.was_silent_at_a_stop &= !starts;
             let (name, is_up) = (machine.name, machine.kubelet_is_up);
             if starts {
                 self.schedule_workloads(name, id);
             }
             if is_up {
-                self.register(name, id);
+                self.register(name, id, starts);
             }
+        }
+        for node in self.nodes.values_mut() {
+            let since = node.renewed + GRACE;
+            node.facts.readiness = if self.now < since {
+                Readiness::Ready
+            } else {
+                Readiness::Silent { since }
+            };
         }
     }
 
@@ -173,16 +207,16 @@ impl World {
             machine.is_some_and(|machine| machine.latest().state == Terminated)
                 && !self.is_in_use(*name)
         };
-        for name in (0..NAMES).filter(is_dead).collect::<Vec<_>>() {
+        for name in (0..NAMES.len()).filter(is_dead).collect::<Vec<_>>() {
             self.nodes.remove(&name);
         }
     }
 
     /// A kubelet that finds a Node of its name adopts it, provider ID and all.
-    fn register(&mut self, name: usize, id: usize) {
+    fn register(&mut self, name: usize, id: usize, is_starting: bool) {
         let node = self.nodes.entry(name).or_insert_with(|| Registered {
             facts: NodeFacts {
-                name: name.to_string(),
+                name: NAMES[name].into(),
                 uid: self.now.to_string(),
                 instance: instance_id(id),
                 zone: Some("us-east-1a".into()),
@@ -193,7 +227,9 @@ impl World {
             adopted: false,
             renewed: self.now,
         });
-        node.renewed = self.now;
+        if is_starting || self.now >= node.renewed + RENEW_EVERY {
+            node.renewed = self.now;
+        }
         node.adopted |= node.machine != id;
         node.facts.has_kubelet = true;
         node.facts.machine = Some(id.to_string());
@@ -228,171 +264,37 @@ impl World {
             },
         ));
         machine.kubelet_is_up &= machine.is_on();
+        let node = self.nodes.get(&machine.name);
+        let is_silent = node.is_some_and(|node| node.facts.readiness != Readiness::Ready);
+        machine.was_silent_at_a_stop |= state == Stopping && is_silent;
+        machine.has_hung &= state != Pending;
+        machine.was_alone &= state != Pending;
         self.events.push((
             id,
             Hint {
                 state,
                 time: self.now,
                 first_seen: self.now,
+                down_at: matches!(state, Stopping | ShuttingDown).then_some(self.now),
             },
         ));
         self.wait(1);
     }
 
-    /// A machine that is slow to go may lose its name first, as where host names are fixed.
-    fn is_free(&self, name: usize) -> bool {
-        let has_own_node = self.nodes.get(&name).is_some_and(|node| !node.adopted);
-        let keeps_it = |machine: &Machine| match has_own_node {
-            true => machine.latest().state.is_alive(),
-            false => machine.is_on(),
+    /// An instance keeps its address until it is being terminated. A fixed name is given to another
+    /// as soon as its machine is going down or has hung, whatever the remover has seen of that.
+    fn is_free(&self, name: usize, taker: usize) -> bool {
+        let keeps_it = |machine: &Machine| match (is_address(name), machine.latest().state) {
+            (true, state) => !matches!(state, ShuttingDown | Terminated),
+            (false, state) => state.is_alive() && !machine.has_hung,
         };
-        !self
-            .machines
-            .iter()
-            .any(|machine| machine.name == name && keeps_it(machine))
-    }
-
-    /// Unless it is marked, nothing tells the Node of a machine that ran until its termination from
-    /// an adopted one.
-    fn may_take(&self, name: usize, taker: usize) -> bool {
-        let hides_adoption = |node: &Registered| {
-            let Instance {
-                state, launched, ..
-            } = self.machines[node.machine].latest();
-            let mark = node.facts.marks.remover.as_ref();
-            let is_marked = mark.is_some_and(|mark| mark.launched == launched);
-            node.machine != taker && state != Terminated && !is_marked
-        };
-        self.is_free(name) && !self.nodes.get(&name).is_some_and(hides_adoption)
+        let mut machines = self.machines.iter().enumerate();
+        !machines.any(|(id, machine)| id != taker && machine.name == name && keeps_it(machine))
     }
 }
 
-/// What is true, and what the remover is told.
-impl World {
-    pub fn is_in_use(&self, name: usize) -> bool {
-        self.machines
-            .iter()
-            .any(|machine| machine.name == name && machine.kubelet_is_up)
-    }
-
-    /// Whether the scheduler could put the pod's replacement on the Node of this name.
-    pub fn would_land_on(&self, name: usize, pod: &PodFacts) -> bool {
-        let tolerates = |own: &OwnTaint| pod.tolerates(&taint(*own));
-        self.nodes
-            .get(&name)
-            .is_some_and(|node| node.facts.marks.taints.iter().all(tolerates))
-    }
-
-    pub fn state_of(&self, instance: &InstanceId) -> State {
-        let id = (0..self.machines.len()).find(|id| instance_id(*id).as_ref() == Some(instance));
-        self.machines[id.unwrap()].latest().state
-    }
-
-    pub fn facts(&self, machine: usize, hint: Option<Hint>, ec2_lag: i64) -> Facts {
-        let node = self.nodes.get(&self.machines[machine].name);
-        let registration = match node {
-            Some(node) if node.facts.empty_for.is_some() => Registration::Empty {
-                node: node.facts.clone().into(),
-                has_lease: false,
-            },
-            Some(node) if node.machine == machine => Registration::Own(node.facts.clone().into()),
-            Some(_) => Registration::Replaced,
-            None => Registration::Gone,
-        };
-        let is_gone = matches!(registration, Registration::Gone | Registration::Replaced);
-        let mut leftovers = self.attached_to(machine);
-        leftovers.retain(|attachment| is_gone && attachment.instance == instance_id(machine));
-        let duration = SignedDuration::from_secs(40);
-        let lease = node.map(|node| Lease {
-            renewed: node.renewed,
-            duration,
-        });
-        let visibility = hint.is_none().then(|| Visibility {
-            region: "us-east-1".parse().unwrap(),
-            sees_some: true,
-            misses_a_ready_one: false,
-            deletions_left: 10,
-        });
-        let instance = self.ec2(machine, ec2_lag);
-        Facts {
-            sighting: Sighting {
-                registration,
-                lease,
-            },
-            instance,
-            hint,
-            visibility,
-            leftovers,
-            was_removed: false,
-        }
-    }
-
-    /// With `has_local_data`, each StatefulSet's pod has a local volume that may be released.
-    pub fn workloads(&self, machine: usize, has_local_data: bool) -> Workloads {
-        let pods = self.pods_of(machine);
-        let is_stateful = |pod: &&PodFacts| {
-            has_local_data && matches!(pod.controller, Controller::StatefulSet(_))
-        };
-        let local_data = pods.iter().filter(is_stateful).map(|pod| LocalData {
-            pod_uid: pod.uid.clone(),
-            volumes: vec![LocalVolume {
-                names_its_claim: true,
-                ..Default::default()
-            }],
-            replicas: Ok(Some(Replicas {
-                not_ready: Vec::new(),
-                own_claims: vec![String::new()],
-            })),
-        });
-        Workloads {
-            local_data: local_data.collect(),
-            pods,
-            has_rival: false,
-        }
-    }
-
-    pub fn vacancy(&self, machine: usize, ec2_lag: i64) -> Vacancy {
-        let is_rival = |id: &usize| {
-            let is_namesake =
-                *id != machine && self.machines[*id].name == self.machines[machine].name;
-            is_namesake
-                && self
-                    .ec2(*id, ec2_lag)
-                    .is_some_and(|instance| instance.state != Terminated)
-        };
-        let rivals = (0..self.machines.len())
-            .filter(is_rival)
-            .filter_map(instance_id);
-        Vacancy {
-            attachments: self.attached_to(machine),
-            rivals: Ok(rivals.collect()),
-        }
-    }
-
-    pub fn pods_of(&self, machine: usize) -> Vec<PodFacts> {
-        let bound = self
-            .pods
-            .iter()
-            .filter(|(node, _)| *node == self.machines[machine].name);
-        bound.map(|(_, pod)| pod.clone()).collect()
-    }
-
-    /// The attachments under the machine's Node name.
-    pub fn attached_to(&self, machine: usize) -> Vec<Attachment> {
-        let name = self.machines[machine].name.to_string();
-        self.attachments
-            .iter()
-            .filter(|attachment| attachment.node == name)
-            .cloned()
-            .collect()
-    }
-
-    fn ec2(&self, machine: usize, lag: i64) -> Option<Instance> {
-        let as_of = self.now - SignedDuration::from_secs(lag);
-        let states = &self.machines[machine].states;
-        let (since, instance) = *states.iter().rfind(|(since, _)| *since <= as_of)?;
-        (instance.state != Terminated || as_of < since + FORGOTTEN_AFTER).then_some(instance)
-    }
+fn is_address(name: usize) -> bool {
+    matches!(NamedAfter::of(NAMES[name]), NamedAfter::Address(_))
 }
 
 /// What the remover does.

@@ -1,0 +1,122 @@
+//! Finds a Node that is Ready on a running machine. A Node stays Ready for most of a minute after
+//! its machine has stopped, so EC2 is asked too.
+
+use kube::api::ListParams;
+use steward_access::kube::Kube;
+use steward_core::Result;
+use steward_core::instance::{InstanceId, State};
+use steward_core::rights::LIST_NODES;
+use steward_nodes::node::{NodeFacts, Readiness};
+use steward_nodes::placement::Labels;
+use steward_nodes::wire::Node;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::instances::Instances;
+
+const PAGE_SIZE: u32 = 100;
+/// One of the first few is nearly always running, and EC2 takes a second to describe hundreds.
+const ASKED_FIRST: usize = 10;
+
+pub struct Peer {
+    pub name: String,
+    pub labels: Labels,
+    pub instance: InstanceId,
+    zone: Option<String>,
+}
+
+/// A cluster's Ready Nodes. They are listed only as far as a search needs, and shared by the targets
+/// of a round.
+#[derive(Default)]
+pub struct Peers(Mutex<Option<Listing>>);
+
+struct Listing {
+    began: Instant,
+    ready: Vec<Peer>,
+    /// `None` after the last page.
+    next_page: Option<ListParams>,
+}
+
+impl Peers {
+    /// Whether one that `is_suitable` is running, by what has been read at `since` or later.
+    pub async fn any(
+        &self,
+        kube: &Kube,
+        instances: &Instances,
+        since: Instant,
+        is_suitable: impl Fn(&Peer) -> bool,
+    ) -> Result<bool> {
+        let mut listing = self.0.lock().await;
+        listing.take_if(|listing| listing.began < since);
+        let listing = listing.get_or_insert_with(Listing::new);
+        let (mut searched, mut unanswered) = (0, None);
+        loop {
+            let unsearched = listing.ready[searched..].iter();
+            let suitable: Vec<_> = unsearched.filter(|peer| is_suitable(peer)).collect();
+            let (first, rest) = suitable.split_at(suitable.len().min(ASKED_FIRST));
+            for peers in [first, rest] {
+                match any_is_running(instances, peers, listing.began).await {
+                    Ok(true) => return Ok(true),
+                    Ok(false) => {}
+                    Err(failure) => unanswered = Some(failure),
+                }
+            }
+            searched = listing.ready.len();
+            if !listing.read_page(kube).await? {
+                return unanswered.map_or(Ok(false), Err);
+            }
+        }
+    }
+}
+
+/// A failure counts only if no other is running, since it may be one disrupted zone's.
+async fn any_is_running(instances: &Instances, peers: &[&Peer], since: Instant) -> Result<bool> {
+    for peer in peers {
+        instances.want(&peer.instance, peer.zone.as_deref());
+    }
+    let mut result = Ok(false);
+    for peer in peers {
+        match instances.get(&peer.instance, since).await {
+            Ok(Some(instance)) if instance.state == State::Running => return Ok(true),
+            Ok(_) => {}
+            Err(failure) => result = Err(failure),
+        }
+    }
+    result
+}
+
+impl Listing {
+    fn new() -> Self {
+        Self {
+            began: Instant::now(),
+            ready: Vec::new(),
+            next_page: Some(ListParams::default().limit(PAGE_SIZE)),
+        }
+    }
+
+    /// Returns false if none was left.
+    async fn read_page(&mut self, kube: &Kube) -> Result<bool> {
+        let Some(params) = &self.next_page else {
+            return Ok(false);
+        };
+        let page = kube
+            .call(LIST_NODES, kube.all::<Node>().list(params))
+            .await?;
+        let nodes = page.items.iter().map(NodeFacts::from);
+        self.ready.extend(nodes.filter_map(peer));
+        let token = page.metadata.continue_.filter(|token| !token.is_empty());
+        self.next_page = token.map(|token| params.clone().continue_token(&token));
+        Ok(true)
+    }
+}
+
+/// A Node with a taint of ours is going down, so EC2 need not be asked about it.
+fn peer(node: NodeFacts) -> Option<Peer> {
+    let is_up = node.readiness == Readiness::Ready && node.marks.taints.is_empty();
+    Some(Peer {
+        instance: node.instance.filter(|_| is_up)?,
+        name: node.name,
+        labels: node.labels,
+        zone: node.zone,
+    })
+}

@@ -1,0 +1,98 @@
+//! Whether a new machine may be using a dead one's Node. Its kubelet takes the object over, and the
+//! provider ID goes on naming the dead instance. docs/nodes.md has the rules as a table.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use steward_core::instance::State;
+use steward_core::marks::Stage;
+use steward_nodes::node::NamedAfter;
+
+use super::evidence::{CLOCK_SKEW, Evidence, has_lapsed};
+use super::step::NameUse;
+use crate::facts::{Facts, Lease, Namesakes, Registration, Sighting, Target};
+
+/// A live kubelet renews its Lease a little over every 10 seconds.
+pub const QUIET_FOR: SignedDuration = SignedDuration::from_secs(15);
+/// A new machine can get an address once the old one is going down, and takes longer than this to
+/// boot.
+const BEFORE_ANY_BOOT: SignedDuration = SignedDuration::from_secs(10);
+
+/// How long until the Lease, if nothing renews it, shows that no kubelet uses the name. `None` if it
+/// shows that already.
+pub fn until_quiet(lease: Option<Lease>, read_at: Timestamp) -> Option<Duration> {
+    let left = QUIET_FOR.saturating_sub(read_at.duration_since(lease?.renewed));
+    left.is_positive()
+        .then(|| left.min(QUIET_FOR).unsigned_abs())
+}
+
+/// Whether the system UUID in the Node's mark, or in the one about to be made, is that of its own
+/// machine. A mark that is made later may record a newcomer's. So may any mark on a Node with a
+/// fixed name, which a newcomer can take before the old machine goes down.
+pub fn is_machine_confirmed(evidence: &Evidence<'_>) -> bool {
+    if let Some(mark) = evidence.mark_of_this_launch() {
+        return mark.machine_confirmed;
+    }
+    let is_in_time = |down_at| evidence.now.duration_since(down_at) <= BEFORE_ANY_BOOT;
+    matches!(NamedAfter::of(&evidence.node.name), NamedAfter::Address(_))
+        && evidence.node.machine.is_some()
+        && evidence.down_at().is_some_and(is_in_time)
+}
+
+/// A Lease shows an adoption only if it is renewed after the death. One during a slow shutdown
+/// comes before that, and shows sooner in the system UUID.
+pub fn has_changed_machine(evidence: &Evidence<'_>) -> bool {
+    let marked = evidence
+        .mark_of_this_launch()
+        .and_then(|mark| mark.machine.as_ref());
+    marked
+        .zip(evidence.node.machine.as_ref())
+        .is_some_and(|(then, now)| then != now)
+}
+
+/// Whether the last renewal of the Lease is known to be the dead machine's. It assumes that neither
+/// a renewal after the death nor a new system UUID has shown an adoption.
+pub fn is_unused(evidence: &Evidence<'_>) -> bool {
+    let mark = evidence.mark_of_this_launch();
+    // Without an event, `stopped` may be a stale answer about a machine that is running again.
+    let is_vouched_for = evidence.off_by_event().is_some()
+        && (evidence.namesakes == Namesakes::RuledOut || is_machine_confirmed(evidence));
+    until_quiet(evidence.lease, evidence.read_at).is_none()
+        || mark.is_some_and(|mark| mark.step == Stage::Fenced)
+        || is_vouched_for
+}
+
+/// The same question for a Node that has been deleted. Its kubelet would go on renewing its Lease,
+/// and running its pods.
+pub fn name_use(facts: &Facts) -> NameUse {
+    let Sighting { lease, read_at, .. } = facts.sighting;
+    let died = facts.hint.filter(|hint| hint.state == State::Terminated);
+    match (lease.filter(|lease| !has_lapsed(*lease, read_at)), died) {
+        _ if matches!(facts.sighting.registration, Registration::Replaced) => NameUse::Taken,
+        (Some(lease), Some(died)) if lease.renewed > died.time + CLOCK_SKEW => NameUse::Taken,
+        _ if until_quiet(lease, read_at).is_none() => NameUse::Vacant,
+        (_, Some(_)) if facts.namesakes == Namesakes::RuledOut => NameUse::Vacant,
+        // We deleted it on proof that the Lease was the dead machine's.
+        _ if facts.was_removed => NameUse::Vacant,
+        _ => NameUse::InDoubt,
+    }
+}
+
+/// The address to search EC2 for, if finding no other instance there would save a wait for the Lease.
+pub fn address_to_search(target: &Target, sighting: &Sighting) -> Option<Ipv4Addr> {
+    let NamedAfter::Address(address) = NamedAfter::of(&target.node) else {
+        return None;
+    };
+    let is_settled = match &sighting.registration {
+        Registration::Own(node) => {
+            let mark = node.marks.remover.as_ref();
+            mark.is_some_and(|mark| mark.machine_confirmed || mark.step == Stage::Fenced)
+        }
+        Registration::Gone => target.was_removed,
+        _ => true,
+    };
+    let is_said_to_be_off = matches!(target.hint?.state, State::Stopped | State::Terminated);
+    let is_fresh = until_quiet(sighting.lease, sighting.read_at).is_some();
+    (is_said_to_be_off && is_fresh && !is_settled).then_some(address)
+}

@@ -1,0 +1,88 @@
+//! Which pods leave a stopped machine at once. It may be running again in a minute, and Kubernetes
+//! alone would then have kept them all. Deleting a pod loses its `emptyDir`, and its replacement
+//! needs webhooks and peers that may be off too. docs/nodes.md has the rules as a table.
+
+use steward_core::config::{NodeSettings, WhenStopped};
+use steward_core::marks::PodScope;
+use steward_core::{Cause, Result};
+use steward_nodes::pods::{Controller, Deletion, PodFacts};
+
+use super::evidence::Evidence;
+use crate::facts::Prospects;
+
+/// The choice is recorded in the mark, and may only become more cautious. Otherwise the first
+/// machine to start in the morning would have the others emptied just before they boot.
+pub fn scope(evidence: &Evidence<'_>) -> PodScope {
+    let recorded = evidence.mark_of_this_launch().and_then(|mark| mark.deletes);
+    // A Node that has been silent since an earlier stop shows no hang.
+    let launched = evidence.instance.map(|instance| instance.launched);
+    let silent_since = evidence.node.readiness.unknown_since();
+    let had_hung = silent_since
+        .filter(|since| Some(*since) > launched)
+        .zip(evidence.down_at())
+        .is_some_and(|(silent_since, down_at)| silent_since < down_at);
+    match recorded {
+        _ if !evidence.has_live_peer => PodScope::Nothing,
+        Some(recorded) => recorded,
+        None if had_hung => PodScope::Replaceable,
+        None => PodScope::Stateful,
+    }
+}
+
+/// Whether a fenced Node that stays is subject to a [`scope`]. With `nodes.stopped: delete`, only
+/// Karpenter's Node stays, and it loses every pod that will be replaced.
+pub fn is_scoped(settings: &NodeSettings) -> bool {
+    settings.stopped == WhenStopped::Fence
+}
+
+/// Whether only its [`Prospects`] can tell if the pod stays.
+pub fn depends_on_prospects(pod: &PodFacts, scope: PodScope) -> bool {
+    scope == PodScope::Stateful && !is_leaving(pod) && lacks_movable_data(pod).is_none()
+}
+
+/// Why a pod that would be replaced stays all the same.
+pub fn reason_to_stay(
+    pod: &PodFacts,
+    scope: PodScope,
+    prospects: Option<&Result<Prospects>>,
+) -> Option<&'static str> {
+    match scope {
+        _ if is_leaving(pod) => None,
+        PodScope::Nothing => Some("no other Node was up to take it when its machine stopped"),
+        PodScope::Stateful => lacks_movable_data(pod).or_else(|| obstacle(pod, prospects)),
+        PodScope::Replaceable => None,
+    }
+}
+
+/// Kubernetes has evicted it, someone has deleted it, or we have begun to.
+fn is_leaving(pod: &PodFacts) -> bool {
+    pod.deletion != Deletion::NotAsked || pod.disrupted
+}
+
+fn lacks_movable_data(pod: &PodFacts) -> Option<&'static str> {
+    if !pod.ephemeral_claims.is_empty() {
+        Some("deleting it would delete its ephemeral volume, and its machine may start again")
+    } else if pod.claims.is_empty() {
+        Some("it has no persistent volume to free, and its machine may start again")
+    } else {
+        None
+    }
+}
+
+fn obstacle(pod: &PodFacts, prospects: Option<&Result<Prospects>>) -> Option<&'static str> {
+    let prospects = match prospects {
+        Some(Ok(prospects)) => prospects,
+        Some(Err(failure)) if failure.cause == Cause::MissingRbac => {
+            return Some("a right is missing to tell whether it could run elsewhere");
+        }
+        _ => return Some("its volumes or its other replicas could not be read"),
+    };
+    match (&pod.controller, &prospects.replicas) {
+        _ if !prospects.has_destination => Some("no other Node that is up can reach its volumes"),
+        (Controller::StatefulSet(_), None) => Some("its StatefulSet would not create it again"),
+        (_, Some(replicas)) if !replicas.not_ready.is_empty() => {
+            Some("another replica of its StatefulSet is not Ready on a running machine")
+        }
+        _ => None,
+    }
+}
