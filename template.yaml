@@ -709,7 +709,7 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - { Effect: Allow, Action: [ec2:DescribeInstances, ec2:DescribeInstanceStatus], Resource: "*" }
-              # Only EKS can write this tag. heal-self-managed.yaml grants the same for any other cluster.
+              # For EKS clusters. heal-self-managed.yaml grants the same for any other.
               - Effect: Allow
                 Action: [ec2:DescribeInstanceAttribute, ec2:StopInstances, ec2:TerminateInstances]
                 Resource: !If
@@ -718,6 +718,28 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
                 Condition:
                   StringLike: { aws:ResourceTag/aws:eks:cluster-name: !If [HasConfig, "*", !Ref ClusterName] }
+        # EKS writes that tag on whichever instance a Node names, so a launcher's tag is needed too. One of those has the
+        # cluster's name in its key, where IAM takes no wildcard: hence text, and only for a stack with one cluster.
+        - !If
+          - HasConfig
+          - !Ref AWS::NoValue
+          - PolicyName: launcher-tag
+            PolicyDocument: !Sub |
+              {
+                "Version": "2012-10-17",
+                "Statement": [{
+                  "Effect": "Deny",
+                  "Action": ["ec2:StopInstances", "ec2:TerminateInstances"],
+                  "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
+                  "Condition": {
+                    "Null": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "true"},
+                    "StringNotEquals": {
+                      "aws:ResourceTag/eks:cluster-name": "${ClusterName}",
+                      "aws:ResourceTag/eks:eks-cluster-name": "${ClusterName}"
+                    }
+                  }
+                }]
+              }
 
   HealerEntry:
     Type: AWS::EKS::AccessEntry

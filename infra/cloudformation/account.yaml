@@ -211,7 +211,8 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - { Effect: Allow, Action: [ec2:DescribeInstances, ec2:DescribeInstanceStatus], Resource: "*" }
-              # Only EKS can write this tag. heal-self-managed.yaml grants the same for any other cluster.
+              # For EKS clusters. heal-self-managed.yaml grants the same for any other. The function also requires a
+              # launcher's tag, which a policy can't do without the clusters' names.
               - Effect: Allow
                 Action: [ec2:DescribeInstanceAttribute, ec2:StopInstances, ec2:TerminateInstances]
                 Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:instance/*

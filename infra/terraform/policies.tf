@@ -94,7 +94,7 @@ locals {
     ])
     node-healer = [
       { Action = ["ec2:DescribeInstances", "ec2:DescribeInstanceStatus"], Resource = ["*"] },
-      # Only EKS can write this tag. heal-self-managed.yaml grants the same for any other cluster.
+      # For EKS clusters. heal-self-managed.yaml grants the same for any other.
       {
         Action    = ["ec2:DescribeInstanceAttribute", "ec2:StopInstances", "ec2:TerminateInstances"]
         Resource  = ["arn:${local.partition}:ec2:${local.has_config ? "*" : local.region}:${local.account}:instance/*"]
@@ -137,4 +137,28 @@ resource "aws_iam_role_policy" "function" {
       error_message = "No prefix covers the secrets ${join(" and ", local.secret_names)}. Begin each name with the same text, like eks-steward/."
     }
   }
+}
+
+# EKS writes aws:eks:cluster-name on whichever instance a Node names, so a launcher's tag is needed too. One of those has
+# the cluster's name in its key, where IAM takes no wildcard: hence only for a stack with one cluster.
+resource "aws_iam_role_policy" "launcher_tag" {
+  count = var.enable_node_healer && !local.has_config ? 1 : 0
+
+  role = aws_iam_role.function["node-healer"].name
+  name = "launcher-tag"
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{
+      Effect   = "Deny"
+      Action   = ["ec2:StopInstances", "ec2:TerminateInstances"]
+      Resource = ["arn:${local.partition}:ec2:${local.region}:${local.account}:instance/*"]
+      Condition = {
+        Null = { "aws:ResourceTag/kubernetes.io/cluster/${var.cluster_name}" = "true" }
+        StringNotEquals = {
+          "aws:ResourceTag/eks:cluster-name"     = var.cluster_name
+          "aws:ResourceTag/eks:eks-cluster-name" = var.cluster_name
+        }
+      }
+    }]
+  })
 }

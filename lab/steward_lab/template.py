@@ -126,7 +126,9 @@ class Template:
         policies += [
             it for it in self.resources("AWS::IAM::RolePolicy").values() if it["RoleName"] == self._reference(role)
         ]
-        return [statement for policy in policies for statement in policy["PolicyDocument"]["Statement"]]
+        documents = [policy["PolicyDocument"] for policy in policies]
+        documents = [json.loads(it) if isinstance(it, str) else it for it in documents]
+        return [statement for document in documents for statement in document["Statement"]]
 
     def _reference(self, key: str) -> Any:
         if "." in key:

@@ -39,6 +39,8 @@ def _has_tags(condition: dict[str, dict[str, str]], tags: dict[str, str]) -> boo
     def holds(operator: str, value: str | None, wanted: str) -> bool:
         if operator == "Null":
             return (value is None) == (wanted == "true")
+        if operator == "StringNotEquals":
+            return value != wanted
         return value is not None and {"StringLike": fnmatchcase}[operator](value, wanted)
 
     return all(
@@ -72,12 +74,14 @@ class Iam:
 
     def authorize(self, call: AwsCall, tags: dict[str, str]) -> None:
         """`tags` are those of the call's resource."""
-        allowed = call.right == "sts:GetCallerIdentity" or any(
-            call.right in listed(statement["Action"])
+        effects = {
+            statement.get("Effect", "Allow")
+            for statement in self.roles[call.role].statements
+            if call.right in listed(statement["Action"])
             and any(fnmatchcase(call.resource, pattern) for pattern in listed(statement["Resource"]))
             and _has_tags(statement.get("Condition", {}), tags)
-            for statement in self.roles[call.role].statements
-        )
+        }
+        allowed = call.right == "sts:GetCallerIdentity" or effects == {"Allow"}
         if call.right == "sts:AssumeRole":
             role = self.roles.get(call.resource, Role())
             allowed &= call.role in role.trusts and role.external_id in (None, call.arguments.get("ExternalId"))

@@ -41,7 +41,8 @@ locals {
     ])
     node-healer = [
       { Action = ["ec2:DescribeInstances", "ec2:DescribeInstanceStatus"], Resource = ["*"] },
-      # Only EKS can write this tag. heal-self-managed.yaml grants the same for any other cluster.
+      # For EKS clusters. heal-self-managed.yaml grants the same for any other. The function also requires a
+      # launcher's tag, which a policy can't do without the clusters' names.
       {
         Action    = ["ec2:DescribeInstanceAttribute", "ec2:StopInstances", "ec2:TerminateInstances"]
         Resource  = ["arn:${local.partition}:ec2:*:${local.account}:instance/*"]
