@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 from steward_lab import tools
+from steward_lab.cloud.instance import worker_tags
 from steward_lab.cluster import objects
 from steward_lab.cluster.client import Kube, KubeError
 from steward_lab.processes import wait_for
@@ -36,7 +37,7 @@ def scanned_world():
 
 def hung_worker(world, kube, name="hung", seconds=5 * MINUTE, cluster="prod", check="instance", **fields):
     """A Node whose machine hung so long ago."""
-    instance = world.launch(**{"tags": {"aws:eks:cluster-name": cluster}} | fields)
+    instance = world.launch(**{"tags": worker_tags(cluster)} | fields)
     objects.worker(kube, name, instance)
     objects.fall_silent(kube, name, world.clock.now() - seconds)
     world.ec2.health.hang(instance, check, seconds)

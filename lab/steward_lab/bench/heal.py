@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..cloud.health import IMPAIRED_AFTER, QUICK_STOP_SECONDS, SLOW_STOP_SECONDS
+from ..cloud.instance import worker_tags
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
 from ..cluster.machines import Machines
@@ -31,8 +32,7 @@ class Trial:
         self.name = f"bench-{plane.url.rsplit(':', 1)[1]}"
         world.cluster(self.name, plane, endpoint=plane.url)
         machines.detach_seconds = DETACH_SECONDS
-        tags = {"aws:eks:cluster-name": self.name}
-        self.node = machines.start_stateful_set("db", world.workers(3, tags=tags), seconds=180)
+        self.node = machines.start_stateful_set("db", world.workers(3, tags=worker_tags(self.name)), seconds=180)
         self.instance = machines.instances[self.node]
 
     def seconds_until_the_pod_runs(self, since: float) -> float:

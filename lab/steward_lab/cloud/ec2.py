@@ -113,6 +113,7 @@ class Ec2:
             "instanceState": {"name": self._shown_state(instance)},
             "launchTime": rfc3339(instance.launched),
             "hibernationOptions": {"configured": str(instance.can_hibernate).lower()},
+            "maintenanceOptions": {"autoRecovery": instance.auto_recovery},
             "placement": {"availabilityZone": instance.zone},
             "instanceType": instance.instance_type,
             "rootDeviceType": "ebs",

@@ -4,6 +4,11 @@ import secrets
 from dataclasses import dataclass, field
 
 
+def worker_tags(cluster: str) -> dict[str, str]:
+    """The tag that EKS writes on a Node's instance, and the one that its launcher sets."""
+    return {"aws:eks:cluster-name": cluster, f"kubernetes.io/cluster/{cluster}": "owned"}
+
+
 @dataclass
 class ScheduledEvent:
     code: str
@@ -22,6 +27,8 @@ class Instance:
     # False before EC2 has heard of it, and after it has forgotten it.
     known: bool = True
     can_hibernate: bool = False
+    # Or "disabled".
+    auto_recovery: str = "default"
     # As in EKS Auto Mode: hidden from filtered calls unless they ask.
     managed: bool = False
     private_ip: str = ""

@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 
 from .. import command, tools
+from ..cloud.instance import worker_tags
 from ..cluster.control_plane import ControlPlane
 from ..cluster.machines import Machines
 from ..processes import wait_for
@@ -14,7 +15,7 @@ from ..world import World, kubernetes_secret
 
 DETACH_SECONDS = 1
 STOP_SECONDS = 2
-TAGS = {"aws:eks:cluster-name": "demo"}
+TAGS = worker_tags("demo")
 # The shortest wait that the healer allows.
 IMPATIENT = {"heal": {"when": "silent", "silentFor": "1m"}}
 

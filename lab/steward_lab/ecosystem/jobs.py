@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from .. import command, tools
+from ..cloud.instance import worker_tags
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
 from ..stack import Stack
@@ -52,7 +53,7 @@ def switch_off_a_hung_machine(world: World, plane: ControlPlane, stack: Stack) -
     # The healer leaves alone a cluster that is mostly silent.
     for number in range(10):
         objects.worker(plane.kube, f"healthy-{number}", world.launch(zone_letter="ab"[number % 2]))
-    instance = objects.worker(plane.kube, "hung", world.launch(tags={"aws:eks:cluster-name": CLUSTER}))
+    instance = objects.worker(plane.kube, "hung", world.launch(tags=worker_tags(CLUSTER)))
     objects.fall_silent(plane.kube, "hung", world.clock.now() - HUNG_SECONDS)
     world.ec2.health.hang(instance, seconds_ago=HUNG_SECONDS)
     stack.healer.invoke({"action": "heal"})
