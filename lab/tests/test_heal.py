@@ -20,6 +20,8 @@ from helpers import (
     taints,
 )
 
+from steward_lab.cloud.instance import ScheduledEvent, worker_tags
+from steward_lab.cloud.protocol import AwsCall, AwsError
 from steward_lab.cluster import objects
 from steward_lab.tools import ROOT
 from steward_lab.traffic import after, before, lose_reply, refuse
@@ -27,6 +29,8 @@ from steward_lab.traffic import after, before, lose_reply, refuse
 LOOK = HEAL | {"dryRun": True}
 # Leaves three seconds in which a run may wait for something.
 BRIEF = 7
+BY_EKS = {"aws:eks:cluster-name": "prod"}
+NODE_ID = "openebs.io/custom-node-unique-id"
 
 
 @pytest.fixture
@@ -98,6 +102,9 @@ def test_spot_is_terminated_and_a_stop_that_fails_never_is(world, healer, kube, 
     [
         ({"tags": {}}, {}, "tags don't name this cluster"),
         ({"tags": {"aws:eks:cluster-name": "other", "kubernetes.io/cluster/prod": "owned"}}, {}, "tags don't name"),
+        ({"tags": BY_EKS}, {}, "aws:eks:cluster-name is not enough"),
+        ({"tags": BY_EKS | {"eks:cluster-name": "other"}}, {}, "tags don't name"),
+        ({"can_hibernate": True}, {}, "can hibernate"),
         ({"protections": {"disableApiStop"}}, {}, "protection"),
         ({"protections": {"disableApiTermination"}}, {}, "protection"),
         ({"instance_type": "m7i.metal-24xl"}, {}, "bare metal"),
@@ -115,7 +122,7 @@ def test_what_ec2_and_the_node_say_holds_a_machine_back(world, healer, kube, tra
 
 
 def test_a_local_volume_holds_back_only_its_own_machine(world, healer, kube):
-    [local] = objects.local_stateful_set(kube, "db", {"local": world.launch(tags={"aws:eks:cluster-name": "prod"})})
+    [local] = objects.local_stateful_set(kube, "db", {"local": world.launch(tags=worker_tags("prod"))})
     objects.fall_silent(kube, "local", world.clock.now() - 9 * MINUTE)
     world.ec2.health.hang(local, seconds_ago=9 * MINUTE)
     assert "local volume data-db-0" in healer.invoke(HEAL).reason("held-back")
@@ -123,6 +130,122 @@ def test_a_local_volume_holds_back_only_its_own_machine(world, healer, kube):
     other = hung_worker(world, kube)
     briefly(healer)
     assert (local.state, other.state) == ("running", "stopping")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "reason"),
+    [("karpenter.sh/do-not-repair", "do-not-repair"), ("eks-steward/node-remover", "unreadable")],
+)
+def test_an_annotation_holds_a_machine_back_until_it_is_removed(world, healer, kube, annotation, reason):
+    instance = hung_worker(world, kube)
+    kube.patch("nodes", "hung", metadata={"annotations": {annotation: "true"}})
+    assert reason in healer.invoke(HEAL).reason("held-back") and instance.state == "running"
+
+    kube.patch("nodes", "hung", metadata={"annotations": {annotation: None}})
+    healer.invoke(HEAL)
+    assert instance.state == "stopping"
+
+
+@pytest.mark.parametrize(
+    ("source", "key", "is_shared", "state"),
+    [
+        ({"local": {"path": "/mnt"}}, NODE_ID, False, "running"),
+        ({"local": {"path": "/mnt"}}, "example.com/rack", True, "running"),
+        ({"csi": {"driver": "local.csi.openebs.io", "volumeHandle": "h"}}, NODE_ID, False, "running"),
+        ({"csi": {"driver": "san.example.com", "volumeHandle": "h"}}, "example.com/rack", True, "stopping"),
+        ({"csi": {"driver": objects.DRIVER, "volumeHandle": "h"}}, "topology.kubernetes.io/zone", False, "stopping"),
+    ],
+)
+def test_a_volume_is_local_whichever_label_pins_it(world, healer, kube, source, key, is_shared, state):
+    instance = hung_worker(world, kube)
+    kube.patch("nodes", "hung", metadata={"labels": {key: "7"}})
+    kube.patch("nodes", "healthy-0", metadata={"labels": {key: "7" if is_shared else "8"}})
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": ["7"]}]}
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], **source}
+    spec |= {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+    kube.create("persistentvolumes", "data", spec=spec | {"claimRef": {"namespace": "default", "name": "data"}})
+    run = healer.invoke(HEAL)
+
+    assert instance.state == state
+    assert state == "stopping" or "local volume data" in run.reason("held-back")
+
+
+@pytest.mark.parametrize("key", ["kubernetes.io/cluster/prod", "eks:cluster-name", "eks:eks-cluster-name"])
+@pytest.mark.parametrize("config", [None, {"heal": {}}], ids=["one cluster", "a config"])
+def test_the_guard_and_iam_accept_each_launchers_tag(world, deploy, healer, kube, key, config):
+    instance = hung_worker(world, kube, tags=BY_EKS | {key: "prod"})
+    (deploy(config).healer if config else healer).invoke(HEAL)
+
+    assert instance.state == "stopping"
+
+
+@pytest.mark.parametrize("action", ["StopInstances", "TerminateInstances"])
+def test_one_clusters_role_may_not_switch_off_an_instance_that_only_eks_has_tagged(world, healer, action):
+    call = AwsCall("ec2", action, {"InstanceId": "i-0123abcd"}, healer.role, "us-east-1", ask_moto=None)
+    world.cloud.iam.authorize(call, worker_tags("prod"))
+    for tags in (BY_EKS, BY_EKS | {"eks:cluster-name": "other", "kubernetes.io/cluster/other": "owned"}):
+        with pytest.raises(AwsError, match="UnauthorizedOperation"):
+            world.cloud.iam.authorize(call, tags)
+
+
+@pytest.mark.parametrize(
+    ("cause", "when"), [("system-reboot", "impaired"), ("instance-reboot", "silent"), ("a dead host", "impaired")]
+)
+def test_ec2s_own_reboot_or_recovery_gets_twenty_minutes(world, clock, deploy, worker, kube, cause, when):
+    world.ec2.health.impaired_after, world.ec2.health.quick_stop_seconds = 0, math.inf
+    worker()
+    instance = hung_worker(world, kube, seconds=250, check="system" if cause == "a dead host" else "instance")
+    if cause != "a dead host":
+        instance.scheduled = [ScheduledEvent(cause, clock.now() - 250)]
+    healer = deploy({"heal": {"when": when}}).healer
+    assert ("recovery" if cause == "a dead host" else "scheduled a reboot") in healer.invoke(HEAL).reason("held-back")
+
+    for minutes, state in [(14, "running"), (3, "stopping")]:
+        clock.advance(minutes * MINUTE)
+        healer.invoke(HEAL)
+        assert instance.state == state
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"check": "system", "tags": worker_tags("prod") | {"aws:autoscaling:groupName": "workers"}},
+        {"check": "system", "auto_recovery": "disabled"},
+        {"scheduled": [ScheduledEvent("system-reboot", 0, "[Completed] Scheduled reboot")]},
+        {"scheduled": [ScheduledEvent("system-reboot", 0, "[Canceled] Scheduled reboot")]},
+        {"scheduled": [ScheduledEvent("instance-retirement", 0)]},
+        {"is_spot": True, "can_hibernate": True},
+    ],
+    ids=["in a group", "no recovery", "an old reboot", "a cancelled reboot", "a retirement", "Spot that hibernates"],
+)
+def test_what_only_resembles_a_guards_case_is_switched_off(world, healer, kube, fields):
+    hung_worker(world, kube, **fields)
+
+    assert "switched-off" in healer.invoke(HEAL).outcomes()
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({"nodes": {"stopped": "ignore"}}, "nodes.stopped is ignore"),
+        ({"clusters": [{"name": "prod", "nodes": {"stopped": "ignore"}}]}, "nodes.stopped is ignore"),
+        ({"nodes": {"stoped": "fence"}}, "the config has a fault"),
+    ],
+)
+def test_a_config_under_which_the_remover_would_leave_the_pods(world, deploy, worker, kube, traffic, config, reason):
+    worker()
+    hung_worker(world, kube)
+
+    assert reason in deploy(config).healer.invoke(HEAL).reason("held-back") and traffic.writes() == []
+
+
+@pytest.mark.parametrize("peer", ["NotReady", "Ready, but stopped"])
+def test_the_last_machine_is_left_on(world, stack, kube, traffic, peer):
+    other = objects.worker(kube, "other", world.launch(), ready=str(peer != "NotReady"))
+    other.state = "running" if peer == "NotReady" else "stopped"
+    hung_worker(world, kube)
+
+    assert "no other Node is Ready" in stack.healer.invoke(HEAL).reason("held-back") and traffic.writes() == []
 
 
 @pytest.mark.parametrize("way", ["the stack", "the payload", "the label", "never", "a mistyped section"])

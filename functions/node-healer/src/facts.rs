@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use steward_core::Result;
+use steward_core::config::NodeSettings;
 use steward_core::instance::{InstanceId, State};
 use steward_core::ledger::Ledger;
 use steward_nodes::lease::Lease;
@@ -24,6 +25,8 @@ pub struct Facts {
     pub inspections: BTreeMap<InstanceId, Result<Inspection>>,
     /// The machines that this run has already failed to switch off.
     pub refused: BTreeSet<InstanceId>,
+    /// node-remover's settings for this cluster, unless a fault of the config leaves them in doubt.
+    pub remover: Option<NodeSettings>,
 }
 
 /// A Node that names an instance.
@@ -33,13 +36,21 @@ pub struct Member {
     pub uid: String,
     pub instance: InstanceId,
     pub zone: Option<String>,
-    pub hostname: Option<String>,
+    /// Empty unless the Node is `Unknown`, which keeps a large cluster's facts small.
+    pub labels: BTreeMap<String, String>,
     pub lease: Option<Lease>,
     /// When Kubernetes set its `Ready` condition to `Unknown`, if that is what it says.
     pub unknown_since: Option<Timestamp>,
     /// When it became Ready again, if it is, by its kubelet's clock. A first boot doesn't count.
     pub back_since: Option<Timestamp>,
+    /// It is Ready, and has none of node-remover's taints.
+    pub is_ready: bool,
     pub is_ignored: bool,
+    /// Someone has asked Karpenter not to repair it.
+    pub is_vetoed: bool,
+    /// node-remover leaves such a Node alone.
+    pub has_unreadable_mark: bool,
+    pub is_karpenters: bool,
     pub is_control_plane: bool,
     pub is_auto_mode: bool,
 }
@@ -53,18 +64,34 @@ pub struct Machine {
     pub is_tagged: bool,
     /// It is not Spot, and its root volume is EBS.
     pub can_stop: bool,
+    pub can_hibernate: bool,
+    /// Auto Scaling would replace it.
+    pub is_in_group: bool,
+    /// EC2's automatic recovery has not been disabled.
+    pub can_recover: bool,
     pub is_bare_metal: bool,
     /// An AWS service operates it, as EKS Auto Mode does.
     pub is_managed: bool,
 }
 
-/// Which of EC2's status checks say `impaired`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Which of EC2's status checks say `impaired`, and the scheduled events that could explain that.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Checks {
     /// The operating system doesn't answer.
     pub instance: bool,
     /// The host has failed.
     pub system: bool,
+    pub reboots: Vec<Reboot>,
+}
+
+/// A reboot that EC2 has scheduled, and not cancelled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reboot {
+    pub not_before: Timestamp,
+    /// The end of its window, if EC2 gives one.
+    pub not_after: Option<Timestamp>,
+    /// EC2 has done its part. The operating system may still be booting.
+    pub is_completed: bool,
 }
 
 /// What stands between a machine and its switch-off, and costs calls of its own to learn.
@@ -74,10 +101,12 @@ pub struct Inspection {
     pub local_volume: Option<String>,
     /// It has stop or termination protection.
     pub is_protected: bool,
+    /// Another Node is Ready, on a machine that EC2 says is running.
+    pub has_healthy_peer: bool,
 }
 
 impl Checks {
-    pub fn is_impaired(self) -> bool {
+    pub fn is_impaired(&self) -> bool {
         self.instance || self.system
     }
 }

@@ -1,24 +1,23 @@
-//! What the cluster says: the ledger, the Nodes and their local volumes.
+//! What the cluster says: the ledger and the Nodes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolume};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use steward_access::kube::Kube;
 use steward_core::failure::found;
-use steward_core::instance::InstanceId;
 use steward_core::ledger::{self, Ledger};
-use steward_core::rights::{GET_LEDGER, LIST_NODES, LIST_VOLUMES};
+use steward_core::rights::{GET_LEDGER, LIST_NODES};
 use steward_core::{Cause, Failure, Result, marks};
 use steward_nodes::lease::Lease;
 use steward_nodes::node::{NodeFacts, Readiness};
-use steward_nodes::{attachments, pages, wire};
+use steward_nodes::{pages, wire};
 
 use crate::facts::Member;
 
-const PAGE_SIZE: u32 = 250;
+pub const PAGE_SIZE: u32 = 250;
 const FIRST_READY_WITHIN: SignedDuration = SignedDuration::from_mins(10);
 
 /// The ledger, and the version on which it may be replaced.
@@ -45,60 +44,43 @@ pub async fn ledger(kube: &Kube) -> Result<(Ledger, String)> {
 
 pub async fn members(kube: &Kube, leases: &HashMap<String, Lease>) -> Result<Vec<Member>> {
     let mut members = Vec::new();
-    let params = ListParams::default().limit(PAGE_SIZE);
-    pages::for_each(kube, LIST_NODES, kube.all::<wire::Node>(), params, |node| {
-        members.extend(member(NodeFacts::from(&node), leases));
-    })
-    .await?;
+    for_each_node(kube, |node| members.extend(member(node, leases))).await?;
     Ok(members)
+}
+
+pub async fn for_each_node(kube: &Kube, mut visit: impl FnMut(NodeFacts)) -> Result<()> {
+    let (api, params) = (
+        kube.all::<wire::Node>(),
+        ListParams::default().limit(PAGE_SIZE),
+    );
+    pages::for_each(kube, LIST_NODES, api, params, |node| visit((&node).into())).await?;
+    Ok(())
 }
 
 fn member(node: NodeFacts, leases: &HashMap<String, Lease>) -> Option<Member> {
     let is_return = |time: &Timestamp| {
         node.readiness == Readiness::Ready && time.duration_since(node.created) > FIRST_READY_WITHIN
     };
+    let unknown_since = node.readiness.unknown_since();
     Some(Member {
         back_since: node.readiness_changed.filter(is_return),
         instance: node.instance?,
         lease: leases.get(&node.name).copied(),
-        unknown_since: node.readiness.unknown_since(),
+        unknown_since,
         name: node.name,
         uid: node.uid,
         zone: node.zone,
-        hostname: node.hostname,
+        labels: if unknown_since.is_some() {
+            node.labels
+        } else {
+            BTreeMap::new()
+        },
+        is_ready: node.readiness == Readiness::Ready && node.marks.taints.is_empty(),
         is_ignored: node.ignored,
+        is_vetoed: node.repair_vetoed,
+        has_unreadable_mark: node.marks.unreadable,
+        is_karpenters: node.karpenter,
         is_control_plane: node.control_plane,
         is_auto_mode: node.auto_mode,
     })
-}
-
-/// For each instance that has any, the name of a PersistentVolume that is pinned to its Node.
-pub async fn local_volumes(kube: &Kube, nodes: &[Member]) -> Result<HashMap<InstanceId, String>> {
-    let mut by_name = HashMap::<String, Vec<&InstanceId>>::new();
-    for node in nodes {
-        let names = [
-            Some(node.name.clone()),
-            node.hostname.clone(),
-            Some(node.instance.to_string()),
-        ];
-        for name in names.into_iter().flatten() {
-            by_name.entry(name).or_default().push(&node.instance);
-        }
-    }
-    let mut volumes = HashMap::new();
-    let params = ListParams::default().limit(PAGE_SIZE);
-    pages::for_each(
-        kube,
-        LIST_VOLUMES,
-        kube.all(),
-        params,
-        |volume: PersistentVolume| {
-            let pinned_to = attachments::pinned_to(&volume)
-                .filter_map(|value| by_name.get(value))
-                .flatten();
-            volumes.extend(pinned_to.map(|&instance| (instance.clone(), volume.name_any())));
-        },
-    )
-    .await?;
-    Ok(volumes)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::{join, join_all};
+use futures::future::{join_all, join3};
 use steward_access::Context;
 use steward_core::Result;
 use steward_core::instance::InstanceId;
@@ -10,7 +10,7 @@ use steward_core::ledger::Ledger;
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::lease;
 
-use super::{kubernetes, machines};
+use super::{kubernetes, local_volumes, machines};
 use crate::facts::{Facts, Inspection, Member};
 use crate::plan::{self, MAX_INSPECTIONS, Restraint, Watch};
 
@@ -28,6 +28,8 @@ pub async fn facts(
         ledger,
         oldest_lease: leases.values().copied().min_by_key(|lease| lease.renewed),
         refused: refused.clone(),
+        remover: (!context.config.are_node_settings_in_doubt)
+            .then(|| cluster.settings.nodes.clone()),
         ..Facts::default()
     };
     if plan::needs_nodes(&facts, context.now()) {
@@ -54,9 +56,10 @@ async fn inspect(cluster: &IndexedCluster, nodes: &[Member], facts: &mut Facts) 
     let protections = nodes
         .iter()
         .map(|node| machines::is_protected(&cluster.ec2, &node.instance));
-    let (volumes, protections) = join(
-        kubernetes::local_volumes(cluster.kube(), &facts.nodes),
+    let (volumes, protections, has_healthy_peer) = join3(
+        local_volumes::of(cluster.kube(), nodes, &facts.nodes),
         join_all(protections),
+        machines::has_healthy_node(&cluster.ec2, &facts.nodes),
     )
     .await;
     for (node, is_protected) in nodes.iter().zip(protections) {
@@ -64,6 +67,7 @@ async fn inspect(cluster: &IndexedCluster, nodes: &[Member], facts: &mut Facts) 
             Ok(Inspection {
                 local_volume: volumes.get(&node.instance).cloned(),
                 is_protected: is_protected?,
+                has_healthy_peer: has_healthy_peer.clone()?,
             })
         });
         facts.inspections.insert(node.instance.clone(), inspection);
@@ -76,10 +80,7 @@ async fn read_signs_of_life(
     nodes: &[Member],
     facts: &mut Facts,
 ) -> Result<()> {
-    let checked: Vec<_> = nodes
-        .iter()
-        .filter(|node| facts.checks.contains_key(&node.instance))
-        .collect();
+    let checked: Vec<_> = nodes.iter().collect();
     facts
         .checks
         .extend(machines::checks(&cluster.ec2, &checked).await);
@@ -105,7 +106,7 @@ pub async fn has_news(cluster: &IndexedCluster, watch: &Watch) -> bool {
     watch
         .instances()
         .any(|instance| match statuses.get(instance) {
-            Some(Ok((state, checks))) => plan::is_news(watch, instance, *state, *checks),
+            Some(Ok((state, checks))) => plan::is_news(watch, instance, *state, checks),
             _ => true,
         })
 }

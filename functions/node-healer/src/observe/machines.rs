@@ -1,26 +1,29 @@
 //! What EC2 says: the instances, their status checks and their protection.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{
-    self, DeviceType, InstanceAttributeName, InstanceLifecycleType, InstanceStatusSummary,
-    SummaryStatus,
+    self, DeviceType, EventCode, InstanceAttributeName, InstanceAutoRecoveryState,
+    InstanceLifecycleType, InstanceStatusEvent, InstanceStatusSummary, SummaryStatus,
 };
 use futures::future::{join_all, try_join};
+use jiff::Timestamp;
 use steward_access::aws_error::aws_failure;
-use steward_core::config::Cluster;
 use steward_core::instance::{InstanceId, State};
 use steward_core::{Cause, Failure, Result};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::ec2;
 
-use crate::facts::{Checks, Machine, Member};
+use super::ownership;
+use crate::facts::{Checks, Machine, Member, Reboot};
 
 /// The most that `DescribeInstanceStatus` takes.
 const IDS_IN_A_CALL: usize = 100;
-/// EKS writes this on every instance of a cluster, and users can't.
-const EKS_TAG: &str = "aws:eks:cluster-name";
+const GROUP_TAG: &str = "aws:autoscaling:groupName";
+/// One running peer is enough. A few are asked about, in case some have only just gone down.
+const PEERS_TO_ASK: usize = 10;
 const DESCRIBE_STATUS: &str = "ec2:DescribeInstanceStatus";
 
 pub async fn describe(
@@ -30,9 +33,18 @@ pub async fn describe(
     let read = |instance: steward_core::instance::Instance, described: &types::Instance| Machine {
         state: instance.state,
         launched: instance.launched,
-        is_tagged: is_tagged_as(&cluster.connection.cluster, described.tags()),
+        is_tagged: ownership::is_tagged_as(&cluster.connection.cluster, described.tags()),
         can_stop: described.instance_lifecycle() != Some(&InstanceLifecycleType::Spot)
             && described.root_device_type() != Some(&DeviceType::InstanceStore),
+        can_hibernate: instance.can_hibernate,
+        is_in_group: described
+            .tags()
+            .iter()
+            .any(|tag| tag.key() == Some(GROUP_TAG)),
+        can_recover: described
+            .maintenance_options()
+            .and_then(|it| it.auto_recovery())
+            != Some(&InstanceAutoRecoveryState::Disabled),
         is_bare_metal: described
             .instance_type()
             .is_some_and(|kind| kind.as_str().contains(".metal")),
@@ -44,13 +56,23 @@ pub async fn describe(
         .collect()
 }
 
-/// EKS's own tag has the last word. A self-managed cluster may share its name with an EKS one.
-fn is_tagged_as(cluster: &Cluster, tags: &[types::Tag]) -> bool {
-    let tag = |key: &str| tags.iter().find(|tag| tag.key() == Some(key));
-    match tag(EKS_TAG) {
-        Some(tag) => cluster.kubeconfig_secret.is_none() && tag.value() == Some(&cluster.name),
-        None => tag(&format!("kubernetes.io/cluster/{}", cluster.name)).is_some(),
+/// Whether some Ready Node's machine is running. A Node stays Ready for a while after a stop.
+pub async fn has_healthy_node(ec2: &Client, nodes: &[Member]) -> Result<bool> {
+    let mut ready: Vec<_> = nodes.iter().filter(|node| node.is_ready).collect();
+    ready.sort_by_key(|node| Reverse(node.lease.map(|lease| lease.renewed)));
+    let wanted = ready.into_iter().take(PEERS_TO_ASK);
+    let wanted = wanted
+        .map(|node| (node.instance.clone(), node.zone.clone()))
+        .collect();
+    let mut answer = Ok(false);
+    for described in Box::pin(ec2::describe(ec2, &wanted)).await.into_values() {
+        match described {
+            Ok(Some(instance)) if instance.state == State::Running => return Ok(true),
+            Ok(_) => {}
+            Err(failure) => answer = Err(failure),
+        }
     }
+    answer
 }
 
 /// Each zone is asked by itself, since a call fails if it names an instance of a disrupted one.
@@ -113,8 +135,28 @@ fn read_status(status: &types::InstanceStatus) -> Option<(State, Checks)> {
     let checks = Checks {
         instance: is_impaired(status.instance_status()),
         system: is_impaired(status.system_status()),
+        reboots: status.events().iter().filter_map(read_reboot).collect(),
     };
     Some((ec2::state(status.instance_state()?)?, checks))
+}
+
+/// `system-maintenance` counts, since it takes the power or the network away for a while.
+fn read_reboot(event: &InstanceStatusEvent) -> Option<Reboot> {
+    use EventCode::{InstanceReboot, SystemMaintenance, SystemReboot};
+    let description = event.description().unwrap_or_default();
+    let is_reboot = matches!(
+        event.code()?,
+        InstanceReboot | SystemReboot | SystemMaintenance
+    );
+    if !is_reboot || description.starts_with("[Cancel") {
+        return None;
+    }
+    let not_after = event.not_after().map(|time| time.secs());
+    Some(Reboot {
+        not_before: Timestamp::from_second(event.not_before()?.secs()).ok()?,
+        not_after: not_after.and_then(|seconds| Timestamp::from_second(seconds).ok()),
+        is_completed: description.starts_with("[Completed]"),
+    })
 }
 
 pub async fn is_protected(ec2: &Client, id: &InstanceId) -> Result<bool> {

@@ -210,7 +210,7 @@ pub fn still_holds(order: &Order, fresh: &Facts, settings: &HealSettings, now: T
 }
 
 /// Whether a status is one that the watch was waiting for, or one that ends its point.
-pub fn is_news(watch: &Watch, instance: &InstanceId, state: State, checks: Checks) -> bool {
+pub fn is_news(watch: &Watch, instance: &InstanceId, state: State, checks: &Checks) -> bool {
     if watch.going_down.contains(instance) {
         matches!(state, State::Stopped | State::Terminated)
     } else {

@@ -3,106 +3,15 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use steward_core::config::{HealSettings, WhenToHeal};
+use steward_core::config::{PodsStay, WhenStopped, WhenToHeal};
 use steward_core::instance::State;
-use steward_core::ledger::{Hold, Ledger, SwitchOff};
+use steward_core::ledger::Hold;
 use steward_core::{Cause, Failure, Outcome, Requeue};
 
-use super::guards::Guards;
-use super::world::{Host, Kind, World, time};
-use super::{Method, Plan, Restraint, Step, plan, still_holds};
-use crate::facts::{Checks, Facts, Inspection, Machine, Member};
-
-const NOW: i64 = 300;
-
-/// Ten machines in two zones, of which the first hung five minutes ago and has failed a check.
-struct Scene {
-    facts: Facts,
-    settings: HealSettings,
-}
-
-fn hung(numbers: &[usize]) -> Scene {
-    let mut world = World {
-        grace: 50,
-        ..World::default()
-    };
-    for number in 0..10 {
-        let mut host = Host::new(number, Kind::Plain, number % 2, -3600);
-        (host.is_hung, host.impaired) = (numbers.contains(&number), (0, i64::MAX, false));
-        world.hosts.push(host);
-    }
-    world.wait(NOW);
-    Scene {
-        facts: world.facts(Ledger::default(), [].into()),
-        settings: HealSettings::default(),
-    }
-}
-
-impl Scene {
-    fn node(&mut self) -> &mut Member {
-        &mut self.facts.nodes[0]
-    }
-
-    fn machine(&mut self) -> &mut Machine {
-        self.facts
-            .machines
-            .values_mut()
-            .flatten()
-            .flatten()
-            .next()
-            .unwrap()
-    }
-
-    fn checks(&mut self) -> &mut Checks {
-        self.facts.checks.values_mut().flatten().next().unwrap()
-    }
-
-    fn inspection(&mut self) -> &mut Inspection {
-        self.facts
-            .inspections
-            .values_mut()
-            .flatten()
-            .next()
-            .unwrap()
-    }
-
-    /// A place that was taken for one of the machines.
-    fn place(&mut self, number: usize, seconds_ago: i64, in_progress: bool) {
-        let Member { name, instance, .. } = self.facts.nodes[number].clone();
-        let entry = SwitchOff {
-            instance,
-            node: name,
-            launched: time(-3600),
-            at: time(NOW - seconds_ago),
-            in_progress,
-        };
-        self.facts.ledger.switch_offs.push(entry);
-    }
-
-    fn verdict(&self) -> Result<Method, Restraint> {
-        let guards = Guards::new(&self.facts, &self.settings, time(NOW));
-        guards.pass(&self.facts.nodes[0]).map(|(_, method)| method)
-    }
-
-    fn plan(&self) -> Plan {
-        plan(&self.facts, &self.settings, time(NOW))
-    }
-
-    fn outcomes(&self) -> Vec<Outcome> {
-        let outcome = |step| match step {
-            Step::Report(_, entry) => Some(entry.outcome),
-            Step::SwitchOff(_) => Some(Outcome::SwitchedOff),
-            Step::Record(_) | Step::LookAgain(_) => None,
-        };
-        self.plan().steps.into_iter().filter_map(outcome).collect()
-    }
-}
-
-fn verdict_if(change: impl FnOnce(&mut Scene)) -> Result<Method, Restraint> {
-    let mut scene = hung(&[0]);
-    change(&mut scene);
-    scene.verdict()
-}
+use super::scene::{NOW, Scene, hung, verdict_if};
+use super::world::time;
+use super::{Method, Plan, Restraint, Step, still_holds};
+use crate::facts::Reboot;
 
 fn down<T>() -> steward_core::Result<T> {
     Err(Failure::new(Cause::Unavailable, "down"))
@@ -133,6 +42,7 @@ fn a_hung_machine_gets_a_place_then_a_second_look_and_is_then_stopped() {
 fn each_fact_about_the_machine_holds_it_back_by_itself() {
     use Restraint::*;
     assert_eq!(verdict_if(|it| it.node().is_ignored = true), Err(Ignored));
+    assert_eq!(verdict_if(|it| it.node().is_vetoed = true), Err(Vetoed));
     assert_eq!(
         verdict_if(|it| it.node().is_control_plane = true),
         Err(ControlPlane)
@@ -182,6 +92,94 @@ fn bare_metal_whose_host_has_failed_is_given_the_time_of_a_reboot() {
     );
     scene.node().unknown_since = Some(time(NOW - 1800));
     assert_eq!(scene.verdict(), Ok(Method::Stop));
+}
+
+#[test]
+fn a_scheduled_reboot_gets_twenty_minutes_from_when_it_began() {
+    let verdict = |opened_ago: i64, silent_for: i64, is_completed| {
+        verdict_if(|it| {
+            it.settings.when = WhenToHeal::Silent;
+            it.node().unknown_since = Some(time(NOW - silent_for));
+            let not_before = time(NOW - opened_ago);
+            it.checks().reboots = vec![Reboot {
+                not_before,
+                not_after: None,
+                is_completed,
+            }];
+        })
+    };
+    let for_more = |seconds| Err(Restraint::ScheduledReboot(time(NOW + seconds)));
+    assert_eq!(verdict(250, 250, false), for_more(950));
+    assert_eq!(verdict(1200, 1200, false), Ok(Method::Stop));
+    // It began late in its window, or the machine hung before it.
+    assert_eq!(verdict(3600, 250, false), for_more(950));
+    assert_eq!(verdict(100, 3600, false), for_more(1100));
+    // The host is back, and the operating system is booting.
+    assert_eq!(verdict(250, 250, true), for_more(950));
+    // Neither next week's reboot nor yesterday's explains the silence.
+    assert_eq!(verdict(-7 * 86_400, 250, false), Ok(Method::Stop));
+    assert_eq!(verdict(86_400, 250, true), Ok(Method::Stop));
+}
+
+#[test]
+fn ec2_gets_twenty_minutes_to_recover_a_machine_that_nothing_would_replace() {
+    let verdict = |change: fn(&mut Scene)| {
+        verdict_if(|it| {
+            (it.checks().system, it.machine().is_in_group) = (true, false);
+            it.node().unknown_since = Some(time(NOW - 1199));
+            change(it);
+        })
+    };
+    assert_eq!(
+        verdict(|_| {}),
+        Err(Restraint::MayBeRecovering(time(NOW + 1)))
+    );
+    let no_reason_to_wait: [fn(&mut Scene); 5] = [
+        |it| it.node().unknown_since = Some(time(NOW - 1200)),
+        |it| it.checks().system = false,
+        |it| it.machine().is_in_group = true,
+        |it| it.node().is_karpenters = true,
+        |it| it.machine().can_recover = false,
+    ];
+    assert_eq!(
+        no_reason_to_wait.map(verdict),
+        [const { Ok(Method::Stop) }; 5]
+    );
+}
+
+#[test]
+fn a_machine_is_left_on_if_the_remover_would_leave_its_pods() {
+    use Restraint::*;
+    // For a machine that would be stopped, and for one that would be terminated.
+    let verdicts = |change: fn(&mut Scene)| {
+        [true, false].map(|can_stop| {
+            verdict_if(|it| {
+                it.machine().can_stop = can_stop;
+                change(it);
+            })
+        })
+    };
+    let only_a_stop = |restraint| [Err(restraint), Ok(Method::Terminate)];
+    assert_eq!(
+        verdicts(|it| it.machine().can_hibernate = true),
+        only_a_stop(PodsWouldStay(PodsStay::CanHibernate))
+    );
+    assert_eq!(
+        verdicts(|it| it.facts.remover.as_mut().unwrap().stopped = WhenStopped::Ignore),
+        only_a_stop(PodsWouldStay(PodsStay::Ignored("nodes.stopped is ignore")))
+    );
+    assert_eq!(
+        verdicts(|it| it.inspection().has_healthy_peer = false),
+        only_a_stop(LastMachine)
+    );
+    assert_eq!(
+        verdicts(|it| it.facts.remover = None),
+        [Err(ConfigInDoubt), Err(ConfigInDoubt)]
+    );
+    assert_eq!(
+        verdicts(|it| it.node().has_unreadable_mark = true),
+        [Err(UnreadableMark), Err(UnreadableMark)]
+    );
 }
 
 #[test]

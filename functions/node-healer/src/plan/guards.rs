@@ -1,6 +1,6 @@
 //! The way from a silent Node to its switch-off, past every guard. docs/heal.md has it as a table.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use steward_core::config::{HealSettings, WhenToHeal};
 use steward_core::instance::State;
 use steward_core::ledger::Ledger;
@@ -9,15 +9,11 @@ use steward_nodes::silence::GRACE;
 
 use super::budget::{self, later};
 use super::outage::{Outages, is_silent, lately_back};
+use super::reboots;
 use super::restraint::Restraint::{self, *};
+use super::restraint::unless;
 use super::step::Method;
-use crate::facts::{Checks, Facts, Machine, Member};
-
-/// A first boot can be slow, and its status checks fail while it lasts.
-const BOOT_LASTS: SignedDuration = SignedDuration::from_mins(15);
-
-/// Bare metal is slow to reboot, and AWS says that its system check may fail meanwhile too.
-const METAL_REBOOT_LASTS: SignedDuration = SignedDuration::from_mins(30);
+use crate::facts::{Facts, Machine, Member};
 
 pub struct Guards<'a> {
     facts: &'a Facts,
@@ -82,7 +78,9 @@ impl<'a> Guards<'a> {
             Some(Err(failure)) => return Err(unread(failure)),
             _ => return Err(Unread("EC2 doesn't know the instance".into())),
         };
-        let checks = self.checks(node, machine)?;
+        // Even with `when: silent`, since they come with EC2's scheduled reboots.
+        let checks = self.facts.checks.get(&node.instance).ok_or(NeedsChecks)?;
+        let checks = checks.as_ref().map_err(unread)?;
         let needs_impaired = self.settings.when == WhenToHeal::Impaired;
         unless(needs_impaired && !checks.is_impaired(), NotImpaired)?;
 
@@ -90,20 +88,12 @@ impl<'a> Guards<'a> {
         for other in &nodes {
             unless(!is_silent(other, self.now), AliveAs(other.name.clone()))?;
             self.has_waited(other)?;
+            unless(other.is_vetoed, Vetoed)?;
             unless(other.is_control_plane, ControlPlane)?;
             unless(other.is_auto_mode || machine.is_managed, AutoMode)?;
         }
-        let booted = later(machine.launched, BOOT_LASTS);
-        unless(self.now < booted, JustLaunched(booted))?;
-        unless(
-            machine.is_bare_metal && checks.instance && !checks.system,
-            BareMetal,
-        )?;
-        let rebooted = later(node.unknown_since.unwrap_or(self.now), METAL_REBOOT_LASTS);
-        unless(
-            machine.is_bare_metal && self.now < rebooted,
-            MayBeRebooting(rebooted),
-        )?;
+        self.remover_follows_up(&nodes, machine)?;
+        reboots::are_over(node, machine, checks, self.now)?;
         unless(self.facts.refused.contains(&node.instance), Refused)?;
         budget::has_room(&self.ledger, (node, machine), self.settings, self.now)?;
 
@@ -117,6 +107,10 @@ impl<'a> Guards<'a> {
             return Err(LocalVolume(volume.clone()));
         }
         unless(inspection.is_protected, Protected)?;
+        unless(
+            machine.can_stop && !inspection.has_healthy_peer,
+            LastMachine,
+        )?;
         Ok((
             machine,
             if machine.can_stop {
@@ -160,18 +154,18 @@ impl<'a> Guards<'a> {
         }
     }
 
-    /// They are not asked for where they could change nothing.
-    fn checks(&self, node: &Member, machine: &Machine) -> Result<Checks, Restraint> {
-        if self.settings.when == WhenToHeal::Silent && !machine.is_bare_metal {
-            return Ok(Checks::default());
+    /// A machine that is off is no better than one that hangs, unless node-remover frees its pods.
+    fn remover_follows_up(&self, nodes: &[&Member], machine: &Machine) -> Result<(), Restraint> {
+        let settings = self.facts.remover.as_ref().ok_or(ConfigInDoubt)?;
+        unless(
+            nodes.iter().any(|node| node.has_unreadable_mark),
+            UnreadableMark,
+        )?;
+        match settings.pods_stay(machine.can_hibernate) {
+            Some(why) if machine.can_stop => Err(PodsWouldStay(why)),
+            _ => Ok(()),
         }
-        let checks = self.facts.checks.get(&node.instance).ok_or(NeedsChecks)?;
-        checks.as_ref().copied().map_err(unread)
     }
-}
-
-fn unless(applies: bool, restraint: Restraint) -> Result<(), Restraint> {
-    if applies { Err(restraint) } else { Ok(()) }
 }
 
 fn unread(failure: &Failure) -> Restraint {

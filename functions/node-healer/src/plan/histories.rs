@@ -11,7 +11,7 @@ use steward_core::config::{HealSettings, WhenToHeal};
 use steward_core::instance::State;
 use steward_core::ledger::Ledger;
 
-use super::world::{Host, Kind, SwitchedOff, World, ZONES, time};
+use super::world::{Host, Kind, Remover, SwitchedOff, World, ZONES, time};
 use super::{Method, Order, Step, plan, still_holds};
 
 const HISTORIES: u64 = 100_000;
@@ -77,6 +77,11 @@ impl History {
         };
         let world = World {
             grace: dice.pick(&[40, 55]),
+            remover: match dice.below(20) {
+                0 => Remover::Ignores,
+                1 => Remover::IsBroken,
+                _ => Remover::Fences,
+            },
             ..World::default()
         };
         let mut history = Self {
@@ -104,11 +109,14 @@ impl History {
             Untagged,
             Protected,
             WithLocalVolume,
+            Vetoed,
+            Hibernating,
+            UnreadableMark,
         ];
         let odd = self.dice.pick(&odd);
         let mut host = Host::new(
             self.world.hosts.len(),
-            self.dice.pick(&[Plain, Plain, odd]),
+            self.dice.pick(&[Plain, Plain, Plain, Standalone, odd, odd]),
             self.dice.below(2),
             at,
         );
@@ -121,7 +129,9 @@ impl History {
         let (now, until) = (world.now, world.now + dice.pick(&[20, 45, 70, 150, 400]));
         let chosen = dice.below(world.hosts.len());
         let host = &mut world.hosts[chosen];
-        match dice.below(30) {
+        match dice.below(32) {
+            // Nothing else happens to a machine while EC2 is restarting it.
+            0..=5 | 24 if now < host.restarting_until => {}
             0..=3 if !host.is_hung => {
                 host.is_hung = true;
                 host.impaired = (
@@ -133,6 +143,17 @@ impl History {
             // A reboot fails the instance check, which is slow to pass again.
             4 if !host.is_hung => {
                 (host.quiet_until, host.impaired) = (until, (now, until + 60, false))
+            }
+            // EC2 reboots it as announced, or recovers it from a dead host.
+            24 if !host.is_hung && host.unknown_since.is_none() => {
+                let end = now + dice.pick(&[150, 400, 1100]);
+                let is_recovery = host.kind == Kind::Standalone && dice.pick(&[false, true]);
+                (host.quiet_until, host.impaired) = (end, (now, end, is_recovery));
+                host.restarting_until = end;
+                if !is_recovery {
+                    let (opened, completed) = (dice.pick(&[0, 3000]), dice.pick(&[60, 1200]));
+                    host.announced = Some((now - opened, now + completed));
+                }
             }
             // Its kubelet restarts, or it is cut off.
             5 => host.quiet_until = until,
@@ -332,8 +353,19 @@ impl History {
                 "no check has failed",
             ),
             (
-                !matches!(host.kind, Kind::Plain | Kind::Spot | Kind::BareMetal),
+                !matches!(
+                    host.kind,
+                    Kind::Plain | Kind::Spot | Kind::BareMetal | Kind::Standalone
+                ),
                 "it is exempt",
+            ),
+            (now < host.restarting_until, "EC2 is restarting it"),
+            (
+                self.world.remover == Remover::IsBroken
+                    || (host.kind != Kind::Spot
+                        && (self.world.remover == Remover::Ignores
+                            || !self.world.has_healthy_node())),
+                "the remover would leave its pods",
             ),
             (
                 is_metal

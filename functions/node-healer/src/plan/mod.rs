@@ -1,12 +1,13 @@
 //! All of the healer's policy, as pure functions from facts, settings and a time.
 //!
-//! [`plan()`] takes each silent Node through the `guards`, which consult the `budget` and look for
-//! an `outage`. Whatever holds a Node back is a [`Restraint`].
+//! [`plan()`] takes each silent Node through the `guards`, which consult the `budget`, look for
+//! an `outage` and wait for `reboots`. Whatever holds a Node back is a [`Restraint`].
 
 mod budget;
 mod cluster;
 mod guards;
 mod outage;
+mod reboots;
 mod restraint;
 mod step;
 
@@ -14,6 +15,8 @@ mod step;
 mod guard_tests;
 #[cfg(test)]
 mod histories;
+#[cfg(test)]
+mod scene;
 #[cfg(test)]
 mod world;
 

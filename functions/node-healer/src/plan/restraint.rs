@@ -2,8 +2,10 @@
 
 use jiff::Timestamp;
 use steward_core::Outcome;
+use steward_core::config::PodsStay;
+use steward_core::marks::{REMOVER_ANNOTATION, unreadable};
 use steward_nodes::journal::Entry;
-use steward_nodes::node::IGNORE_LABEL;
+use steward_nodes::node::{IGNORE_LABEL, REPAIR_VETO_ANNOTATION};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Restraint {
@@ -22,6 +24,12 @@ pub enum Restraint {
     ControlPlane,
     AutoMode,
     NotTagged,
+    Vetoed,
+    /// In these four cases node-remover would not free its pods.
+    PodsWouldStay(PodsStay),
+    ConfigInDoubt,
+    UnreadableMark,
+    LastMachine,
     /// The instance also has this Node, which is not silent.
     AliveAs(String),
     /// It may be booting until this time.
@@ -29,6 +37,9 @@ pub enum Restraint {
     BareMetal,
     /// It is bare metal, whose reboot may last until this time.
     MayBeRebooting(Timestamp),
+    /// EC2's own reboot, or its automatic recovery, has until this time.
+    ScheduledReboot(Timestamp),
+    MayBeRecovering(Timestamp),
     LocalVolume(String),
     Protected,
     Refused,
@@ -40,6 +51,10 @@ pub enum Restraint {
     MaxPerHour(Timestamp),
 }
 
+pub fn unless(applies: bool, restraint: Restraint) -> Result<(), Restraint> {
+    if applies { Err(restraint) } else { Ok(()) }
+}
+
 impl Restraint {
     /// When it ends by itself, if that is known.
     pub fn ends(&self) -> Option<Timestamp> {
@@ -48,6 +63,8 @@ impl Restraint {
             | Self::AfterOutage(time)
             | Self::JustLaunched(time)
             | Self::MayBeRebooting(time)
+            | Self::ScheduledReboot(time)
+            | Self::MayBeRecovering(time)
             | Self::Taken(time)
             | Self::MaxPerHour(time) => Some(*time),
             _ => None,
@@ -85,8 +102,40 @@ impl Restraint {
             ),
             Self::NotTagged => held(
                 "the instance's tags don't name this cluster, so the Node's provider ID may be \
-                 false. If it is true, tag the instance kubernetes.io/cluster/NAME",
+                 false. EKS's tag aws:eks:cluster-name is not enough, since it follows that ID. If \
+                 the ID is true, tag the instance kubernetes.io/cluster/NAME",
             ),
+            Self::Vetoed => held(&format!(
+                "the Node has {REPAIR_VETO_ANNOTATION}. Remove that, or stop the instance yourself"
+            )),
+            Self::PodsWouldStay(PodsStay::CanHibernate) => held(
+                "the instance can hibernate, so node-remover would leave its pods after a stop. \
+                 Reboot it, or terminate it to free them",
+            ),
+            Self::PodsWouldStay(PodsStay::Ignored(why)) => held(&format!(
+                "node-remover would leave its pods after a stop, because {why}. Reboot the \
+                 instance, or terminate it to free them"
+            )),
+            Self::ConfigInDoubt => held(
+                "the config has a fault or can't be read, so node-remover might not free its \
+                 pods. Fix the config",
+            ),
+            Self::UnreadableMark => held(&format!(
+                "node-remover would leave its pods: {}",
+                unreadable(REMOVER_ANNOTATION)
+            )),
+            Self::LastMachine => held(
+                "no other Node is Ready on a running machine, so node-remover would leave its \
+                 pods after a stop. Add a Node, or reboot the instance",
+            ),
+            Self::ScheduledReboot(time) => held(&format!(
+                "EC2 scheduled a reboot of the instance, which has until {time:.0} to finish. \
+                 Wait, or stop it yourself"
+            )),
+            Self::MayBeRecovering(time) => held(&format!(
+                "its host has failed and no group would replace it, so EC2's automatic recovery \
+                 has until {time:.0}. Wait, or stop it yourself"
+            )),
             Self::AliveAs(other) => held(&format!(
                 "the instance also has the Node {other}, which is not silent. Delete the stale Node"
             )),

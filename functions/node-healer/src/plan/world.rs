@@ -4,13 +4,14 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use steward_core::config::{NodeSettings, WhenStopped};
 use steward_core::instance::{InstanceId, State};
 use steward_core::ledger::Ledger;
 use steward_core::{Cause, Failure};
 use steward_nodes::lease::Lease;
 
 use super::{needs_machines, needs_nodes};
-use crate::facts::{Checks, Facts, Inspection, Machine, Member};
+use crate::facts::{Checks, Facts, Inspection, Machine, Member, Reboot};
 
 pub const ZONES: [&str; 2] = ["a", "b"];
 const RENEW_EVERY: i64 = 10;
@@ -28,6 +29,21 @@ pub enum Kind {
     Untagged,
     Protected,
     WithLocalVolume,
+    Vetoed,
+    Hibernating,
+    UnreadableMark,
+    /// In no group, so EC2 recovers it when its host fails.
+    Standalone,
+}
+
+/// What node-remover does with a stopped machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Remover {
+    #[default]
+    Fences,
+    Ignores,
+    /// Its config has a fault, so it does nothing at all.
+    IsBroken,
 }
 
 /// Times are seconds from the start.
@@ -48,6 +64,10 @@ pub struct Host {
     pub quiet_until: i64,
     /// From when to when a status check fails, and whether it is the host's.
     pub impaired: (i64, i64, bool),
+    /// EC2 itself is rebooting or recovering it until then.
+    pub restarting_until: i64,
+    /// When the window of a scheduled reboot opened, and when EC2 calls the event completed.
+    pub announced: Option<(i64, i64)>,
     pub switched_off: Option<SwitchedOff>,
 }
 
@@ -68,6 +88,7 @@ pub struct World {
     /// No kubelet reaches the control plane until then.
     pub all_cut_until: i64,
     pub ec2_down_until: i64,
+    pub remover: Remover,
     pub ledger: Ledger,
     pub version: u64,
 }
@@ -91,6 +112,8 @@ impl Host {
             is_hung: false,
             quiet_until: 0,
             impaired: (0, 0, false),
+            restarting_until: i64::MIN,
+            announced: None,
             switched_off: None,
         }
     }
@@ -110,6 +133,11 @@ impl Host {
         Checks {
             instance,
             system: instance && system,
+            reboots: Vec::from_iter(self.announced.map(|(opened, completed)| Reboot {
+                not_before: time(opened),
+                not_after: None,
+                is_completed: now >= completed,
+            })),
         }
     }
 
@@ -119,10 +147,14 @@ impl Host {
             uid: String::new(),
             instance: self.id.clone(),
             zone: Some(ZONES[self.zone].into()),
-            hostname: None,
+            labels: [].into(),
             lease: Some(self.lease()),
             unknown_since: self.unknown_since.map(time),
             back_since: self.back_since.map(time),
+            is_ready: self.unknown_since.is_none(),
+            is_vetoed: self.kind == Kind::Vetoed,
+            has_unreadable_mark: self.kind == Kind::UnreadableMark,
+            is_karpenters: false,
             is_ignored: self.kind == Kind::Ignored,
             is_control_plane: self.kind == Kind::ControlPlane,
             is_auto_mode: self.kind == Kind::AutoMode,
@@ -163,6 +195,11 @@ impl World {
         self.hosts.iter().filter(|host| host.has_node)
     }
 
+    pub fn has_healthy_node(&self) -> bool {
+        self.with_nodes()
+            .any(|host| host.unknown_since.is_none() && host.state(self.now) == State::Running)
+    }
+
     /// What `observe` would find, given the ledger that it read first.
     pub fn facts(&self, ledger: Ledger, refused: BTreeSet<InstanceId>) -> Facts {
         let now = time(self.now);
@@ -174,6 +211,14 @@ impl World {
             ledger,
             oldest_lease,
             refused,
+            remover: match self.remover {
+                Remover::Fences => Some(NodeSettings::default()),
+                Remover::Ignores => Some(NodeSettings {
+                    stopped: WhenStopped::Ignore,
+                    ..NodeSettings::default()
+                }),
+                Remover::IsBroken => None,
+            },
             ..Facts::default()
         };
         if needs_nodes(&facts, now) {
@@ -192,12 +237,16 @@ impl World {
                 launched: time(host.launched),
                 is_tagged: host.kind != Kind::Untagged,
                 can_stop: host.kind != Kind::Spot,
+                can_hibernate: host.kind == Kind::Hibernating,
+                is_in_group: host.kind != Kind::Standalone,
+                can_recover: true,
                 is_bare_metal: host.kind == Kind::BareMetal,
                 is_managed: false,
             };
             let inspection = Inspection {
                 local_volume: (host.kind == Kind::WithLocalVolume).then(String::new),
                 is_protected: host.kind == Kind::Protected,
+                has_healthy_peer: self.has_healthy_node(),
             };
             facts.checks.insert(id.clone(), Ok(host.checks(self.now)));
             facts.inspections.insert(id.clone(), Ok(inspection));

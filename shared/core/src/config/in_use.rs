@@ -29,7 +29,8 @@ pub struct InUse {
 
 impl InUse {
     /// What to go on with when the document could not be read again.
-    pub fn kept(self, failure: Failure) -> Self {
+    pub fn kept(mut self, failure: Failure) -> Self {
+        Rc::make_mut(&mut self.config).are_node_settings_in_doubt = true;
         Self {
             trouble: Some(Trouble::Kept(failure)),
             ..self
@@ -39,7 +40,7 @@ impl InUse {
     /// What to work with, now that the document has been read again.
     pub fn next(
         previous: Option<Self>,
-        (config, faults): (Config, Faults),
+        (mut config, faults): (Config, Faults),
         function: Function,
     ) -> Result<Self> {
         let is_partial = faults.any_in(Section::Unknown);
@@ -62,13 +63,11 @@ impl InUse {
                 if kept.config.nodes.restrained.is_some() {
                     failure.message += restraints(function, &kept.config, kept.is_partial);
                 }
-                Ok(Self {
-                    trouble: Some(Trouble::Kept(failure)),
-                    ..kept
-                })
+                Ok(kept.kept(failure))
             }
             None if is_unusable => Err(failure),
             _ => {
+                config.are_node_settings_in_doubt = faults.stop(Function::NodeRemover);
                 if is_partial {
                     failure.message += restraints(function, &config, is_partial);
                 }

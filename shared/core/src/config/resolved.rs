@@ -33,6 +33,9 @@ pub struct Config {
     /// The document has a `dryRun` at its top level, or in an entry whose cluster is in doubt. Both
     /// are faults, and are obeyed.
     pub is_all_dry: bool,
+    /// The current document is unreadable, or has faults. node-remover may therefore be doing
+    /// nothing, or be using other `nodes` settings than these.
+    pub are_node_settings_in_doubt: bool,
 }
 
 impl Config {

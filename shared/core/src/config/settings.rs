@@ -47,6 +47,26 @@ impl Default for NodeSettings {
     }
 }
 
+/// Why node-remover leaves every pod on the Node of a stopped instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodsStay {
+    /// By a setting. The text says which.
+    Ignored(&'static str),
+    /// The instance may resume with its volumes mounted.
+    CanHibernate,
+}
+
+impl NodeSettings {
+    /// node-healer asks too, since it must not stop a machine whose pods would then stay.
+    pub fn pods_stay(&self, can_hibernate: bool) -> Option<PodsStay> {
+        if self.stopped == WhenStopped::Ignore {
+            let why = self.restrained.unwrap_or("nodes.stopped is ignore");
+            return Some(PodsStay::Ignored(why));
+        }
+        can_hibernate.then_some(PodsStay::CanHibernate)
+    }
+}
+
 /// What to do with the Node of a stopped instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -1,0 +1,101 @@
+//! The starting point of the guards' tests: a machine that would be switched off.
+
+use steward_core::Outcome;
+use steward_core::config::HealSettings;
+use steward_core::ledger::{Ledger, SwitchOff};
+
+use super::guards::Guards;
+use super::world::{Host, Kind, World, time};
+use super::{Method, Plan, Restraint, Step, plan};
+use crate::facts::{Checks, Facts, Inspection, Machine, Member};
+
+pub const NOW: i64 = 300;
+
+/// Ten machines in two zones, of which the first hung five minutes ago and has failed a check.
+pub struct Scene {
+    pub facts: Facts,
+    pub settings: HealSettings,
+}
+
+pub fn hung(numbers: &[usize]) -> Scene {
+    let mut world = World {
+        grace: 50,
+        ..World::default()
+    };
+    for number in 0..10 {
+        let mut host = Host::new(number, Kind::Plain, number % 2, -3600);
+        (host.is_hung, host.impaired) = (numbers.contains(&number), (0, i64::MAX, false));
+        world.hosts.push(host);
+    }
+    world.wait(NOW);
+    Scene {
+        facts: world.facts(Ledger::default(), [].into()),
+        settings: HealSettings::default(),
+    }
+}
+
+impl Scene {
+    pub fn node(&mut self) -> &mut Member {
+        &mut self.facts.nodes[0]
+    }
+
+    pub fn machine(&mut self) -> &mut Machine {
+        self.facts
+            .machines
+            .values_mut()
+            .flatten()
+            .flatten()
+            .next()
+            .unwrap()
+    }
+
+    pub fn checks(&mut self) -> &mut Checks {
+        self.facts.checks.values_mut().flatten().next().unwrap()
+    }
+
+    pub fn inspection(&mut self) -> &mut Inspection {
+        self.facts
+            .inspections
+            .values_mut()
+            .flatten()
+            .next()
+            .unwrap()
+    }
+
+    /// A place that was taken for one of the machines.
+    pub fn place(&mut self, number: usize, seconds_ago: i64, in_progress: bool) {
+        let Member { name, instance, .. } = self.facts.nodes[number].clone();
+        let entry = SwitchOff {
+            instance,
+            node: name,
+            launched: time(-3600),
+            at: time(NOW - seconds_ago),
+            in_progress,
+        };
+        self.facts.ledger.switch_offs.push(entry);
+    }
+
+    pub fn verdict(&self) -> Result<Method, Restraint> {
+        let guards = Guards::new(&self.facts, &self.settings, time(NOW));
+        guards.pass(&self.facts.nodes[0]).map(|(_, method)| method)
+    }
+
+    pub fn plan(&self) -> Plan {
+        plan(&self.facts, &self.settings, time(NOW))
+    }
+
+    pub fn outcomes(&self) -> Vec<Outcome> {
+        let outcome = |step| match step {
+            Step::Report(_, entry) => Some(entry.outcome),
+            Step::SwitchOff(_) => Some(Outcome::SwitchedOff),
+            Step::Record(_) | Step::LookAgain(_) => None,
+        };
+        self.plan().steps.into_iter().filter_map(outcome).collect()
+    }
+}
+
+pub fn verdict_if(change: impl FnOnce(&mut Scene)) -> Result<Method, Restraint> {
+    let mut scene = hung(&[0]);
+    change(&mut scene);
+    scene.verdict()
+}
