@@ -225,7 +225,10 @@ impl Builder {
                 None => unknown_volumes = unknown_volumes.saturating_add(1),
             }
         }
+        let mut conditions = pod.status.conditions.iter();
+        let was_refused = conditions.any(|condition| condition.reason == "Unschedulable");
         Pod {
+            is_unschedulable: was_refused && phase == Phase::Pending { nominated: None },
             namespace: self.strings.share(&*meta.namespace),
             labels: self.label_sets.share(self.strings.labels(&meta.labels)),
             template: self.templates.of(pod, &mut self.cluster.resources),

@@ -79,6 +79,8 @@ pub(crate) struct Pod {
     pub template: Rc<Template>,
     pub node: Option<usize>,
     pub phase: Phase,
+    /// The scheduler has found no Node for it, even by preemption.
+    pub is_unschedulable: bool,
     /// Its persistent claims that are bound.
     pub claims: Box<[usize]>,
     /// The volumes of its generic ephemeral claims, which a replacement doesn't inherit.
@@ -123,6 +125,20 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
+    /// A bound pod begins to terminate, and its replacement will need a Node.
+    pub fn evict(&mut self, id: usize) {
+        let pod = &mut self.pods[id];
+        pod.phase = Phase::Terminating;
+        self.waiting.push(id);
+        if let Some(node) = pod.node {
+            let by_priority = &mut self.nodes[node].used_by_priority;
+            let used = by_priority.entry(pod.template.priority).or_default();
+            for (resource, amount) in pod.template.requests.iter() {
+                used.add_to(resource, -amount);
+            }
+        }
+    }
+
     pub fn selects(&self, query: &PodQuery, pod: &Pod) -> bool {
         let selector = query.selector.as_ref();
         self.selects_namespace(query, &pod.namespace)

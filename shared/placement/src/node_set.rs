@@ -69,3 +69,18 @@ impl FromIterator<usize> for NodeSet {
         set
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sets_of_different_lengths_combine_and_iterate_from_anywhere() {
+        let long = NodeSet::from_iter([0, 63, 64, 200]);
+        let short = NodeSet::from_iter([1, 63]);
+        assert_eq!(Vec::from_iter(long.and(&short).iter()), [63]);
+        assert_eq!(Vec::from_iter(long.iter_from(70)), [64, 200, 0, 63]);
+        assert_eq!(Vec::from_iter(short.iter_from(900)), [1, 63]);
+        assert!(long.overlaps(&short) && !short.contains(200) && long.len() == 4);
+    }
+}

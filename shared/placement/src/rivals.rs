@@ -88,9 +88,9 @@ pub(crate) struct Contest<'a> {
 }
 
 impl<'a> Contest<'a> {
-    pub fn new(filters: &'a Filters<'a>, rivals: impl Iterator<Item = &'a Rival>) -> Self {
+    pub fn new(filters: &'a Filters<'a>, rivals: Vec<&'a Rival>) -> Self {
         let (cluster, own) = (filters.question.cluster, filters.pod);
-        let threats = rivals.map(|rival| {
+        let threats = rivals.into_iter().map(|rival| {
             let pod = &cluster.pods[rival.pod];
             let terms = [(own, pod), (pod, own)].into_iter().flat_map(|(a, b)| {
                 let terms = a.template.anti_affinity.iter();
@@ -150,26 +150,38 @@ impl<'a> Contest<'a> {
         let open = nodes.filter(|&node| self.filters.broken_on(node, skipped).is_none());
         let weighed = open.filter_map(|node| Some((node, self.weights(node, skipped)?)));
         let mut seen = Vec::new();
-        let found = self.outnumber(weighed.inspect(|each| {
+        let weighed = weighed.inspect(|each| {
             if seen.len() < MAX_SORTED {
                 seen.push(each.clone());
             }
-        }));
-        found.or_else(|| {
+        });
+        self.outnumber(weighed, |_| 1.0).or_else(|| {
             seen.sort_by(|a, b| self.total(&a.1).total_cmp(&self.total(&b.1)));
-            self.outnumber(seen.into_iter())
+            // A Node that it takes several rivals to close may count for that many.
+            let rivals_needed = |weights: &[f64]| 1.0 / weights.iter().copied().fold(0.0, f64::max);
+            self.outnumber(seen.iter().cloned(), |_| 1.0)
+                .or_else(|| self.outnumber(seen.into_iter(), rivals_needed))
         })
     }
 
-    /// The Node with which the Nodes so far become too many for the rivals to close.
-    fn outnumber(&self, nodes: impl Iterator<Item = (usize, Vec<f64>)>) -> Option<usize> {
-        let mut highest = vec![0f64; self.threats.len()];
-        for (before, (node, weights)) in nodes.enumerate() {
-            for (highest, weight) in highest.iter_mut().zip(&weights) {
-                *highest = highest.max(*weight);
+    /// The Node with which the Nodes so far become too many for the rivals to close. Each Node, and
+    /// the weights on it, count `worth` times; the proof holds for any such scale.
+    fn outnumber(
+        &self,
+        nodes: impl Iterator<Item = (usize, Vec<f64>)>,
+        worth: impl Fn(&[f64]) -> f64,
+    ) -> Option<usize> {
+        let (mut highest, mut to_close) = (vec![0f64; self.threats.len()], 0.0);
+        for (node, weights) in nodes {
+            if self.total(&weights) + MARGIN < 1.0 {
+                return Some(node);
             }
-            let is_safe_alone = self.total(&weights) + MARGIN < 1.0;
-            if is_safe_alone || self.total(&highest) + MARGIN < (before + 1) as f64 {
+            let worth = worth(&weights);
+            to_close += worth;
+            for (highest, weight) in highest.iter_mut().zip(&weights) {
+                *highest = highest.max(weight * worth);
+            }
+            if self.total(&highest) + MARGIN < to_close {
                 return Some(node);
             }
         }

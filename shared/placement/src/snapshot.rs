@@ -10,12 +10,13 @@ use crate::filters::Filters;
 use crate::index::Index;
 use crate::question::{Question, Tallies};
 use crate::rivals::{Contest, Rival};
+use crate::topology::may_unblock;
 
 /// The pods that compete in every question, since they are already waiting for a Node.
 struct Waiting {
     rivals: Vec<Rival>,
-    /// The highest priority among those that could preempt other pods.
-    preempting: Option<i32>,
+    /// The pods among those that outrank others on a Node that they could use.
+    preempting: Vec<usize>,
 }
 
 /// What scheduling depends on in a cluster. A [`Builder`](crate::Builder) makes it.
@@ -92,8 +93,7 @@ impl Snapshot {
             return;
         };
         if self.cluster.pods[id].phase == Phase::Bound {
-            self.cluster.pods[id].phase = Phase::Terminating;
-            self.cluster.waiting.push(id);
+            self.cluster.evict(id);
             self.tallies = Tallies::default();
             self.waiting.take();
         }
@@ -127,7 +127,9 @@ impl Snapshot {
         let mut others: Vec<_> = waiting.rivals.iter().collect();
         others.retain(|rival| replaced.binary_search(&rival.pod).is_err());
 
-        let mut preempting = waiting.preempting;
+        let preemptors = waiting.preempting.iter().map(|&id| &cluster.pods[id]);
+        let active = preemptors.filter(|pod| !pod.is_unschedulable || may_unblock(question, pod));
+        let mut preempting = active.map(|pod| pod.template.priority).max();
         let mut answers = Vec::new();
         for own in &siblings {
             let pod = &cluster.pods[own.pod];
@@ -208,7 +210,11 @@ impl Snapshot {
             let is_plain = pod.phase == Phase::Pending { nominated: None } && pod.claims.is_empty();
             let key = (
                 (&pod.namespace, &pod.labels, &pod.template),
-                (&pod.ephemeral_volumes, pod.unknown_volumes),
+                (
+                    &pod.ephemeral_volumes,
+                    pod.unknown_volumes,
+                    pod.is_unschedulable,
+                ),
                 (!is_plain).then_some(id),
             );
             let at = *groups.entry(key).or_insert(rivals.len());
@@ -225,9 +231,8 @@ impl Snapshot {
         };
         let unplaced = rivals.iter().filter(needs_room);
         let preempting = unplaced.filter(|rival| rival.may_preempt(cluster, None));
-        let priorities = preempting.map(|rival| cluster.pods[rival.pod].template.priority);
         Waiting {
-            preempting: priorities.max(),
+            preempting: preempting.map(|rival| rival.pod).collect(),
             rivals,
         }
     }
@@ -240,8 +245,7 @@ fn schedule<'a>(
 ) -> Placement {
     let nodes = &question.cluster.nodes;
     let filters = Filters::new(question, pod);
-    let rivals: Vec<_> = rivals.collect();
-    let contest = Contest::new(&filters, rivals.into_iter());
+    let contest = Contest::new(&filters, rivals.collect());
     if let Some(node) = contest.sure_node() {
         let node = nodes[node].name.to_string();
         return Placement::Fits { node };

@@ -141,3 +141,24 @@ impl Skew {
         count.map_or(-1, |count| self.minimum + self.allowance - count)
     }
 }
+
+/// Whether the question's change could let in a pod that has no Node today. It adds no room, so only
+/// affinity and spread can.
+pub(crate) fn may_unblock(question: &Question, pod: &Pod) -> bool {
+    let (cluster, template) = (question.cluster, &pod.template);
+    let spread = template.spread.iter().map(|spread| &spread.term);
+    let terms = template
+        .affinity
+        .iter()
+        .chain(&template.anti_affinity)
+        .chain(spread);
+    let is_related = |&id: &usize| {
+        let other = &cluster.pods[id];
+        let mut theirs = other.template.anti_affinity.iter();
+        terms.clone().any(|term| cluster.selects(&term.pods, other))
+            || theirs.any(|term| cluster.selects(&term.pods, pod))
+    };
+    let loses_domain = |spread| Skew::new(question, pod, spread).dropped.is_some();
+    cluster.nodes[question.node].pods.iter().any(is_related)
+        || template.spread.iter().any(loses_domain)
+}

@@ -63,6 +63,7 @@ objects! {
     pub(crate) struct Condition {
         pub r#type: String,
         pub status: String,
+        pub reason: String,
     }
 
     /// A CSINode, which has a Node's attach limits.
@@ -207,6 +208,7 @@ objects! {
 
     pub(crate) struct PodStatus {
         pub phase: String,
+        pub conditions: Vec<Condition>,
         pub nominated_node_name: String,
         pub init_container_statuses: Vec<ContainerStatus>,
         pub container_statuses: Vec<ContainerStatus>,
