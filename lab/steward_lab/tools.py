@@ -18,6 +18,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eks-
 BASE_PYTHON = Path(sys.executable).resolve()
 FUNCTIONS = ("node-remover", "token-refresher", "node-drainer", "node-healer")
 BINARIES = (*FUNCTIONS, "eks-steward")
+# The example through which the lab questions placement.
+PLACE = "place"
 BUILT = "STEWARD_LAB_BINARIES"
 CONDA_PACKAGES = {
     "actionlint": ["actionlint==1.7.12"],
@@ -96,10 +98,13 @@ def binaries() -> dict[str, Path]:
     if BUILT in os.environ:
         return {name: Path(path) for name, path in json.loads(os.environ[BUILT]).items()}
     progress("building the functions; the first time takes about 10 minutes on two cores")
+    return _build("--bins", f"--example={PLACE}")
+
+
+def _build(*options: str) -> dict[str, Path]:
     # The whole workspace, so that the dependencies get the same features as in `cargo test --workspace`.
-    output = _cargo(
-        "build", "--locked", "--workspace", "--message-format=json-render-diagnostics", env=build_environment()
-    )
+    as_json = "--message-format=json-render-diagnostics"
+    output = _cargo("build", "--locked", "--workspace", as_json, *options, env=build_environment())
     built = [json.loads(line) for line in output.splitlines()]
     return {each["target"]["name"]: Path(each["executable"]) for each in built if each.get("executable")}
 
@@ -126,3 +131,7 @@ def release_binaries(names: tuple[str, ...] = FUNCTIONS) -> dict[str, Path]:
     )
     target = cargo_metadata("--no-deps")["target_directory"]
     return {name: Path(target, "lambda", name, "bootstrap") for name in names}
+
+
+def release_example(name: str) -> Path:
+    return _build("--release", f"--example={name}")[name]

@@ -30,8 +30,9 @@ def test_the_command_cannot_reach_the_ec2_sdk():
     assert {"steward-core", "aws-sdk-lambda"} <= reached and "aws-sdk-ec2" not in reached
 
 
-def test_the_core_crate_can_reach_no_runtime_sdk_or_client():
-    reached = reached_from("steward-core")
+@pytest.mark.parametrize("crate", ["steward-core", "steward-placement"])
+def test_a_pure_crate_can_reach_no_runtime_sdk_or_client(crate):
+    reached = reached_from(crate)
 
     assert "serde" in reached
     assert [name for name in reached if re.match(r"(tokio|aws|kube|hyper|lambda)([-_]|$)", name)] == []

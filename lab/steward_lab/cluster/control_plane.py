@@ -74,7 +74,7 @@ class ControlPlane:
         wait_for("the API server", self._is_ready, seconds=180, every=0.2)
         if controllers:
             self.start_controller_manager("*")
-            self._start("kube-scheduler", {"kubeconfig": self.admin_kubeconfig, **ALONE})
+            self.start_scheduler()
             wait_for("the controllers", lambda: self.kube.get("serviceaccounts", "default"))
         else:
             self._fill_view_role()
@@ -91,6 +91,9 @@ class ControlPlane:
         self._start(
             "kube-controller-manager", {"kubeconfig": self.admin_kubeconfig, "controllers": controllers, **ALONE}
         )
+
+    def start_scheduler(self) -> None:
+        self._start("kube-scheduler", {"kubeconfig": self.admin_kubeconfig, **ALONE})
 
     def _start_api_server(self, port: int, controllers: bool, login_cache: str) -> None:
         store, peer = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"

@@ -10,9 +10,11 @@ from ..bench import (
     heal,
     inputs,
     many_tokens,
+    placement,
     quiet,
     race,
     scale,
+    scheduler,
     shapes,
     tokens,
     zone,
@@ -31,6 +33,8 @@ BENCHMARKS = {
     "zone": zone,
     "heal": heal,
     "quiet": quiet,
+    "placement": placement,
+    "scheduler": scheduler,
 }
 
 
