@@ -1,0 +1,1 @@
+"""The parts of test_no_harm.py."""
