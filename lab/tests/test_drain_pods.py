@@ -5,7 +5,8 @@ from helpers import HOUR, MINUTE, SWEEP, causes, changes, forbid, is_cordoned, m
 
 from steward_lab.cloud.instance import ScheduledEvent
 from steward_lab.cluster import objects
-from steward_lab.traffic import refuse
+from steward_lab.runtime import Died
+from steward_lab.traffic import after, refuse
 
 EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 REBALANCE = {"drain": {"rebalance": "drain"}}
@@ -171,6 +172,37 @@ def test_a_node_with_nothing_to_evict_takes_no_place_under_the_cap(world, draine
     schedule(instances["worker"], "system-reboot", HOUR + MINUTE)
     assert drainer.invoke(SWEEP).metric("NodesDrained") == 1 and is_cordoned(kube)
     assert not is_cordoned(kube, "jobs") and mark(kube, "jobs", "node-drainer") is None
+
+
+def test_a_brief_cordon_shows_in_a_dry_run_and_is_lifted_after_a_sweep_that_was_killed(
+    world, clock, drainer, kube, add_pod, schedule, traffic
+):
+    instances = {name: world.launch() for name in ("worker", "next", "other")}
+    for name, instance in instances.items():
+        objects.node(kube, name, instance)
+    add_pod("web")
+    schedule(instances["worker"], "system-reboot", HOUR)
+    schedule(instances["next"], "system-reboot", HOUR)
+    assert drainer.invoke(SWEEP | {"dryRun": True}).outcomes(node="next") == ["maintenance", "would-cordon", "kept"]
+
+    traffic.on("create pods/eviction", after(drainer.process().child.kill), times=1)
+    with pytest.raises(Died):
+        drainer.invoke(SWEEP)
+    assert is_cordoned(kube, "next") and not is_excluded(kube, "next")
+
+    clock.advance(5 * MINUTE)
+    drainer.invoke(SWEEP)
+    assert is_cordoned(kube) and not is_cordoned(kube, "next") and mark(kube, "next", "node-drainer") is None
+
+
+def test_a_slow_pods_replacement_is_kept_off_its_node_until_a_later_sweep(drainer, kube, mixed, add_pod, schedule):
+    add_pod("slow", "StatefulSet", terminationGracePeriodSeconds=600)
+    schedule(mixed, "system-reboot", HOUR)
+    drainer.timeout = 7
+    assert named_pods(drainer.invoke(SWEEP), "pod-evicted") == ["slow", "web"] and is_cordoned(kube)
+
+    kube.delete("pods", "slow")
+    assert "default/db-0" in drainer.invoke(SWEEP).reason("restored") and not is_cordoned(kube)
 
 
 def test_nodes_that_are_drained_together_do_not_count_on_the_same_room(world, drainer, kube, add_pod, schedule):
