@@ -5,9 +5,9 @@ from helpers import MINUTE, SWEEP, is_cordoned, named_pods
 
 from steward_lab.cloud.instance import ScheduledEvent
 from steward_lab.cluster import objects
+from steward_lab.cluster.objects import ZONE
 from steward_lab.processes import wait_for
 
-ZONE = "topology.kubernetes.io/zone"
 EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 
@@ -27,7 +27,6 @@ def join(world, machines, kube):
 
     def join(zone):
         instance = machines.join(zone, world.launch(zone_letter=zone))
-        kube.patch("nodes", zone, metadata={"labels": {ZONE: instance.zone, objects.HOSTNAME: zone}})
         wait_for("the Node to be schedulable", lambda: not kube.get("nodes", zone)["spec"].get("taints"))
         return instance
 
@@ -46,8 +45,7 @@ def pod_of(machines, app):
 
 def zonal_database(machines, instance):
     objects.stateful_set(machines.kube, "db")
-    term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [instance.zone]}]}
-    machines.kube.patch("persistentvolumes", "db", spec={"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}})
+    machines.kube.patch("persistentvolumes", "db", spec=objects.pinned(ZONE, instance.zone))
     machines.await_start("db-0")
 
 
@@ -56,8 +54,7 @@ def test_before_a_reboot_only_the_pod_that_gains_moves_and_the_node_goes_on_serv
     zonal_database(machines, due)
     objects.deployment(kube, "web")
     objects.deployment(kube, "cache", volumes=[{"name": "scratch", "emptyDir": {}}])
-    job = {"metadata": {"labels": {"app": "job"}}, "spec": {"containers": objects.CONTAINERS, "restartPolicy": "Never"}}
-    kube.create("jobs", "job", spec={"backoffLimit": 0, "template": job})
+    objects.controller(kube, "jobs", "job", {"restartPolicy": "Never"}, backoffLimit=0)
     before = {app: pod_of(machines, app) for app in ("db", "cache", "job", "web")}
     join("b"), join("c")
     due.scheduled.append(ScheduledEvent("system-reboot", world.clock.now() + 110 * MINUTE))
