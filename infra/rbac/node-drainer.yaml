@@ -13,6 +13,11 @@ rules:
   - { apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch] }
+  # To tell whether a pod is the last backend of a webhook that other pods' replacements must pass.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - { apiGroups: [""], resources: [services], verbs: [get] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -14,6 +14,11 @@ rules:
   # To find a pod's other replicas, which must be Ready before it leaves a stopped machine.
   - { apiGroups: [apps], resources: [statefulsets], verbs: [get] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, delete] }
+  # To tell whether a replacement could pass the admission webhooks, before a pod leaves a stopped machine.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - { apiGroups: [""], resources: [services], verbs: [get] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

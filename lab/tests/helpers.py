@@ -122,3 +122,27 @@ def store_kubeconfigs(world, plane, account=ACCOUNT):
         world.client("secretsmanager", account).create_secret(Name=f"kubeconfigs/{function}", SecretString=text)
     entry = {"name": "edge", "kubeconfigSecret": "kubeconfigs/{function}"}
     return entry, f"arn:aws:secretsmanager:us-east-1:{account}:secret:kubeconfigs/*"
+
+
+@contextmanager
+def injector(kube, *nodes):
+    """A mutating webhook for new pods, with a Ready backend on each of these Nodes. It selects no pod of the lab's."""
+    selector, path = {"app": "injector"}, "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+    for node in nodes:
+        objects.pod(kube, f"injector-{node}", node, objects.owner("ReplicaSet") | {"labels": selector})
+        kube.patch("pods", f"injector-{node}", status={"conditions": [{"type": "Ready", "status": "True"}]})
+    kube.create("services", "injector", spec={"selector": selector, "ports": [{"port": 443}]})
+    webhook = {
+        "name": "injector.example.com",
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        "objectSelector": {"matchLabels": {"inject": "true"}},
+        "clientConfig": {"service": {"namespace": "default", "name": "injector"}},
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    kube.request("POST", path, {"metadata": {"name": "injector"}, "webhooks": [webhook]})
+    try:
+        yield
+    finally:
+        kube.request("DELETE", f"{path}/injector")
+        kube.delete("services", "injector")

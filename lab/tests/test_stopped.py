@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import MINUTE, OUT_OF_SERVICE, SWEEP, changes, forbid, mark, named_pods, taints
+from helpers import MINUTE, OUT_OF_SERVICE, SWEEP, changes, forbid, injector, mark, named_pods, taints
 
 from steward_lab.clock import rfc3339
 from steward_lab.cluster import objects
@@ -128,6 +128,21 @@ def test_a_zonal_volume_needs_a_node_in_its_zone(world, remover, kube, home, zon
     assert named_pods(stop(world, remover, home), "pod-deleted") == (["db-0"] if goes else [])
 
 
+@pytest.mark.parametrize(
+    ("backends", "goes"),
+    [(["worker"], False), (["worker", "going"], False), (["worker", "peer"], True), ([], True)],
+)
+def test_a_pod_stays_if_its_replacement_would_meet_a_webhook_that_is_down(
+    world, remover, kube, peer, home, backends, goes
+):
+    objects.node(kube, "going", world.launch(state="stopping"))
+    with injector(kube, *backends):
+        run = stop(world, remover, home)
+
+    assert named_pods(run, "pod-deleted") == (["db-0"] if goes else [])
+    assert ("admission webhook" in run.reason("pod-left")) != goes
+
+
 def test_a_host_path_volume_keeps_its_pod_though_it_admits_every_node(world, remover, worker, kube, peer):
     instance, volumes = worker(), objects.claim(kube, "data")
     spec = kube.get("persistentvolumes", "data")["spec"] | {"csi": None, "hostPath": {"path": "/data"}}
@@ -179,8 +194,9 @@ def test_a_pod_that_a_graceful_shutdown_has_ended_goes_unless_it_has_been_replac
     assert named_pods(stop(world, remover, instance), "pod-deleted") == ["operated"]
 
 
-def test_without_the_right_to_read_its_stateful_set_a_pod_stays(world, remover, kube, traffic, peer, home):
-    traffic.on("get statefulsets", forbid)
+@pytest.mark.parametrize("call", ["get statefulsets", "list mutatingwebhookconfigurations"])
+def test_without_a_right_that_a_condition_needs_the_pod_stays(world, remover, kube, traffic, peer, home, call):
+    traffic.on(call, forbid)
 
     assert "Apply infra/rbac/node-remover.yaml" in stop(world, remover, home).reason("right-missing")
     assert changes(traffic) == ["patch nodes"]

@@ -140,6 +140,8 @@ pub struct Prospects {
     pub has_destination: bool,
     /// Read only for a StatefulSet's pod that has a destination.
     pub replicas: Option<Replicas>,
+    /// Each admission webhook for new pods has a Ready backend on a running machine.
+    pub are_webhooks_up: bool,
 }
 
 /// One pod's volumes that only its machine could reach.

@@ -40,12 +40,10 @@ pub async fn pods(
     let node = clearance.fence().map(|fence| &fence.node);
     let unread = add_local_data(shared, node, &mut workloads, &storage).await?;
     if let Some(fence) = clearance.fence() {
-        let undecided = plan::needs_prospects(fence, &workloads.pods).into_iter();
-        let reads = undecided.map(async |pod| {
-            let prospects = observe::prospects(kube, instances, (&shared.peers, round_began), pod);
-            (pod.uid.clone(), prospects.await)
-        });
-        workloads.prospects = join_all(reads).await.into_iter().collect();
+        let undecided = plan::needs_prospects(fence, &workloads.pods);
+        let peers = (&shared.peers, round_began);
+        workloads.prospects =
+            Box::pin(observe::prospects(kube, instances, peers, &undecided)).await;
     }
 
     let mut waves = match clearance {

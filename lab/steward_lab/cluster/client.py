@@ -29,6 +29,7 @@ RESOURCES = {
     "roles": ("apis/rbac.authorization.k8s.io/v1", "default"),
     "secrets": ("api/v1", "eks-steward"),
     "serviceaccounts": ("api/v1", "default"),
+    "services": ("api/v1", "default"),
     "statefulsets": ("apis/apps/v1", "default"),
     "volumeattachments": ("apis/storage.k8s.io/v1", None),
 }

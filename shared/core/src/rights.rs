@@ -84,6 +84,7 @@ pub const GRANT_READER: &str = "To give it some, bind the group eks-steward:read
 pub const EVENT_NAMESPACE: &str = "default";
 /// Where each kubelet renews its Lease.
 pub const LEASE_NAMESPACE: &str = "kube-node-lease";
+const ADMISSION: &str = "admissionregistration.k8s.io";
 const STORAGE: &str = "storage.k8s.io";
 /// Holds the rights and the policy that `nodes.releaseLocalVolumes` needs.
 pub const LOCAL_VOLUMES_FILE: &str = "infra/rbac/optional/local-volumes.yaml";
@@ -137,6 +138,14 @@ pub const DELETE_CLAIM: Right =
     Right::new("delete", "", "persistentvolumeclaims").granted_by(LOCAL_VOLUMES_FILE);
 /// To find the other replicas of a StatefulSet's pod.
 pub const GET_STATEFUL_SET: Right = Right::new("get", "apps", "statefulsets");
+/// To find the webhooks that would change a pod's replacement.
+pub const LIST_MUTATING_WEBHOOKS: Right =
+    Right::new("list", ADMISSION, "mutatingwebhookconfigurations");
+/// To find those that could refuse it.
+pub const LIST_VALIDATING_WEBHOOKS: Right =
+    Right::new("list", ADMISSION, "validatingwebhookconfigurations");
+/// To find the pods that serve a webhook.
+pub const GET_SERVICE: Right = Right::new("get", "", "services");
 /// To tell whether a volume has detached.
 pub const GET_ATTACHMENT: Right = Right::new("get", STORAGE, "volumeattachments");
 /// To index attachments by instance and by Node.
@@ -158,6 +167,9 @@ pub const NODE_FUNCTIONS: &[Right] = &[
     GET_ATTACHMENT,
     LIST_ATTACHMENTS,
     WATCH_ATTACHMENTS,
+    LIST_MUTATING_WEBHOOKS,
+    LIST_VALIDATING_WEBHOOKS,
+    GET_SERVICE,
     CREATE_EVENT,
 ];
 /// What node-remover needs besides.

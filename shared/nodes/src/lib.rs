@@ -30,6 +30,7 @@ pub mod route;
 pub mod silence;
 pub mod snapshot;
 mod sqs;
+pub mod webhooks;
 pub mod wire;
 
 pub use steward_placement as placement;

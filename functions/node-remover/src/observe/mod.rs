@@ -1,9 +1,9 @@
 //! Reads what a cluster shows of a target. Nothing here writes or decides.
 
+mod dependencies;
 mod namesakes;
 mod node;
 mod peers;
-mod replicas;
 mod storage;
 mod workloads;
 

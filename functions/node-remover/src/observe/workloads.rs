@@ -2,8 +2,9 @@
 //! else their plan needs.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::{join, join_all, try_join_all};
 use steward_access::kube::Kube;
 use steward_core::config::NodeSettings;
 use steward_core::instance::State;
@@ -17,10 +18,10 @@ use steward_nodes::{attachments, ec2};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
+use super::dependencies::{are_webhooks_up, replicas};
 use super::peers::{Peer, Peers};
-use super::replicas::replicas;
 use super::storage::Storage;
-use crate::facts::{LocalData, Prospects, Target, Vacancy};
+use crate::facts::{LocalData, Prospects, Replicas, Target, Vacancy};
 use crate::instances::Instances;
 
 /// Each costs two reads, and an outage leaves many pods waiting. The newest are looked at.
@@ -84,14 +85,42 @@ pub async fn local_data(
     }
 }
 
-/// What would become of the pod if it left its stopped machine. Its peers must have been read at
-/// `since` or later.
+/// What would become of each pod, by its UID, if it left its stopped machine. The peers must have
+/// been read at `since` or later.
 pub async fn prospects(
     kube: &Kube,
     instances: &Instances,
     (peers, since): (&Peers, Instant),
+    pods: &[&PodFacts],
+) -> HashMap<String, Result<Prospects>> {
+    if pods.is_empty() {
+        return HashMap::new();
+    }
+    let reads = pods
+        .iter()
+        .map(|pod| destination(kube, instances, (peers, since), pod));
+    let (found, are_webhooks_up) = join(join_all(reads), are_webhooks_up(kube, instances)).await;
+    let prospects = found.into_iter().map(|found| {
+        let (has_destination, replicas) = found?;
+        Ok(Prospects {
+            has_destination,
+            replicas,
+            are_webhooks_up: are_webhooks_up.clone()?,
+        })
+    });
+    pods.iter()
+        .map(|pod| pod.uid.clone())
+        .zip(prospects)
+        .collect()
+}
+
+/// Whether a peer can reach the pod's volumes and, if so, the state of its StatefulSet.
+async fn destination(
+    kube: &Kube,
+    instances: &Instances,
+    (peers, since): (&Peers, Instant),
     pod: &PodFacts,
-) -> Result<Prospects> {
+) -> Result<(bool, Option<Replicas>)> {
     let volumes = Storage::read(kube, pod).await?.affinities();
     // Another Node that such a volume admits would give the pod an empty folder.
     let has_data_here = volumes.iter().any(VolumeAffinity::is_on_node_disk);
@@ -105,10 +134,7 @@ pub async fn prospects(
         }
         _ => None,
     };
-    Ok(Prospects {
-        has_destination,
-        replicas,
-    })
+    Ok((has_destination, replicas))
 }
 
 /// What holds volumes under the name of a Node that has gone, and who else might use that name.

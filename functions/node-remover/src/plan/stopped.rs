@@ -75,10 +75,13 @@ fn obstacle(pod: &PodFacts, prospects: Option<&Result<Prospects>>) -> Option<&'s
         Some(Err(failure)) if failure.cause == Cause::MissingRbac => {
             return Some("a right is missing to tell whether it could run elsewhere");
         }
-        _ => return Some("its volumes or its other replicas could not be read"),
+        _ => return Some("what its replacement needs could not be read"),
     };
     match (&pod.controller, &prospects.replicas) {
         _ if !prospects.has_destination => Some("no other Node that is up can reach its volumes"),
+        _ if !prospects.are_webhooks_up => {
+            Some("an admission webhook that its replacement must pass has no backend that is up")
+        }
         (Controller::StatefulSet(_), None) => Some("its StatefulSet would not create it again"),
         (_, Some(replicas)) if !replicas.not_ready.is_empty() => {
             Some("another replica of its StatefulSet is not Ready on a running machine")

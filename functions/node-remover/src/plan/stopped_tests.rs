@@ -86,6 +86,7 @@ fn prospects(has_destination: bool, not_ready: Option<&[&str]>) -> Result<Prospe
     Ok(Prospects {
         has_destination,
         replicas,
+        are_webhooks_up: true,
     })
 }
 
@@ -118,6 +119,14 @@ fn a_healthy_machine_loses_only_the_pods_that_a_move_helps() {
             &db,
             prospects(true, None),
             Some("would not create it again"),
+        ),
+        (
+            &db,
+            good().map(|it| Prospects {
+                are_webhooks_up: false,
+                ..it
+            }),
+            Some("admission webhook"),
         ),
         (&db, refused, Some("a right is missing")),
     ] {

@@ -111,6 +111,7 @@ impl World {
         });
         let prospects = Prospects {
             has_destination: true,
+            are_webhooks_up: true,
             replicas: Some(Replicas::default()),
         };
         Workloads {

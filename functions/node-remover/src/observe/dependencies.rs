@@ -1,4 +1,5 @@
-//! Reads the state of a pod's StatefulSet.
+//! Reads whether the pods that a replacement depends on are up: the other replicas of its
+//! StatefulSet, and the backends of admission webhooks.
 
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::StatefulSet;
@@ -10,6 +11,7 @@ use steward_core::instance::State;
 use steward_core::rights::GET_STATEFUL_SET;
 use steward_nodes::node::{self, Readiness};
 use steward_nodes::pods::{self, Deletion, PodFacts};
+use steward_nodes::webhooks;
 use tokio::time::Instant;
 
 use crate::facts::Replicas;
@@ -40,8 +42,11 @@ pub async fn replicas(
 
     let (since, count) = (Instant::now(), others.len());
     let checks = others.into_iter().map(async |name| -> Result<_> {
-        let is_ready = is_ready(kube, instances, since, &pod.namespace, &name).await?;
-        Ok((!is_ready).then_some(name))
+        let is_up = match pods::named(kube, &pod.namespace, &name).await? {
+            Some(replica) => is_up(kube, instances, since, &replica).await?,
+            None => false,
+        };
+        Ok((!is_up).then_some(name))
     });
     let not_ready = try_join_all(checks).await?.into_iter().flatten().collect();
     let templates = spec.volume_claim_templates.into_iter().flatten();
@@ -53,18 +58,29 @@ pub async fn replicas(
     }))
 }
 
+/// Whether every webhook that a new pod must pass has a backend that is up.
+pub async fn are_webhooks_up(kube: &Kube, instances: &Instances) -> Result<bool> {
+    let since = Instant::now();
+    let checks =
+        webhooks::for_new_pods(kube)
+            .await?
+            .into_iter()
+            .map(async |service| -> Result<_> {
+                for backend in &service.backends {
+                    if is_up(kube, instances, since, backend).await? {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            });
+    Ok(!try_join_all(checks).await?.contains(&false))
+}
+
 /// A pod goes on saying Ready for most of a minute after its machine has died, so EC2 is asked too.
-async fn is_ready(
-    kube: &Kube,
-    instances: &Instances,
-    since: Instant,
-    namespace: &str,
-    name: &str,
-) -> Result<bool> {
-    let pod = pods::named(kube, namespace, name).await?;
-    let Some(pod) = pod.filter(|pod| pod.ready && pod.deletion == Deletion::NotAsked) else {
+async fn is_up(kube: &Kube, instances: &Instances, since: Instant, pod: &PodFacts) -> Result<bool> {
+    if !pod.ready || pod.deletion != Deletion::NotAsked {
         return Ok(false);
-    };
+    }
     let node = node::get(kube, &pod.node).await?;
     let Some(node) = node.filter(|node| node.readiness == Readiness::Ready) else {
         return Ok(false);
