@@ -16,6 +16,7 @@ from helpers import (
     SWEEP,
     causes,
     hung_worker,
+    injector,
     store_kubeconfigs,
 )
 
@@ -43,7 +44,7 @@ READING = {"kms:Decrypt"}
 CREATING = {"secretsmanager:TagResource", "kms:GenerateDataKey"}
 
 # These are wherever the pods are. Any other Kubernetes right must be for just the namespace in which it is used.
-ANYWHERE = {"pods", "pods/status", "pods/eviction", "persistentvolumeclaims", "statefulsets"}
+ANYWHERE = {"pods", "pods/status", "pods/eviction", "persistentvolumeclaims", "statefulsets", "services"}
 
 
 def unused_actions(world, role):
@@ -137,7 +138,7 @@ def do_everything(world, stack, kube, account, cluster):
     dead, raced, leaving = with_volume("dead"), with_volume("raced"), with_volume("leaving")
     kube.delete("nodes", "raced")
     objects.pod(kube, "daemon", "leaving", objects.owner("DaemonSet"), volumes=objects.claim(kube, "leaving"))
-    [local] = objects.local_stateful_set(kube, "db", {"local": world.launch(account)})
+    local, _ = objects.local_stateful_set(kube, "db", {name: world.launch(account) for name in ("local", "replica")})
     for instance in (dead, raced, local):
         world.ec2.enter(instance, "terminated")
     world.events.put(world.cloud.autoscaling.begin(leaving).event)
@@ -151,7 +152,12 @@ def do_everything(world, stack, kube, account, cluster):
     world.clock.advance(40 * MINUTE)
     [due] = objects.local_stateful_set(kube, "cache", {"due": world.launch(account)})
     due.scheduled.append(ScheduledEvent("system-reboot", world.clock.now() + 60 * MINUTE))
-    assert "pod-left" in stack.drainer.invoke(SWEEP).outcomes()
+    stopped = objects.worker(kube, "stopped", world.launch(account))
+    objects.pod(kube, "operated", "stopped", objects.owner("Cluster"), volumes=objects.claim(kube, "operated"))
+    world.ec2.enter(stopped, "stopped")
+    with injector(kube, "due"):
+        assert "pod-left" in stack.drainer.invoke(SWEEP).outcomes()
+        assert "pod-deleted" in stack.remover.deliver().outcomes()
     stack.remover.invoke(SWEEP)
     stack.refresher.invoke({})
     for function in stack.functions.values():

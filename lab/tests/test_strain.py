@@ -32,8 +32,8 @@ def test_pods_go_past_a_hanging_webhook_and_no_other_node_waits(world, plane, re
     assert [call.target for call in traffic.named("delete nodes") if call.at > guarded.at] == ["guarded"]
 
 
-def test_a_node_is_fenced_past_a_hanging_webhook(world, plane, remover, worker, kube):
-    world.ec2.enter(worker(), "stopped")
+def test_a_node_is_fenced_past_a_hanging_webhook(plane, remover, worker, kube, stop_after_a_hang):
+    stop_after_a_hang(worker())
     with hanging_webhook(plane, "UPDATE", "nodes", "worker", WEBHOOK_SECONDS):
         assert not causes(remover.deliver())
 
@@ -106,7 +106,7 @@ def test_a_graceful_shutdown_of_150_seconds_ends_in_a_removal(world, clock, remo
     assert kube.names("nodes") == kube.names("pods") == [] and not remover.queue.dead_letters
 
 
-def test_finished_pods_are_read_in_pages_and_only_some_are_named(world, remover, worker, kube, traffic):
+def test_finished_pods_are_read_in_pages_and_only_some_are_named(remover, worker, kube, traffic, stop_after_a_hang):
     def finished(number):
         objects.pod(kube, f"done-{number}", "worker", objects.owner("Job"))
         kube.patch("pods", f"done-{number}", status={"phase": "Succeeded"})
@@ -114,7 +114,7 @@ def test_finished_pods_are_read_in_pages_and_only_some_are_named(world, remover,
     instance = worker()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(finished, range(510)))
-    world.ec2.enter(instance, "stopped")
+    stop_after_a_hang(instance)
     run = remover.deliver()
 
     # Its name puts it on the second page.
@@ -124,7 +124,9 @@ def test_finished_pods_are_read_in_pages_and_only_some_are_named(world, remover,
 
 def test_a_date_at_the_end_of_time_concerns_only_its_own_node(world, remover, worker, kube):
     def stopped(name, silent_for=MINUTE, **more):
-        return worker(name, world.launch(state="stopped"), silent_for, **more)
+        worker(name, world.launch(state="stopped"), silent_for, **more)
+        # Kubernetes has evicted it.
+        kube.delete("pods", f"{name}-pod", gracePeriodSeconds=30)
 
     odd_taint = {"key": "odd", "effect": "NoExecute", "timeAdded": END_OF_TIME}
     stopped("tainted", spec={"taints": [odd_taint]})
