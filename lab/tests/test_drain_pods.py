@@ -1,7 +1,7 @@
 """Which pods a drain ahead of time moves, when, and what it says of the others."""
 
 import pytest
-from helpers import HOUR, MINUTE, SWEEP, causes, changes, forbid, is_cordoned, mark, named_pods
+from helpers import HOUR, MINUTE, SWEEP, causes, changes, forbid, injector, is_cordoned, mark, named_pods
 
 from steward_lab.cloud.instance import ScheduledEvent
 from steward_lab.cluster import objects
@@ -251,3 +251,16 @@ def test_a_cluster_that_cannot_be_listed_delays_an_early_eviction_but_not_the_la
     clock.advance(51 * MINUTE)
     evicted = named_pods(drainer.invoke(SWEEP), "pod-evicted")
     assert "web" in evicted and "db-0" not in evicted
+
+
+@pytest.mark.parametrize(("other_backend", "evicted"), [([], ["web"]), (["other"], ["injector-worker", "web"])])
+def test_a_webhooks_last_backend_stays_before_a_reboot(world, drainer, kube, add_pod, schedule, other_backend, evicted):
+    objects.node(kube, "other", world.launch())
+    objects.node(kube, "worker", instance := world.launch())
+    add_pod("web")
+    schedule(instance, "system-reboot", HOUR)
+    with injector(kube, "worker", *other_backend):
+        run = drainer.invoke(SWEEP | {"dryRun": True})
+
+    assert named_pods(run, "would-evict-pod") == evicted
+    assert ("the webhook default/injector" in run.reason("pod-left")) != bool(other_backend)

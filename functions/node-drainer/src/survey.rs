@@ -11,7 +11,7 @@ use steward_core::{Cause, Outcome, Result};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
-use steward_nodes::snapshot;
+use steward_nodes::{snapshot, webhooks};
 use tokio::sync::Semaphore;
 
 use crate::observe;
@@ -109,10 +109,15 @@ impl Surveyor {
         due: &[&str],
     ) {
         let read = async {
+            let webhooks = webhooks::for_new_pods(cluster.kube()).await?;
             let permit = SNAPSHOTS.acquire().await;
             let mut snapshot = snapshot::read(cluster.kube()).await?;
             due.iter().for_each(|node| snapshot.cordon(node));
-            Ok((snapshot, permit))
+            Ok((
+                snapshot,
+                destinations::last_backends(&webhooks, due),
+                permit,
+            ))
         };
         let mut snapshot = context.deadline.for_starting().bound(read).await;
         let (report, now) = (context.report, context.now());
@@ -120,8 +125,13 @@ impl Surveyor {
             let Candidate { notice, node, .. } = *candidate;
             let subject = cluster.subject().node(&node.name);
             *answer = match &mut snapshot {
-                Ok((it, _)) => Ok(destinations::destinations(
-                    it, &node.name, pods, notice, now,
+                Ok((it, last_backends, _)) => Ok(destinations::destinations(
+                    it,
+                    &node.name,
+                    pods,
+                    last_backends,
+                    notice,
+                    now,
                 )),
                 Err(failure) if failure.cause == Cause::MissingRbac => {
                     report.add_failure(subject, Outcome::RightMissing, failure);

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use steward_nodes::placement::{NodeFate, Placement, Snapshot};
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
+use steward_nodes::webhooks::WebhookService;
 
 use super::kinds::Notice;
 use super::pods::{Destination, is_movable};
@@ -40,6 +41,7 @@ pub fn destinations(
     snapshot: &mut Snapshot,
     node: &str,
     pods: &[PodFacts],
+    last_backends: &Destinations,
     notice: &Notice,
     now: Timestamp,
 ) -> Destinations {
@@ -48,6 +50,9 @@ pub fn destinations(
     for pod in pods.iter().filter(|pod| may_be_replaced(pod)) {
         match snapshot.pinned_volume(&pod.uid) {
             Some(name) => _ = found.insert(pod.uid.clone(), Destination::LocalVolume(name.into())),
+            None if let Some(last) = last_backends.get(&pod.uid) => {
+                _ = found.insert(pod.uid.clone(), last.clone())
+            }
             None if is_movable(pod, notice, now) => moving.push(pod.uid.as_str()),
             None => staying.push(pod.uid.as_str()),
         }
@@ -76,6 +81,27 @@ pub fn destinations(
     }
     evicted.iter().for_each(|uid| snapshot.evict(uid));
     found
+}
+
+/// The backends of the webhooks that have no Ready one outside the Nodes that are `due`. While such a
+/// pod moves, other replacements would be refused or lose their sidecars, and so might its own.
+pub fn last_backends(webhooks: &[WebhookService], due: &[&str]) -> Destinations {
+    let stays_up = |pod: &PodFacts| {
+        pod.ready && pod.deletion == Deletion::NotAsked && !due.contains(&&*pod.node)
+    };
+    let at_risk = webhooks
+        .iter()
+        .filter(|it| !it.backends.iter().any(stays_up));
+    let backends = at_risk.flat_map(|service| {
+        let entry = |pod: &PodFacts| {
+            (
+                pod.uid.clone(),
+                Destination::LastBackend(service.name.clone()),
+            )
+        };
+        service.backends.iter().map(entry)
+    });
+    backends.collect()
 }
 
 /// For a cluster that could not be listed.

@@ -11,6 +11,7 @@
 //! | Has data only in an `emptyDir` or an ephemeral volume | stays | | | |
 //! | Arrived after the drain began | stays | stays | stays | |
 //! | Tolerates the cordon | stays | stays | stays | evicted once |
+//! | Is the last backend of an admission webhook for new pods | stays | stays | stays | evicted |
 //! | Fits on no other Node, or placement is undecided | stays | stays | stays | evicted |
 //! | Any other | evicted | evicted | evicted | evicted |
 
@@ -29,6 +30,8 @@ pub enum Destination {
     OtherNode,
     /// Only here, because of this volume.
     LocalVolume(String),
+    /// Maybe nowhere: it would have to pass the webhook of this Service, which only this pod serves.
+    LastBackend(String),
     /// On no such Node, for this reason.
     Nowhere(String),
     /// Placement doesn't model this rule of the pod's.
@@ -47,6 +50,7 @@ pub enum Stay {
     ScratchData,
     Newcomer,
     ToleratesCordon,
+    LastBackend(String),
     Nowhere(String),
     Undecided(String),
 }
@@ -76,6 +80,7 @@ pub fn why_it_stays(
         }
         _ if last_call.is_some() => return None,
         Destination::OtherNode => return None,
+        Destination::LastBackend(service) => Stay::LastBackend(service.clone()),
         Destination::Nowhere(why) => Stay::Nowhere(why.clone()),
         Destination::Undecided(why) => Stay::Undecided(why.clone()),
         Destination::Unread => Stay::Undecided("the cluster could not be listed".into()),
@@ -102,7 +107,11 @@ impl Stay {
     pub fn ends_at_last_call(&self) -> bool {
         matches!(
             self,
-            Self::Newcomer | Self::ToleratesCordon | Self::Nowhere(_) | Self::Undecided(_)
+            Self::Newcomer
+                | Self::ToleratesCordon
+                | Self::LastBackend(_)
+                | Self::Nowhere(_)
+                | Self::Undecided(_)
         )
     }
 }
@@ -123,6 +132,10 @@ impl fmt::Display for Stay {
             Self::ToleratesCordon => {
                 f.write_str("it tolerates the cordon, so its replacement could land here again")
             }
+            Self::LastBackend(service) => write!(
+                f,
+                "new pods need the webhook {service}, which has no other backend that stays"
+            ),
             Self::Nowhere(why) => write!(f, "it has nowhere else to go: {why}"),
             Self::Undecided(why) => write!(f, "it may have nowhere else to go: {why}"),
         }
@@ -178,6 +191,10 @@ mod tests {
     fn a_pod_with_nowhere_to_go_waits_for_the_last_call_unless_its_volume_may_be_local() {
         let (plain, with_claim) = (with(|_| ()), with(|it| it.claims = vec!["data".into()]));
         assert_eq!(row(&with_claim, Nowhere("zone".into())), "---E");
+        assert_eq!(
+            row(&plain, Destination::LastBackend("ns/injector".into())),
+            "---E"
+        );
         assert_eq!(row(&with_claim, Undecided("scheduler".into())), "---E");
         assert_eq!(row(&with_claim, LocalVolume("data".into())), "----");
         assert_eq!(row(&with_claim, Unread), "----");
