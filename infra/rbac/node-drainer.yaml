@@ -7,8 +7,8 @@ rules:
   - { apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch] }
   - { apiGroups: [""], resources: [pods], verbs: [list] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
-  # To tell the volumes of DaemonSet pods, which never detach, from those worth waiting for; and to tell local ones.
-  - { apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get] }
+  # To tell the volumes of DaemonSet pods, which never detach, from those worth waiting for.
+  - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get] }
   # To tell whether a pod has anywhere else to go, before it is evicted ahead of maintenance.
   - { apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list] }

@@ -264,3 +264,12 @@ def test_a_webhooks_last_backend_stays_before_a_reboot(world, drainer, kube, add
 
     assert named_pods(run, "would-evict-pod") == evicted
     assert ("the webhook default/injector" in run.reason("pod-left")) != bool(other_backend)
+
+
+def test_a_reboot_keeps_a_host_path_and_so_its_pod_stays(world, drainer, kube, add_pod, schedule):
+    objects.node(kube, "other", world.launch())
+    objects.node(kube, "worker", instance := world.launch())
+    add_pod("web", volumes=[{"name": "data", "hostPath": {"path": "/data"}}])
+    schedule(instance, "system-reboot", HOUR)
+
+    assert "hostPath" in reasons(drainer.invoke(SWEEP))["web"] and kube.names("pods") == ["web"]

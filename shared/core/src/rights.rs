@@ -190,7 +190,6 @@ pub const LOCAL_VOLUMES: &[Right] = &[DELETE_CLAIM];
 pub const DRAINER: &[Right] = &[
     EVICT_POD,
     GET_CLAIM,
-    GET_VOLUME,
     LIST_CLAIMS,
     LIST_VOLUMES,
     LIST_CSI_NODES,

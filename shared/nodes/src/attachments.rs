@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::ResourceExt;
 use steward_access::kube::Kube;
@@ -12,10 +12,9 @@ use steward_core::instance::InstanceId;
 use steward_core::rights::{self, Right};
 
 use crate::index::{Index, Indexed, Key};
+use crate::placement::EBS_DRIVERS;
 use crate::pods::PodFacts;
 
-/// The EBS driver, and EKS Auto Mode's own.
-const EBS_DRIVERS: [&str; 2] = ["ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"];
 /// Where the attacher records the driver's name for the machine.
 const NODE_ID_ANNOTATION: &str = "csi.alpha.kubernetes.io/node-id";
 
@@ -123,26 +122,4 @@ pub async fn volumes_held_by(
     });
     let claims = try_join_all(reads).await?.into_iter().flatten();
     Ok(claims.filter_map(|claim| claim.spec?.volume_name).collect())
-}
-
-/// The values that a volume's node affinity allows. Drivers of local volumes each have their own
-/// label, but its value is the Node's name, its hostname or its instance's ID.
-pub fn pinned_to(volume: &PersistentVolume) -> impl Iterator<Item = &String> {
-    let affinity = volume
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.node_affinity.as_ref());
-    let required = affinity.and_then(|affinity| affinity.required.as_ref());
-    let terms = required
-        .into_iter()
-        .flat_map(|required| &required.node_selector_terms);
-    let requirements = terms.flat_map(|term| {
-        term.match_expressions
-            .iter()
-            .chain(&term.match_fields)
-            .flatten()
-    });
-    requirements
-        .filter(|each| each.operator == "In")
-        .flat_map(|each| each.values.iter().flatten())
 }

@@ -1,6 +1,6 @@
 //! A Node, reduced to the facts that decisions need.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
@@ -24,8 +24,6 @@ use crate::wire::{Node, Taint};
 pub const IGNORE_LABEL: &str = "eks-steward/ignore";
 /// The label of the empty Node that frees a deleted one's volumes. Its value is the dead instance.
 pub const EMPTY_NODE_LABEL: &str = "eks-steward/empty-node";
-/// The label by which most local volumes name their Node.
-pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// Karpenter and EKS Auto Mode know their own Nodes by a node-class label, and Karpenter before 1.1
 /// by its node pool's. Others under `karpenter.sh/`, like `capacity-type`, are put on any Node.
 const KARPENTER_LABELS: [&str; 4] = [
@@ -138,8 +136,6 @@ pub struct NodeFacts {
     pub has_volumes: bool,
     /// One of those is not an EBS volume.
     pub has_other_volumes: bool,
-    /// Its [`HOSTNAME_LABEL`].
-    pub hostname: Option<String>,
     /// All its labels, by which volumes choose their Nodes.
     pub labels: BTreeMap<String, String>,
     /// Its [`EMPTY_NODE_LABEL`].
@@ -198,22 +194,6 @@ pub async fn mark(kube: &Kube, node: &NodeFacts, marks: &Marks) -> Result<()> {
 }
 
 impl NodeFacts {
-    /// The taints of others that keep pods off it, each as `KEY=VALUE`.
-    pub fn barriers(&self) -> BTreeSet<String> {
-        let firm = self
-            .other_taints
-            .iter()
-            .filter(|taint| taint.effect != "PreferNoSchedule");
-        firm.map(|taint| {
-            format!(
-                "{}={}",
-                taint.key,
-                taint.value.as_deref().unwrap_or_default()
-            )
-        })
-        .collect()
-    }
-
     /// Whether writing these marks would change nothing.
     pub fn has(&self, marks: &Marks) -> bool {
         marks::patch(&self.marks, marks, &self.other_taints).is_none()
@@ -301,7 +281,6 @@ impl From<&Node> for NodeFacts {
             last_heartbeat: heartbeat.map(|time| time.0),
             has_volumes: !volumes.is_empty(),
             has_other_volumes: !volumes.iter().all(|name| is_ebs_volume(name)),
-            hostname: label(HOSTNAME_LABEL).map(str::to_owned),
             labels: node.labels().clone(),
             empty_for: label(EMPTY_NODE_LABEL).and_then(InstanceId::parse),
             has_kubelet: has_reported || node.annotations().contains_key(KUBELET_ANNOTATION),

@@ -10,8 +10,8 @@ use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::rights::LIST_PODS;
 
-use crate::pages;
 use crate::wire::{Pod, PodStatus};
+use crate::{pages, placement};
 
 /// That of `system-cluster-critical`. No class of a user's can reach it.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -95,8 +95,8 @@ pub struct PodFacts {
     pub claims: Vec<String>,
     /// Those of its `claims` that belong to generic ephemeral volumes, and are deleted with it.
     pub ephemeral_claims: Vec<String>,
-    /// It has an `emptyDir` on disk, which outlives a reboot but not the pod.
-    pub has_empty_dir: bool,
+    /// It has an `emptyDir` on disk or a `hostPath`, whose data outlives a reboot but not a move.
+    pub has_data_on_node: bool,
 }
 
 impl PodFacts {
@@ -129,19 +129,8 @@ impl PodFacts {
     }
 
     fn tolerations_of(&self, taint: &Taint) -> impl Iterator<Item = &Toleration> {
-        let unset_or = |field: &Option<String>, wanted: &str| {
-            field
-                .as_deref()
-                .is_none_or(|given| given.is_empty() || given == wanted)
-        };
-        self.tolerations.iter().filter(move |toleration| {
-            let any_value = toleration.operator.as_deref() == Some("Exists");
-            let value = toleration.value.as_deref().unwrap_or_default();
-            let value_matches = any_value || value == taint.value.as_deref().unwrap_or_default();
-            unset_or(&toleration.key, &taint.key)
-                && unset_or(&toleration.effect, &taint.effect)
-                && value_matches
-        })
+        let tolerations = self.tolerations.iter();
+        tolerations.filter(move |toleration| placement::tolerates(toleration, taint))
     }
 }
 
@@ -188,9 +177,9 @@ impl From<Pod> for PodFacts {
             tolerations: spec.tolerations,
             claims,
             ephemeral_claims,
-            has_empty_dir: spec.volumes.iter().any(|volume| {
+            has_data_on_node: spec.volumes.iter().any(|volume| {
                 let empty_dir = volume.empty_dir.as_ref();
-                empty_dir.is_some_and(|it| it.medium.is_empty())
+                volume.host_path.is_some() || empty_dir.is_some_and(|it| it.medium.is_empty())
             }),
         }
     }

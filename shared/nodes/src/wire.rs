@@ -204,6 +204,7 @@ pub(crate) struct PodVolume {
     pub name: String,
     pub persistent_volume_claim: Option<ClaimSource>,
     pub ephemeral: Option<IgnoredAny>,
+    pub host_path: Option<IgnoredAny>,
     pub empty_dir: Option<EmptyDirSource>,
 }
 

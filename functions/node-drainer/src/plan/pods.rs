@@ -8,7 +8,7 @@
 //! | Has no controller | stays | stays | stays | stays |
 //! | Runs once: a Job's, or an operator's that doesn't always restart | stays | stays | stays | stays |
 //! | Has a local volume, or has a claim and the volumes can't be read | stays | stays | stays | stays |
-//! | Has data only in an `emptyDir` or an ephemeral volume | stays | | | |
+//! | Has data only in an `emptyDir`, a `hostPath` or an ephemeral volume | stays | | | |
 //! | Arrived after the drain began | stays | stays | stays | |
 //! | Tolerates the cordon | stays | stays | stays | evicted once |
 //! | Is the last backend of an admission webhook for new pods | stays | stays | stays | evicted |
@@ -62,7 +62,7 @@ pub fn why_it_stays(
     notice: &Notice,
     now: Timestamp,
 ) -> Option<Stay> {
-    let has_scratch_data = pod.has_empty_dir || !pod.ephemeral_claims.is_empty();
+    let has_scratch_data = pod.has_data_on_node || !pod.ephemeral_claims.is_empty();
     let has_persistent_claim = pod.claims.len() > pod.ephemeral_claims.len();
     let last_call = notice.last_call_since(now);
     Some(match destination {
@@ -126,7 +126,7 @@ impl fmt::Display for Stay {
                 f.write_str("it may have a local volume: the cluster could not be listed")
             }
             Self::ScratchData => f.write_str(
-                "its data is in an emptyDir or an ephemeral volume, which a reboot keeps",
+                "its data is in an emptyDir, a hostPath or an ephemeral volume, which a reboot keeps",
             ),
             Self::Newcomer => f.write_str("it arrived after the drain began"),
             Self::ToleratesCordon => {
@@ -203,7 +203,7 @@ mod tests {
 
     #[test]
     fn scratch_data_keeps_a_pod_before_a_reboot_unless_it_has_a_persistent_claim_too() {
-        let empty_dir = with(|it| it.has_empty_dir = true);
+        let empty_dir = with(|it| it.has_data_on_node = true);
         let ephemeral = with(|it| {
             it.claims = vec!["web-tmp".into()];
             it.ephemeral_claims = it.claims.clone();

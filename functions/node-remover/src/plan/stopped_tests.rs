@@ -98,7 +98,7 @@ fn a_healthy_machine_loses_only_the_pods_that_a_move_helps() {
         ..db.clone()
     };
     let cache = PodFacts {
-        has_empty_dir: true,
+        has_data_on_node: true,
         ..db.clone()
     };
     let (operated, web) = (
