@@ -7,7 +7,8 @@ from steward_lab.processes import wait_for
 
 
 def test_the_scheduler_places_every_pod_that_placement_says_it_will():
-    cases = compare(range(30))
+    # The last four depend on a sidecar, a spread, another pod's anti-affinity and a Pending pod.
+    cases = compare([*range(30), 52, 69, 118, 151])
 
     assert wrong_yeses(cases) == []
     # Never saying yes would pass that too.
