@@ -131,6 +131,16 @@ mod tests {
     }
 
     #[test]
+    fn format_v1_opens_whole_with_the_drainers_optional_keys() {
+        let drainer = concat!(
+            r#"{"advisory":"maintenance","at":"2026-01-01T00:00:00Z","boot":"b","#,
+            r#""expires":"2026-01-01T08:00:00Z","format":"v1","reason":"r","uncordon":true}"#,
+        );
+        let marks = node(json!({DRAINER_ANNOTATION: drainer}), json!([])).0;
+        assert_eq!(store(marks.drainer.as_ref()).unwrap(), drainer);
+    }
+
+    #[test]
     fn a_later_format_is_unreadable_rather_than_absent() {
         assert!(
             node(json!({REMOVER_ANNOTATION: r#"{"format":"v2"}"#}), json!([]))

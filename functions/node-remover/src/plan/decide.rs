@@ -2,7 +2,7 @@
 //! docs/nodes.md has it in words.
 
 use jiff::{SignedDuration, Timestamp};
-use steward_core::config::{NodeSettings, WhenStopped};
+use steward_core::config::{NodeSettings, PodsStay, WhenStopped};
 use steward_core::instance::{Instance, State};
 use steward_core::marks::{DRAINER_ANNOTATION, Marks, REMOVER_ANNOTATION, Stage, unreadable};
 use steward_nodes::node::{IGNORE_LABEL, NodeFacts};
@@ -112,22 +112,23 @@ pub fn decide(evidence: &Evidence<'_>, settings: &NodeSettings) -> Decision {
 const FIX: &str = "Delete the Node and restart that machine's kubelet";
 
 fn stopped(evidence: &Evidence<'_>, instance: Instance, settings: &NodeSettings) -> Decision {
-    match settings.stopped {
+    match settings.pods_stay(instance.can_hibernate) {
         _ if evidence.hint.is_some_and(|hint| hint.state.is_alive()) => because(
             Action::Keep,
             "EC2 says stopped, but the event says that it has started",
         ),
-        WhenStopped::Ignore => {
-            let why = settings.restrained.unwrap_or("nodes.stopped is ignore");
+        Some(PodsStay::Ignored(why)) => {
             because(Action::Keep, format!("EC2 says stopped, and {why}"))
         }
-        _ if instance.can_hibernate => because(
+        Some(PodsStay::CanHibernate) => because(
             Action::Taint,
             "EC2 says stopped, but it can hibernate and resume with its volumes mounted",
         ),
         // Deleting Karpenter's Node would terminate the instance.
-        WhenStopped::Delete if !evidence.node.karpenter => dead(evidence, instance, Action::Remove),
-        WhenStopped::Delete | WhenStopped::Fence => dead(evidence, instance, Action::Fence),
+        None if settings.stopped == WhenStopped::Delete && !evidence.node.karpenter => {
+            dead(evidence, instance, Action::Remove)
+        }
+        None => dead(evidence, instance, Action::Fence),
     }
 }
 
