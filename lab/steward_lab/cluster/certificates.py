@@ -31,8 +31,8 @@ class Authority:
         self.pem = self.own.certificate.read_text()
         self.loopback = self.issue("CN=loopback")
 
-    def issue(self, subject: str) -> Pair:
-        names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    def issue(self, subject: str, *hosts: str) -> Pair:
+        names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1")), *map(x509.DNSName, hosts)])
         return self._sign(x509.Name.from_rfc4514_string(subject), ec.generate_private_key(ec.SECP256R1()), names)
 
     def issue_version_1(self, subject: str) -> Pair:
@@ -45,9 +45,11 @@ class Authority:
         pair.certificate.write_text(ssl.DER_cert_to_PEM_cert(_der(SEQUENCE, body + algorithm + signature)))
         return pair
 
-    def server_context(self) -> ssl.SSLContext:
+    def server_context(self, *hosts: str) -> ssl.SSLContext:
+        """For 127.0.0.1, and for these DNS names."""
+        pair = self.issue("CN=loopback", *hosts) if hosts else self.loopback
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self.loopback.certificate, self.loopback.key)
+        context.load_cert_chain(pair.certificate, pair.key)
         return context
 
     def client_context(self, pair: Pair | None = None) -> ssl.SSLContext:

@@ -43,7 +43,7 @@ class Machines:
     def __init__(self, kube: Kube) -> None:
         self.kube = kube
         self.detach_seconds = 0.0
-        # How long each pod takes to stop, by its name or its label `app`. Others stop at once.
+        # How long each pod takes to stop, by name. Others stop at once.
         self.stop_seconds: dict[str, float] = {}
         # The readiness probe of every running pod. It is run at least once a second.
         self.probe: Callable[[Object], bool] = lambda _: True
@@ -211,10 +211,8 @@ class Machines:
     def _sync_pod(self, node: str, pod: Object, pods: list[Object], attached: set[str]) -> None:
         """`pods` are those of the Node. One that ends is taken from it, so that its volumes stay unmounted."""
         metadata, phase, was_rebooted = pod["metadata"], pod["status"]["phase"], self._was_rebooted(pod)
-        app = metadata.get("labels", {}).get("app", "")
         if "deletionTimestamp" in metadata:
-            stop_seconds = self.stop_seconds.get(metadata["name"], self.stop_seconds.get(app, 0))
-            if was_rebooted or self._has_waited(metadata, stop_seconds):
+            if was_rebooted or self._has_waited(metadata, self.stop_seconds.get(metadata["name"], 0)):
                 self._end(node, pod, pods, exit_code=REBOOTED if was_rebooted else TERMINATED)
                 self.kube.delete("pods", metadata["name"], preconditions={"uid": metadata["uid"]})
         elif phase in FINISHED:
@@ -231,7 +229,7 @@ class Machines:
                 running = {"running": {"startedAt": rfc3339(time.time())}}
                 self._report(pod, "Running", running, self.probe(pod), int(was_rebooted))
                 self._containers[metadata["uid"]] = Container(boot_id, time.monotonic())
-                if app:
+                if app := metadata.get("labels", {}).get("app"):
                     self.starts.setdefault(app, []).append(Start(node, time.monotonic()))
         elif (is_ready := self.probe(pod)) != objects.has_condition(pod, "Ready"):
             # The probe's result has changed, or the node controller marked the pod while the kubelet was silent.

@@ -50,9 +50,16 @@ def hanging_webhook(plane: ControlPlane, operation: str, resource: str, names: s
 
 @contextmanager
 def pod_webhook(
-    plane: ControlPlane, app: str, failure_policy: str, is_up: Callable[[], bool], patch: list[Object] | None = None
+    plane: ControlPlane,
+    app: str,
+    failure_policy: str,
+    backend: str,
+    is_up: Callable[[], bool],
+    patch: list[Object] | None = None,
 ) -> Iterator[None]:
-    """It admits new pods labelled app=APP, and mutates them with a JSON `patch`. It answers only while `is_up`."""
+    """It admits new pods labelled app=APP, and mutates them with a JSON `patch`. It answers only while `is_up`.
+
+    Its Service selects the pods labelled app=BACKEND, but is of type ExternalName, so that the calls reach the lab."""
     is_loaded = threading.Event()
 
     def review(request: Request) -> Response:
@@ -76,8 +83,13 @@ def pod_webhook(
         "objectSelector": {"matchLabels": {"app": app}},
         "failurePolicy": failure_policy,
     }
-    with _registered(plane, "mutating" if patch else "validating", app, webhook, review, probe):
-        yield
+    spec = {"type": "ExternalName", "externalName": "127.0.0.1", "selector": {"app": backend}}
+    plane.kube.create("services", app, spec=spec)
+    try:
+        with _registered(plane, "mutating" if patch else "validating", app, webhook, review, probe, service=app):
+            yield
+    finally:
+        plane.kube.delete("services", app)
 
 
 def _rule(operation: str, resource: str) -> Object:
@@ -92,12 +104,16 @@ def _registered(
     webhook: Object,
     review: Callable[[Request], Response],
     is_loaded: Callable[[], bool],
+    service: str | None = None,
 ) -> Iterator[None]:
     path = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
-    with closing(Server(review, plane.authority.server_context())) as backend:
+    hosts = [f"{service}.default.svc"] if service else []
+    with closing(Server(review, plane.authority.server_context(*hosts))) as backend:
+        reference = {"namespace": "default", "name": service, "port": backend.server_address[1]}
+        address: Object = {"service": reference} if service else {"url": backend.url}
         common = {
             "name": f"{name}.example.com",
-            "clientConfig": {"url": backend.url, "caBundle": base64.b64encode(plane.authority.pem.encode()).decode()},
+            "clientConfig": address | {"caBundle": base64.b64encode(plane.authority.pem.encode()).decode()},
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         }

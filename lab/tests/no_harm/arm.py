@@ -8,8 +8,10 @@ from steward_lab.cluster import objects
 from steward_lab.cluster.cloud_controller import deleting_dead_nodes
 from steward_lab.cluster.machines import Machines
 
-from .workloads import WORKLOADS, is_being_deleted
+from .admission import ADMITTED
+from .workloads import PLAIN, is_being_deleted
 
+WORKLOADS = PLAIN | ADMITTED
 CLUSTER = "prod"
 TAGS = {"aws:eks:cluster-name": CLUSTER, f"kubernetes.io/cluster/{CLUSTER}": "owned"}
 # Each machine's zone. `home` is alone in its own, until an event launches its `successor`.
@@ -21,15 +23,16 @@ DEAD_NODE_PERIOD = 5
 class Arm(ExitStack):
     """The controllers remember Nodes and volumes, so each trial has a `number` for its names and addresses."""
 
-    def __init__(self, world, plane, account, number):
+    def __init__(self, world, plane, account, number, are_webhooks_at_home):
         super().__init__()
+        self.are_webhooks_at_home = are_webhooks_at_home
         self.world, self.plane, self.kube, self.account, self.number = world, plane, plane.kube, account, number
         self.home = self.node("home")
         self.pods, self.jobs, self.claims = [], {}, set()
         self.workloads = {name: kind(self, f"{name}-{number}") for name, kind in WORKLOADS.items()}
 
     def start(self):
-        """Only `home` has joined, so every workload starts there."""
+        """Only `home` has joined, so the workloads start there."""
         objects.clear(self.kube)
         self.machines = self.enter_context(closing(Machines(self.kube)))
         self.machines.probe = self._probe
@@ -68,6 +71,9 @@ class Arm(ExitStack):
         pods = [pod for pod in self.pods if pod["spec"].get("nodeName") == self.home and not is_being_deleted(pod)]
         apps = {pod["metadata"]["labels"]["app"] for pod in pods}
         return {name for name, workload in self.workloads.items() if workload.name in apps}
+
+    def residents(self):
+        return {name for name, workload in self.workloads.items() if workload.starts_at_home()}
 
     def is_ready(self, machine):
         return objects.has_condition(self.kube.get("nodes", self.node(machine)), "Ready")

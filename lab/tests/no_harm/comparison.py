@@ -5,7 +5,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .workloads import WORKLOADS
+from .arm import WORKLOADS
 
 # How much longer a workload may be down with eks-steward, in seconds.
 TOLERANCE = 4

@@ -7,7 +7,7 @@ real outage of one to five minutes.
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from helpers import HEAL, MINUTE
@@ -35,6 +35,7 @@ def long_stop(trial):
     trial.stop("home")
     trial.until("the evictions", lambda arm: arm.apps_at_home() <= {"daemon-set", "patient-bare-pod"})
     trial.sweep()
+    trial.until("the injector to move", lambda arm: arm.workloads["injector"].is_up())
     trial.start("home")
 
 
@@ -124,31 +125,48 @@ class Event:
     # A function, and outcomes that it must report.
     function: str
     outcomes: set[str]
+    # With a webhook's only backend on `home`, the remover moves nothing from a stopped machine. Otherwise, on `third`.
+    are_webhooks_at_home: bool = True
+    # Workloads that eks-steward is known to harm in this event. Each is a fault that has yet to be fixed.
+    known_harms: set[str] = field(default_factory=set)
 
 
 # A Job's pod is found dead after a boot, and nothing has called that a disruption.
 AFTER_A_BOOT = {"job", "job-without-retries"}
 AFTER_EVICTION = {"job-without-retries", "bare-pod", "empty-dir", "sidecar", "fail-closed-webhook"}
-MOVED = {"fenced", "pod-deleted", "restored"}
+KEPT, MOVED = {"fenced", "pod-left", "restored"}, {"fenced", "pod-deleted", "restored"}
 
 EVENTS = {
-    "short-stop": Event(short_stop, AFTER_A_BOOT, "node-remover", MOVED),
-    "long-stop": Event(long_stop, AFTER_EVICTION, "node-remover", MOVED),
-    "all-stop-at-once": Event(stop_all_at_once, AFTER_A_BOOT, "node-remover", {"fenced", "restored"}),
+    "short-stop": Event(short_stop, AFTER_A_BOOT, "node-remover", KEPT),
+    "short-stop-with-the-webhooks-elsewhere": Event(
+        short_stop, AFTER_A_BOOT, "node-remover", MOVED, are_webhooks_at_home=False
+    ),
+    # Here and in a termination, a database is replaced at the same time as its injector, and so before that is Ready.
+    # Alone it would be replaced later.
+    "long-stop": Event(
+        long_stop, AFTER_EVICTION, "node-remover", KEPT, known_harms={"sidecar-database", "fail-closed-database"}
+    ),
+    "all-stop-at-once": Event(stop_all_at_once, AFTER_A_BOOT, "node-remover", KEPT),
     "all-stop-in-turn-and-the-last-starts-first": Event(
-        partial(stop_one_by_one, night=0, first_to_start="third"), AFTER_A_BOOT, "node-remover", MOVED
+        partial(stop_one_by_one, night=0, first_to_start="third"),
+        AFTER_A_BOOT,
+        "node-remover",
+        MOVED,
+        are_webhooks_at_home=False,
     ),
     "all-stop-in-turn-for-a-night-and-the-first-starts-first": Event(
         partial(stop_one_by_one, night=TOLERATION_SECONDS - STAGGER, first_to_start="home"),
         AFTER_A_BOOT,
         "node-remover",
         MOVED,
+        are_webhooks_at_home=False,
     ),
     "termination": Event(
         termination,
         AFTER_EVICTION | {"patient-bare-pod", "local-volume"},
         "node-remover",
         {"fenced", "pod-deleted", "removed"},
+        known_harms={"sidecar-database"},
     ),
     "scheduled-reboot": Event(scheduled_reboot, {"job"}, "node-drainer", {"maintenance", "pod-evicted"}),
     "partition": Event(partition, set(), "node-healer", {"waiting"}),

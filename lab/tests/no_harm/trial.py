@@ -12,7 +12,6 @@ from steward_lab.world import ACCOUNT
 from .arm import CLUSTER, Arm
 from .comparison import Comparison
 from .functions import Functions
-from .workloads import WORKLOADS
 
 _numbers = itertools.count(1)
 
@@ -23,12 +22,12 @@ def eventually(what, look):
 
 
 class Trial:
-    def __init__(self, world, planes):
+    def __init__(self, world, planes, are_webhooks_at_home):
         number = next(_numbers)
         self.world = world
         # Each has machines of its own, so that one which the healer switches off is off in one cluster only.
-        self.alone = Arm(world, planes[0], OTHER_ACCOUNT, number)
-        self.tended = Arm(world, planes[1], ACCOUNT, number)
+        self.alone = Arm(world, planes[0], OTHER_ACCOUNT, number, are_webhooks_at_home)
+        self.tended = Arm(world, planes[1], ACCOUNT, number, are_webhooks_at_home)
         self.arms = (self.alone, self.tended)
         self.functions = Functions(world, world.cluster(CLUSTER, planes[1]))
         self.comparison = Comparison(*self.arms)
@@ -42,7 +41,7 @@ class Trial:
                 list(pool.map(Arm.start, self.arms))
             stack.enter_context(self.functions).start()
             stack.enter_context(self.comparison.watching())
-            self.until("the workloads to be scheduled", lambda arm: arm.apps_at_home() == set(WORKLOADS))
+            self.until("the workloads to be scheduled", lambda arm: arm.apps_at_home() == arm.residents())
             self.launch("second", "third")
             self.until("the workloads to start", lambda arm: all(it.is_whole() for it in arm.workloads.values()))
             self.comparison.begin()
@@ -101,8 +100,5 @@ class Trial:
         # Alone, a terminated machine's volumes are freed after six minutes, and no flag shortens that. Once all is well
         # with eks-steward, the rest of that wait could only count in its favour.
         with suppress(TimeoutError):
-            wait_for("all to be well", self._is_well, seconds=30)
+            wait_for("the workloads to recover", self.tended.has_settled, seconds=30)
         self.wait(1)
-
-    def _is_well(self):
-        return self.tended.has_settled() and not self.comparison.harms()

@@ -1,7 +1,7 @@
 """The rows of the matrix: how each workload is made, when it is up, and what counts as losing it.
 
-All are judged by what the simulated machines know, not by their status, which lags. Each has a pod on the first
-machine, `home`.
+All are judged by what the simulated machines know, not by their status, which lags. Each starts with a pod on the
+first machine, `home`.
 """
 
 import threading
@@ -9,10 +9,7 @@ from contextlib import suppress
 
 from steward_lab.cluster import objects
 from steward_lab.cluster.client import KubeError
-from steward_lab.cluster.webhook import pod_webhook
 from steward_lab.processes import wait_for
-
-SIDECAR = {"name": "proxy", "image": "example"}
 
 
 def is_being_deleted(pod):
@@ -31,6 +28,9 @@ class Workload:
 
     def create(self):
         raise NotImplementedError
+
+    def starts_at_home(self):
+        return True
 
     def pods(self):
         return [pod for pod in self.arm.pods if pod["metadata"]["labels"]["app"] == self.name]
@@ -176,51 +176,6 @@ class EmptyDir(Workload):
         return None if self.has_its_first_pod() else "its data"
 
 
-class WebhookBackend(Deployment):
-    """A pod that answers a real webhook. The API server keeps its connection until the container has stopped."""
-
-    start_seconds, stop_seconds = 4, 4
-
-    def create(self):
-        self.arm.machines.stop_seconds[self.name] = self.stop_seconds
-        super().create()
-
-    def answers(self):
-        # As a webhook is installed: nothing that it admits is made until it works.
-        return not self.originals or any(map(self.has_started, self.pods()))
-
-
-class Injector(WebhookBackend):
-    """The backend of the mutating webhook that gives `Sidecar` its sidecar."""
-
-
-class Sidecar(Deployment):
-    """Its webhook fails open, so a pod that is made while the injector is down has no sidecar."""
-
-    def create(self):
-        patch = [{"op": "add", "path": "/spec/containers/-", "value": SIDECAR}]
-        injector = self.arm.workloads["injector"]
-        self.arm.enter_context(pod_webhook(self.arm.plane, self.name, "Ignore", injector.answers, patch))
-        super().create()
-
-    def loss(self):
-        is_bare = any(len(pod["spec"]["containers"]) == 1 for pod in self.pods() if not is_being_deleted(pod))
-        return "its sidecar" if is_bare else None
-
-
-class FailClosedWebhook(WebhookBackend, Irreplaceable):
-    """Its webhook also admits its own pod, so only a pod that still answers can have a successor."""
-
-    def create(self):
-        self.arm.enter_context(pod_webhook(self.arm.plane, self.name, "Fail", self.answers))
-        super().create()
-
-    def loss(self):
-        gone = () if self.arm.has_home() else (self.arm.home,)
-        will_run = any(not is_being_deleted(pod) and pod["spec"].get("nodeName") not in gone for pod in self.pods())
-        return None if will_run or self.answers() else "its last pod"
-
-
 class OperatorPod(Workload):
     """A pod with a claim, owned by a custom resource. Its operator replaces it only when it has gone."""
 
@@ -285,7 +240,7 @@ class LocalVolume(Irreplaceable):
         return None if self.arm.has_home() and claim in self.arm.claims else "its data"
 
 
-WORKLOADS = {
+PLAIN = {
     "deployment": Deployment,
     "stateful-set": StatefulSet,
     "daemon-set": DaemonSet,
@@ -295,9 +250,6 @@ WORKLOADS = {
     "patient-bare-pod": PatientBarePod,
     "quorum": Quorum,
     "empty-dir": EmptyDir,
-    "injector": Injector,
-    "sidecar": Sidecar,
-    "fail-closed-webhook": FailClosedWebhook,
     "operator-pod": OperatorPod,
     "anti-affinity": AntiAffinity,
     "zonal-volume": ZonalVolume,
