@@ -125,7 +125,7 @@ def store_kubeconfigs(world, plane, account=ACCOUNT):
 
 
 @contextmanager
-def injector(kube, *nodes):
+def injector(kube, *nodes, policy="Fail"):
     """A mutating webhook for new pods, with a Ready backend on each of these Nodes. It selects no pod of the lab's."""
     selector, path = {"app": "injector"}, "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
     for node in nodes:
@@ -137,6 +137,7 @@ def injector(kube, *nodes):
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
         "objectSelector": {"matchLabels": {"inject": "true"}},
         "clientConfig": {"service": {"namespace": "default", "name": "injector"}},
+        "failurePolicy": policy,
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],
     }

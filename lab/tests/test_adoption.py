@@ -86,13 +86,17 @@ def test_a_newcomer_whose_clock_is_behind_is_not_taken_for_dead(world, remover, 
 
 
 @pytest.mark.parametrize("name", [ADDRESS, FIXED])
+@pytest.mark.parametrize("has_lease", [True, False])
 def test_a_newcomer_keeps_its_pods_though_someone_has_deleted_the_node(
-    world, clock, remover, kube, traffic, dying, adopt, name
+    world, clock, remover, kube, traffic, dying, adopt, name, has_lease
 ):
     old = dying(name)
     objects.attachment(kube, "volume", name, old)
     adopt(name)
     kube.delete("nodes", name)
+    if not has_lease:
+        # The garbage collector takes it with its Node.
+        kube.delete("leases", name)
     world.ec2.enter(old, "terminated")
     remover.deliver()
     assert changes(traffic) == []
@@ -140,6 +144,21 @@ def test_a_default_name_costs_no_wait(world, clock, remover, kube, traffic, dyin
     remover.deliver()
 
     assert kube.names("nodes") == [] and len(list(filter(is_search, traffic.calls))) == searches
+
+
+@pytest.mark.parametrize(("name", "waits"), [(ADDRESS, False), (FIXED, True)])
+def test_a_lease_that_went_with_its_node_is_waited_for_only_in_doubt(world, clock, remover, kube, dying, name, waits):
+    old = dying(name)
+    objects.attachment(kube, "volume", name, old)
+    kube.delete("nodes", name)
+    kube.delete("leases", name)
+    world.ec2.enter(old, "terminated")
+    remover.deliver()
+    assert bool(kube.names("pods")) == waits
+
+    clock.advance(objects.QUIET)
+    remover.deliver()
+    assert kube.names("pods") == [] and not remover.queue.messages
 
 
 def test_a_batch_shares_one_search_and_only_the_namesakes_node_waits(world, remover, worker, kube, traffic):

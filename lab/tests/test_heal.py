@@ -159,6 +159,7 @@ def test_an_annotation_holds_a_machine_back_until_it_is_removed(world, healer, k
 def test_a_volume_is_local_whichever_label_pins_it(world, healer, kube, source, key, is_shared, state):
     instance = hung_worker(world, kube)
     kube.patch("nodes", "hung", metadata={"labels": {key: "7"}})
+    objects.node(kube, "predecessor", world.launch(state="stopped"), ready="False", metadata={"labels": {key: "7"}})
     kube.patch("nodes", "healthy-0", metadata={"labels": {key: "7" if is_shared else "8"}})
     term = {"matchExpressions": [{"key": key, "operator": "In", "values": ["7"]}]}
     spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], **source}
@@ -200,6 +201,8 @@ def test_ec2s_own_reboot_or_recovery_gets_twenty_minutes(world, clock, deploy, w
     healer = deploy({"heal": {"when": when}}).healer
     assert ("recovery" if cause == "a dead host" else "scheduled a reboot") in healer.invoke(HEAL).reason("held-back")
 
+    # By then a recovered machine is on its new host, and booting.
+    instance.failing_check = "instance"
     for minutes, state in [(14, "running"), (3, "stopping")]:
         clock.advance(minutes * MINUTE)
         healer.invoke(HEAL)

@@ -129,18 +129,71 @@ def test_a_zonal_volume_needs_a_node_in_its_zone(world, remover, kube, home, zon
 
 
 @pytest.mark.parametrize(
-    ("backends", "goes"),
-    [(["worker"], False), (["worker", "going"], False), (["worker", "peer"], True), ([], True)],
+    ("backends", "policy", "goes"),
+    [
+        (["worker"], "Ignore", False),
+        (["worker", "going"], "Fail", False),
+        (["worker", "peer"], "Fail", True),
+        ([], "Fail", False),
+        ([], "Ignore", True),
+    ],
 )
 def test_a_pod_stays_if_its_replacement_would_meet_a_webhook_that_is_down(
-    world, remover, kube, peer, home, backends, goes
+    world, remover, kube, peer, home, backends, policy, goes
 ):
     objects.node(kube, "going", world.launch(state="stopping"))
-    with injector(kube, *backends):
+    with injector(kube, *backends, policy=policy):
         run = stop(world, remover, home)
 
     assert named_pods(run, "pod-deleted") == (["db-0"] if goes else [])
     assert ("admission webhook" in run.reason("pod-left")) != goes
+
+
+@pytest.mark.parametrize("claim", ["being deleted", "missing"])
+def test_a_pod_stays_with_a_claim_that_would_not_outlive_it(world, remover, kube, peer, home, claim):
+    if claim == "being deleted":
+        kube.patch("persistentvolumeclaims", "db-0", metadata={"finalizers": ["kubernetes.io/pvc-protection"]})
+    kube.delete("persistentvolumeclaims", "db-0")
+
+    assert "one of its claims" in stop(world, remover, home).reason("pod-left") and "db-0" in kube.names("pods")
+
+
+@pytest.mark.parametrize(
+    ("node_spec", "pod_spec", "goes"),
+    [
+        ({"unschedulable": True}, {}, False),
+        ({"taints": [{"key": "system", "effect": "NoSchedule"}]}, {}, False),
+        ({"taints": [{"key": "system", "effect": "NoSchedule"}]}, {"tolerations": [{"key": "system"}]}, True),
+        ({}, {"nodeSelector": {"pool": "db"}}, False),
+    ],
+)
+def test_a_pod_needs_a_node_that_is_open_to_it(world, remover, worker, kube, node_spec, pod_spec, goes):
+    instance = worker()
+    objects.node(kube, "other", world.launch(), spec=node_spec)
+    objects.pod(kube, "app", "worker", objects.owner("Cluster"), volumes=objects.claim(kube, "app"), **pod_spec)
+
+    assert named_pods(stop(world, remover, instance), "pod-deleted") == (["app"] if goes else [])
+
+
+def test_a_pod_that_could_not_move_at_the_stop_is_not_moved_when_its_peers_start(
+    world, clock, remover, kube, peer, home, second_replica
+):
+    objects.node(kube, "last-to-stop", world.launch())
+    peer.state = "stopped"
+    stop(world, remover, home)
+    clock.advance(2 * MINUTE)
+    peer.state = "running"
+
+    assert "db-0" in named_pods(remover.invoke(SWEEP), "pod-left") and mark(kube)["deletes"] == "stateful"
+
+
+def test_a_tolerant_pod_waits_for_kubernetes_beside_the_others_and_raises_no_alarm(world, remover, worker, kube, peer):
+    instance, tolerations = worker(), [{"operator": "Exists", "effect": "NoSchedule"}]
+    volumes = objects.claim(kube, "app")
+    objects.pod(kube, "app", "worker", objects.owner("Cluster"), volumes=volumes, tolerations=tolerations)
+    run = stop(world, remover, instance)
+
+    assert named_pods(run, "pod-left") == ["app", "worker-pod"] and run.metric("NodesStuck") == 0
 
 
 def test_a_host_path_volume_keeps_its_pod_though_it_admits_every_node(world, remover, worker, kube, peer):

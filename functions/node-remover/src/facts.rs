@@ -136,7 +136,9 @@ pub struct Workloads {
 /// What the replacement of a pod with volumes would find.
 #[derive(Clone, Debug)]
 pub struct Prospects {
-    /// One Ready Node on a running machine can reach all of its volumes.
+    /// Each of its claims is bound, and none is being deleted.
+    pub has_sound_claims: bool,
+    /// One Ready Node on a running machine can reach all of its volumes, and is open to it.
     pub has_destination: bool,
     /// Read only for a StatefulSet's pod that has a destination.
     pub replicas: Option<Replicas>,

@@ -40,7 +40,7 @@ pub async fn pods(
     let node = clearance.fence().map(|fence| &fence.node);
     let unread = add_local_data(shared, node, &mut workloads, &storage).await?;
     if let Some(fence) = clearance.fence() {
-        let undecided = plan::needs_prospects(fence, &workloads.pods);
+        let undecided = plan::needs_prospects(fence, &workloads.pods, now);
         let peers = (&shared.peers, round_began);
         workloads.prospects =
             Box::pin(observe::prospects(kube, instances, peers, &undecided)).await;

@@ -4,7 +4,7 @@
 //! Marks on Nodes would not do. A budget must outlive the Nodes that used it, and two runs must
 //! not both take its last place, which one object's version decides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,10 @@ pub struct Ledger {
     pub cluster_hold: Option<Hold>,
     /// The holds on zones, by their names.
     pub zone_holds: BTreeMap<String, Hold>,
+    /// The silent machines whose system check has failed. It passes again once EC2 has moved one to
+    /// another host, where it has yet to boot.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub failed_hosts: BTreeSet<InstanceId>,
 }
 
 /// A place in the budget. It is taken before EC2 is called, so a crash can waste one but never

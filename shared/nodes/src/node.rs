@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
@@ -16,9 +17,9 @@ use steward_core::rights::{self, GET_NODE, PATCH_NODE, Right};
 
 use crate::attachments::is_ebs_volume;
 use crate::index::{Indexed, Key};
-use crate::marks;
 use crate::provider_id::ProviderId;
 use crate::wire::{Node, Taint};
+use crate::{marks, placement};
 
 /// The label by which an operator keeps both functions off a Node.
 pub const IGNORE_LABEL: &str = "eks-steward/ignore";
@@ -194,6 +195,23 @@ pub async fn mark(kube: &Kube, node: &NodeFacts, marks: &Marks) -> Result<()> {
 }
 
 impl NodeFacts {
+    /// The taints of others that keep pods off it, and that of its cordon.
+    pub fn barriers(&self) -> Vec<v1::Taint> {
+        let hard = self
+            .other_taints
+            .iter()
+            .filter(|it| it.effect != "PreferNoSchedule");
+        let taints = hard.map(|taint| v1::Taint {
+            key: taint.key.clone(),
+            value: taint.value.clone(),
+            effect: taint.effect.clone(),
+            time_added: None,
+        });
+        taints
+            .chain(self.marks.unschedulable.then(placement::cordon))
+            .collect()
+    }
+
     /// Whether writing these marks would change nothing.
     pub fn has(&self, marks: &Marks) -> bool {
         marks::patch(&self.marks, marks, &self.other_taints).is_none()

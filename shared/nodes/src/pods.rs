@@ -1,5 +1,6 @@
 //! The pods on a Node, reduced to the facts that decisions need.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -89,6 +90,8 @@ pub struct PodFacts {
     pub disrupted: bool,
     /// How far its deletion has got.
     pub deletion: Deletion,
+    /// Its `spec.nodeSelector`.
+    pub node_selector: BTreeMap<String, String>,
     /// Its `spec.tolerations`.
     pub tolerations: Vec<Toleration>,
     /// The names of its PersistentVolumeClaims.
@@ -174,6 +177,7 @@ impl From<Pod> for PodFacts {
             disrupted: disruption
                 .is_some_and(|condition| condition.reason.as_deref() == Some(DISRUPTION_REASON)),
             deletion,
+            node_selector: spec.node_selector,
             tolerations: spec.tolerations,
             claims,
             ephemeral_claims,

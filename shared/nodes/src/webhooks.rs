@@ -1,12 +1,11 @@
 //! The admission webhooks that a new pod must pass, and the pods that serve them. A pod that is
 //! replaced while one is down is refused, or starts without what the webhook would have injected.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use futures::future::{try_join, try_join_all};
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhookConfiguration,
-    WebhookClientConfig,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::api::ListParams;
@@ -26,12 +25,14 @@ use crate::wire::Pod;
 pub struct WebhookService {
     /// As `NAMESPACE/NAME`.
     pub name: String,
-    /// The pods that it selects. There is at least one.
+    /// One of its webhooks refuses pods while it is down.
+    pub fails_closed: bool,
+    /// The pods that it selects. There may be none only if it fails closed.
     pub backends: Vec<PodFacts>,
 }
 
 /// Every webhook's selectors are taken to match every pod. One that is served from outside the
-/// cluster, or by no pod at all, is left out: no Node's loss can change it.
+/// cluster is left out, and so is one that fails open and has no pod.
 pub async fn for_new_pods(kube: &Kube) -> Result<Vec<WebhookService>> {
     let (mutating, validating, all) = (kube.all(), kube.all(), ListParams::default());
     let (mutating, validating) = try_join(
@@ -41,30 +42,36 @@ pub async fn for_new_pods(kube: &Kube) -> Result<Vec<WebhookService>> {
     .await?;
     let services = services(mutating.items, validating.items);
     let reads = services
-        .iter()
-        .map(|(namespace, name)| read(kube, namespace, name));
+        .into_iter()
+        .map(|(id, fails_closed)| read(kube, id, fails_closed));
     Ok(try_join_all(reads).await?.into_iter().flatten().collect())
 }
 
-/// Each namespace and name once. A validating webhook that fails open does a pod no harm.
+/// A Service's namespace and name.
+type ServiceId = (String, String);
+
+/// With whether each fails closed. A validating webhook that fails open does a pod no harm.
 fn services(
     mutating: Vec<MutatingWebhookConfiguration>,
     validating: Vec<ValidatingWebhookConfiguration>,
-) -> BTreeSet<(String, String)> {
+) -> BTreeMap<ServiceId, bool> {
+    let fails_closed = |policy: Option<String>| policy.as_deref() != Some("Ignore");
     let mutating = mutating.into_iter().flat_map(|it| it.webhooks).flatten();
+    let mutating = mutating.map(|it| (it.rules, it.client_config, fails_closed(it.failure_policy)));
     let validating = validating.into_iter().flat_map(|it| it.webhooks).flatten();
-    let fail_closed = validating.filter(|it| it.failure_policy.as_deref() != Some("Ignore"));
-    let webhooks = mutating
-        .map(|it| (it.rules, it.client_config))
-        .chain(fail_closed.map(|it| (it.rules, it.client_config)));
-    let service = |(rules, client): (Option<Vec<_>>, WebhookClientConfig)| {
-        let service = client.service?;
-        rules?
-            .iter()
-            .any(admits_new_pods)
-            .then_some((service.namespace, service.name))
-    };
-    webhooks.filter_map(service).collect()
+    let validating =
+        validating.map(|it| (it.rules, it.client_config, fails_closed(it.failure_policy)));
+    let mut services = BTreeMap::new();
+    for (rules, client, fails_closed) in mutating.chain(validating.filter(|(.., closed)| *closed)) {
+        if let Some(service) = client.service
+            && rules.iter().flatten().any(admits_new_pods)
+        {
+            *services
+                .entry((service.namespace, service.name))
+                .or_default() |= fails_closed;
+        }
+    }
+    services
 }
 
 fn admits_new_pods(rule: &RuleWithOperations) -> bool {
@@ -78,22 +85,34 @@ fn admits_new_pods(rule: &RuleWithOperations) -> bool {
         && rule.scope.as_deref() != Some("Cluster")
 }
 
-async fn read(kube: &Kube, namespace: &str, name: &str) -> Result<Option<WebhookService>> {
-    let services = kube.within::<Service>(namespace);
-    let service = found(kube.call(GET_SERVICE, services.get(name)).await)?;
-    let selector = service.and_then(|service| service.spec?.selector);
-    let Some(selector) = selector.filter(|selector| !selector.is_empty()) else {
-        return Ok(None);
-    };
-    let params = ListParams::default().labels_from(&Selector::from_iter(selector));
-    let pods = kube
-        .call(LIST_PODS, kube.within::<Pod>(namespace).list(&params))
-        .await?;
-    let backends: Vec<_> = pods.into_iter().map(PodFacts::from).collect();
-    Ok((!backends.is_empty()).then(|| WebhookService {
-        name: format!("{namespace}/{name}"),
-        backends,
-    }))
+async fn read(
+    kube: &Kube,
+    (namespace, name): ServiceId,
+    fails_closed: bool,
+) -> Result<Option<WebhookService>> {
+    let services = kube.within::<Service>(&namespace);
+    let mut backends = Vec::new();
+    if let Some(service) = found(kube.call(GET_SERVICE, services.get(&name)).await)? {
+        let selector = service.spec.and_then(|spec| spec.selector);
+        let Some(selector) = selector.filter(|selector| !selector.is_empty()) else {
+            return Ok(None);
+        };
+        let params = ListParams::default().labels_from(&Selector::from_iter(selector));
+        let pods = kube.within::<Pod>(&namespace);
+        backends.extend(
+            kube.call(LIST_PODS, pods.list(&params))
+                .await?
+                .into_iter()
+                .map(PodFacts::from),
+        );
+    }
+    Ok(
+        (fails_closed || !backends.is_empty()).then(|| WebhookService {
+            name: format!("{namespace}/{name}"),
+            fails_closed,
+            backends,
+        }),
+    )
 }
 
 #[cfg(test)]

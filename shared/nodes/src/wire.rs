@@ -192,6 +192,7 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodSpec {
     pub node_name: String,
+    pub node_selector: BTreeMap<String, String>,
     pub priority: i32,
     pub restart_policy: Option<String>,
     pub tolerations: Vec<Toleration>,

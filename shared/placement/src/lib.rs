@@ -29,5 +29,5 @@ pub use answer::{NodeFate, Placement, Rule, Why};
 pub use builder::Builder;
 pub use selector::Labels;
 pub use snapshot::Snapshot;
-pub use taints::tolerates;
+pub use taints::{cordon, tolerates};
 pub use volume_affinity::{EBS_DRIVERS, VolumeAffinity};

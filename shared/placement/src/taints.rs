@@ -43,7 +43,7 @@ impl Hash for Tolerations {
 }
 
 /// The taint that Kubernetes gives to a cordoned Node.
-pub(crate) fn cordon() -> Taint {
+pub fn cordon() -> Taint {
     Taint {
         key: "node.kubernetes.io/unschedulable".into(),
         effect: "NoSchedule".into(),

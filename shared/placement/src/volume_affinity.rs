@@ -7,22 +7,25 @@ use crate::selector::{Labelled, Labels, NodeSelector, NodeTerm, Operator, Requir
 /// The EBS driver, and EKS Auto Mode's own.
 pub const EBS_DRIVERS: [&str; 2] = ["ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"];
 
-/// The names, after any prefix, of labels that a Node shares with the one that replaces it.
-const SHARED_LABELS: [&str; 13] = [
-    "zone",
-    "zone-id",
-    "region",
-    "partition",
-    "account-id",
-    "outpost-id",
-    "os",
-    "arch",
-    "instance-type",
-    "nodegroup",
-    "nodepool",
-    "capacity-type",
-    "capacityType",
+/// Labels that a Node shares with the one that replaces it.
+const SHARED_LABELS: [&str; 14] = [
+    "kubernetes.io/os",
+    "kubernetes.io/arch",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "node.kubernetes.io/instance-type",
+    "eks.amazonaws.com/nodegroup",
+    "eks.amazonaws.com/capacityType",
+    "karpenter.sh/nodepool",
+    "karpenter.sh/capacity-type",
+    "topology.k8s.aws/zone-id",
+    "topology.ebs.csi.aws.com/partition",
+    "topology.ebs.csi.aws.com/account-id",
+    "topology.ebs.csi.aws.com/outpost-id",
 ];
+/// Each driver has its own labels for these.
+const SHARED_SUFFIXES: [&str; 2] = ["/zone", "/region"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 enum Source {
@@ -95,8 +98,8 @@ impl VolumeAffinity {
 /// Only `In` can name a Node. A new Node would pass any other operator as this one does.
 fn singles_out(term: &NodeTerm) -> bool {
     let is_shared = |each: &Requirement| {
-        let name = each.key.rsplit('/').next().unwrap_or_default();
-        SHARED_LABELS.contains(&name)
+        SHARED_LABELS.contains(&&*each.key)
+            || SHARED_SUFFIXES.iter().any(|it| each.key.ends_with(it))
     };
     let mut requirements = term.labels.iter().chain(&term.fields);
     requirements.any(|each| each.operator == Operator::In && !is_shared(each))
@@ -175,6 +178,14 @@ mod tests {
             let is_pinned = volume.is_pinned_to(("own", &own), [("other", &other)]);
             assert_eq!(is_pinned, expected, "{terms}");
         }
+    }
+
+    #[test]
+    fn only_the_well_known_label_of_a_name_is_shared_with_a_new_node() {
+        let may_be_local =
+            |key| volume(csi("lvm"), json!([term(key, "In", &["1"])])).may_be_local();
+        assert!(may_be_local("lvm.example.com/partition") && may_be_local("example.com/nodegroup"));
+        assert!(!may_be_local("eks.amazonaws.com/nodegroup") && !may_be_local("example.com/zone"));
     }
 
     #[test]

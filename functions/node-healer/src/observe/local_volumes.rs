@@ -9,6 +9,7 @@ use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::instance::InstanceId;
 use steward_core::rights::LIST_VOLUMES;
+use steward_nodes::node::Readiness;
 use steward_nodes::pages;
 use steward_nodes::placement::VolumeAffinity;
 
@@ -59,6 +60,8 @@ pub async fn of(
             found.retain(|(instance, affinity), _| {
                 affinity.is_on_node_disk()
                     || other.instance.as_ref() == Some(instance)
+                    // A dead machine's label may have been given to its successor.
+                    || other.readiness != Readiness::Ready
                     || !affinity.admits(&other.name, &other.labels)
             });
         })

@@ -29,6 +29,7 @@ impl<'a> Guards<'a> {
     pub fn new(facts: &'a Facts, settings: &'a HealSettings, now: Timestamp) -> Self {
         let (mut ledger, outages) = (facts.ledger.clone(), Outages::find(facts, settings, now));
         budget::bring_up_to_date(&mut ledger, facts, now);
+        reboots::record_failed_hosts(&mut ledger, facts, now);
         outages.record(&mut ledger, settings.silent_for, now);
         Self {
             facts,
@@ -93,7 +94,7 @@ impl<'a> Guards<'a> {
             unless(other.is_auto_mode || machine.is_managed, AutoMode)?;
         }
         self.remover_follows_up(&nodes, machine)?;
-        reboots::are_over(node, machine, checks, self.now)?;
+        reboots::are_over(node, machine, checks, &self.ledger, self.now)?;
         unless(self.facts.refused.contains(&node.instance), Refused)?;
         budget::has_room(&self.ledger, (node, machine), self.settings, self.now)?;
 

@@ -1,12 +1,14 @@
 //! A machine that is booting is as silent as one that hangs, and fails the same checks.
 
 use jiff::{SignedDuration, Timestamp};
+use steward_core::ledger::Ledger;
 use steward_nodes::silence::GRACE;
 
 use super::budget::later;
+use super::outage::is_silent;
 use super::restraint::Restraint::{self, *};
 use super::restraint::unless;
-use crate::facts::{Checks, Machine, Member, Reboot};
+use crate::facts::{Checks, Facts, Machine, Member, Reboot};
 
 /// A first boot can be slow.
 const BOOT_LASTS: SignedDuration = SignedDuration::from_mins(15);
@@ -21,6 +23,7 @@ pub fn are_over(
     node: &Member,
     machine: &Machine,
     checks: &Checks,
+    ledger: &Ledger,
     now: Timestamp,
 ) -> Result<(), Restraint> {
     let wait_until = |end: Timestamp, why: fn(Timestamp) -> Restraint| unless(now < end, why(end));
@@ -37,10 +40,26 @@ pub fn are_over(
     }
     // A stop would end the recovery, and nothing would take the machine's place.
     let would_be_replaced = machine.is_in_group || node.is_karpenters;
-    if checks.system && machine.can_recover && !would_be_replaced {
+    if ledger.failed_hosts.contains(&node.instance) && machine.can_recover && !would_be_replaced {
         wait_until(later(silent_since, EC2_REBOOT_LASTS), MayBeRecovering)?;
     }
     Ok(())
+}
+
+/// Remembers a failed system check for as long as the machine's Node is silent.
+pub fn record_failed_hosts(ledger: &mut Ledger, facts: &Facts, now: Timestamp) {
+    let has_failed = |node: &&Member| {
+        let checks = facts
+            .checks
+            .get(&node.instance)
+            .and_then(|it| it.as_ref().ok());
+        checks.is_some_and(|it| it.system) || ledger.failed_hosts.contains(&node.instance)
+    };
+    let silent = facts.nodes.iter().filter(|node| is_silent(node, now));
+    ledger.failed_hosts = silent
+        .filter(has_failed)
+        .map(|node| node.instance.clone())
+        .collect();
 }
 
 /// When the reboot began, if it can explain this silence. EC2 may begin at any time in the window.

@@ -1,6 +1,7 @@
 //! Finds a Node that is Ready on a running machine. A Node stays Ready for most of a minute after
 //! its machine has stopped, so EC2 is asked too.
 
+use k8s_openapi::api::core::v1::Taint;
 use kube::api::ListParams;
 use steward_access::kube::Kube;
 use steward_core::Result;
@@ -8,6 +9,7 @@ use steward_core::instance::{InstanceId, State};
 use steward_core::rights::LIST_NODES;
 use steward_nodes::node::{NodeFacts, Readiness};
 use steward_nodes::placement::Labels;
+use steward_nodes::pods::PodFacts;
 use steward_nodes::wire::Node;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -23,6 +25,17 @@ pub struct Peer {
     pub labels: Labels,
     pub instance: InstanceId,
     zone: Option<String>,
+    barriers: Vec<Taint>,
+}
+
+impl Peer {
+    /// Whether its taints, its cordon and the pod's node selector allow the pod's replacement.
+    pub fn is_open_to(&self, pod: &PodFacts) -> bool {
+        let mut selector = pod.node_selector.iter();
+        self.name != pod.node
+            && self.barriers.iter().all(|taint| pod.tolerates(taint))
+            && selector.all(|(key, value)| self.labels.get(key) == Some(value))
+    }
 }
 
 /// A cluster's Ready Nodes. They are listed only as far as a search needs, and shared by the targets
@@ -114,6 +127,7 @@ impl Listing {
 fn peer(node: NodeFacts) -> Option<Peer> {
     let is_up = node.readiness == Readiness::Ready && node.marks.taints.is_empty();
     Some(Peer {
+        barriers: node.barriers(),
         instance: node.instance.filter(|_| is_up)?,
         name: node.name,
         labels: node.labels,

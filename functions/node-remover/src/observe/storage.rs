@@ -42,6 +42,14 @@ impl Storage {
         })
     }
 
+    /// Whether every claim exists, is bound and is not being deleted. A claim that has been deleted
+    /// lasts only as long as the pod, and may take its volume with it.
+    pub fn is_sound(&self) -> bool {
+        let mut claims = self.bound.iter().map(|(claim, _)| claim);
+        claims.len() == self.pod.persistent_claims().count()
+            && claims.all(|claim| claim.metadata.deletion_timestamp.is_none())
+    }
+
     pub fn affinities(&self) -> Vec<VolumeAffinity> {
         self.bound.iter().map(|(_, volume)| volume.into()).collect()
     }

@@ -21,7 +21,7 @@ use tokio::time::Instant;
 use super::dependencies::{are_webhooks_up, replicas};
 use super::peers::{Peer, Peers};
 use super::storage::Storage;
-use crate::facts::{LocalData, Prospects, Replicas, Target, Vacancy};
+use crate::facts::{LocalData, Prospects, Target, Vacancy};
 use crate::instances::Instances;
 
 /// Each costs two reads, and an outage leaves many pods waiting. The newest are looked at.
@@ -98,14 +98,12 @@ pub async fn prospects(
     }
     let reads = pods
         .iter()
-        .map(|pod| destination(kube, instances, (peers, since), pod));
+        .map(|pod| own_prospects(kube, instances, (peers, since), pod));
     let (found, are_webhooks_up) = join(join_all(reads), are_webhooks_up(kube, instances)).await;
     let prospects = found.into_iter().map(|found| {
-        let (has_destination, replicas) = found?;
         Ok(Prospects {
-            has_destination,
-            replicas,
             are_webhooks_up: are_webhooks_up.clone()?,
+            ..found?
         })
     });
     pods.iter()
@@ -114,27 +112,34 @@ pub async fn prospects(
         .collect()
 }
 
-/// Whether a peer can reach the pod's volumes and, if so, the state of its StatefulSet.
-async fn destination(
+/// All but the webhooks, which are the same for every pod.
+async fn own_prospects(
     kube: &Kube,
     instances: &Instances,
     (peers, since): (&Peers, Instant),
     pod: &PodFacts,
-) -> Result<(bool, Option<Replicas>)> {
-    let volumes = Storage::read(kube, pod).await?.affinities();
+) -> Result<Prospects> {
+    let storage = Storage::read(kube, pod).await?;
+    let volumes = storage.affinities();
     // Another Node that such a volume admits would give the pod an empty folder.
     let has_data_here = volumes.iter().any(VolumeAffinity::is_on_node_disk);
-    let reaches_all = |peer: &Peer| {
-        peer.name != pod.node && volumes.iter().all(|it| it.admits(&peer.name, &peer.labels))
+    let is_destination = |peer: &Peer| {
+        peer.is_open_to(pod) && volumes.iter().all(|it| it.admits(&peer.name, &peer.labels))
     };
-    let has_destination = !has_data_here && peers.any(kube, instances, since, reaches_all).await?;
+    let has_destination =
+        !has_data_here && peers.any(kube, instances, since, is_destination).await?;
     let replicas = match &pod.controller {
         Controller::StatefulSet(set) if has_destination => {
             replicas(kube, instances, pod, set).await?
         }
         _ => None,
     };
-    Ok((has_destination, replicas))
+    Ok(Prospects {
+        has_sound_claims: storage.is_sound(),
+        has_destination,
+        replicas,
+        are_webhooks_up: false,
+    })
 }
 
 /// What holds volumes under the name of a Node that has gone, and who else might use that name.

@@ -22,9 +22,7 @@ const BEFORE_ANY_BOOT: SignedDuration = SignedDuration::from_secs(10);
 /// How long until the Lease, if nothing renews it, shows that no kubelet uses the name. `None` if it
 /// shows that already.
 pub fn until_quiet(lease: Option<Lease>, read_at: Timestamp) -> Option<Duration> {
-    let left = QUIET_FOR.saturating_sub(read_at.duration_since(lease?.renewed));
-    left.is_positive()
-        .then(|| left.min(QUIET_FOR).unsigned_abs())
+    time_left(lease?.renewed, read_at)
 }
 
 /// Whether the system UUID in the Node's mark, or in the one about to be made, is that of its own
@@ -71,12 +69,29 @@ pub fn name_use(facts: &Facts) -> NameUse {
     match (lease.filter(|lease| !has_lapsed(*lease, read_at)), died) {
         _ if matches!(facts.sighting.registration, Registration::Replaced) => NameUse::Taken,
         (Some(lease), Some(died)) if lease.renewed > died.time + CLOCK_SKEW => NameUse::Taken,
-        _ if until_quiet(lease, read_at).is_none() => NameUse::Vacant,
+        _ if until_vacant(facts).is_none() => NameUse::Vacant,
         (_, Some(_)) if facts.namesakes == Namesakes::RuledOut => NameUse::Vacant,
         // We deleted it on proof that the Lease was the dead machine's.
         _ if facts.was_removed => NameUse::Vacant,
         _ => NameUse::InDoubt,
     }
+}
+
+/// [`until_quiet`] for a Node that has been deleted. Its Lease is deleted with it, and a live kubelet
+/// creates that again only at its next renewal.
+pub fn until_vacant(facts: &Facts) -> Option<Duration> {
+    let died = facts.hint.filter(|hint| hint.state == State::Terminated);
+    let renewed = facts.sighting.lease.map(|lease| lease.renewed);
+    time_left(
+        renewed.or(died.map(|hint| hint.first_seen))?,
+        facts.sighting.read_at,
+    )
+}
+
+fn time_left(last_sign: Timestamp, read_at: Timestamp) -> Option<Duration> {
+    let left = QUIET_FOR.saturating_sub(read_at.duration_since(last_sign));
+    left.is_positive()
+        .then(|| left.min(QUIET_FOR).unsigned_abs())
 }
 
 /// The address to search EC2 for, if finding no other instance there would save a wait for the Lease.
@@ -94,5 +109,6 @@ pub fn address_to_search(target: &Target, sighting: &Sighting) -> Option<Ipv4Add
     };
     let is_said_to_be_off = matches!(target.hint?.state, State::Stopped | State::Terminated);
     let is_fresh = until_quiet(sighting.lease, sighting.read_at).is_some();
-    (is_said_to_be_off && is_fresh && !is_settled).then_some(address)
+    let went_with_its_node = sighting.lease.is_none() && !sighting.is_own();
+    (is_said_to_be_off && (is_fresh || went_with_its_node) && !is_settled).then_some(address)
 }

@@ -353,8 +353,8 @@ proptest! {
                 let scope = node.facts.marks.remover.as_ref().and_then(|mark| mark.deletes);
                 let is_due = |pod: &&PodFacts| {
                     let is_in_scope = match scope.filter(|_| state != Terminated) {
-                        Some(PodScope::Nothing) => false,
-                        Some(PodScope::Stateful) => !pod.claims.is_empty(),
+                        // A run that is cut off leaves a healthy machine's pods to Kubernetes.
+                        Some(PodScope::Nothing | PodScope::Stateful) => false,
                         Some(PodScope::Replaceable) | None => true,
                     };
                     is_in_scope && will_be_replaced(pod) && pod.tolerations.is_empty()

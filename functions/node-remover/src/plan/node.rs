@@ -11,14 +11,14 @@ use steward_core::{Outcome, Requeue};
 use steward_nodes::journal::Entry;
 use steward_nodes::node::{NodeFacts, Readiness};
 
-use super::adoption::{name_use, until_quiet};
+use super::adoption::{name_use, until_quiet, until_vacant};
 use super::decide::{Action, Decision, decide, marks_after};
 use super::evidence::Evidence;
 use super::orphans::left_empty;
 use super::removal::delete_node;
 use super::step::{Clearance, Fence, NameUse, Orphans, Outlook, Plan, Step};
 use super::stopped::is_scoped;
-use crate::facts::{Facts, Hint, Lease, Registration};
+use crate::facts::{Facts, Hint, Registration};
 
 /// The cloud controller manager looks every five seconds, and we must usually be first.
 pub const ASK_EC2_AFTER: Duration = Duration::from_secs(1);
@@ -58,7 +58,7 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
                 let has_died = facts
                     .hint
                     .is_some_and(|hint| hint.state == State::Terminated);
-                let wait = await_lease(facts.sighting.lease, facts.sighting.read_at);
+                let wait = until_vacant(facts).map(await_lease);
                 let steps = Vec::from_iter(wait.filter(|_| is_racing && has_died));
                 (steps, Some(Clearance::Orphaned(orphans)), is_racing)
             }
@@ -161,7 +161,7 @@ fn registered(
     }
 
     if *action == Action::Note {
-        steps.extend(await_lease(evidence.lease, evidence.read_at));
+        steps.extend(until_quiet(evidence.lease, evidence.read_at).map(await_lease));
     }
 
     let clearance = matches!(action, Action::Fence | Action::Remove).then(|| {
@@ -195,8 +195,8 @@ fn registered(
     (steps, clearance)
 }
 
-fn await_lease(lease: Option<Lease>, read_at: Timestamp) -> Option<Step> {
-    until_quiet(lease, read_at).map(|after| Step::Await { entry: None, after })
+fn await_lease(after: Duration) -> Step {
+    Step::Await { entry: None, after }
 }
 
 /// Whether [`Facts::has_live_peer`] could change the plan.

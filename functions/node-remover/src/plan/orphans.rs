@@ -28,7 +28,7 @@ pub fn orphaned(
 ) -> Waves {
     // The attachments stay too: they lead the `terminated` event, or the next sweep, here.
     if orphans.name == NameUse::InDoubt {
-        let reason = "the Node has been deleted, but a kubelet has lately renewed its Lease";
+        let reason = "the Node has been deleted, but its Lease has yet to show that no kubelet uses its name";
         return Waves {
             second: vec![Step::report(Outcome::Kept, reason)],
             ..Default::default()

@@ -22,11 +22,11 @@ const FEW: usize = 2;
 const SHARE: usize = 40;
 
 /// Each pod, and what becomes of it.
-fn fates<'a>(fence: &Fence, workloads: &'a Workloads) -> Vec<(&'a PodFacts, Fate)> {
+fn fates<'a>(fence: &Fence, workloads: &'a Workloads, now: Timestamp) -> Vec<(&'a PodFacts, Fate)> {
     let fate_of = |pod: &'a PodFacts| match fate(pod, Some(fence)) {
         settled @ (Fate::Leave(_) | Fate::AlreadyDeleted) => (pod, settled),
         fate => {
-            let why = reason_to_stay(pod, fence.scope, workloads.prospects.get(&pod.uid));
+            let why = reason_to_stay(pod, fence, workloads.prospects.get(&pod.uid), now);
             (pod, why.map_or(fate, Fate::Leave))
         }
     };
@@ -34,13 +34,17 @@ fn fates<'a>(fence: &Fence, workloads: &'a Workloads) -> Vec<(&'a PodFacts, Fate
 }
 
 /// The pods whose [prospects](Workloads::prospects) must be read.
-pub fn needs_prospects<'a>(fence: &Fence, pods: &'a [PodFacts]) -> Vec<&'a PodFacts> {
+pub fn needs_prospects<'a>(
+    fence: &Fence,
+    pods: &'a [PodFacts],
+    now: Timestamp,
+) -> Vec<&'a PodFacts> {
     let is_open = |pod: &&PodFacts| {
         let is_settled = matches!(
             fate(pod, Some(fence)),
             Fate::Leave(_) | Fate::AlreadyDeleted
         );
-        !is_settled && depends_on_prospects(pod, fence.scope)
+        !is_settled && depends_on_prospects(pod, fence, now)
     };
     pods.iter().filter(is_open).collect()
 }
@@ -53,7 +57,7 @@ pub fn due<'a>(
     settings: &NodeSettings,
     now: Timestamp,
 ) -> (Vec<&'a PodFacts>, Vec<&'a PodFacts>) {
-    let fates = fates(fence, workloads).into_iter();
+    let fates = fates(fence, workloads, now).into_iter();
     let doomed = fates.filter(|(_, fate)| *fate == Fate::Delete);
     let mut due: Vec<_> = doomed.map(|(pod, _)| pod).collect();
     due.sort_by_key(|pod| pod.claims.is_empty());
@@ -76,7 +80,7 @@ pub fn fenced(
     settings: &NodeSettings,
     now: Timestamp,
 ) -> Waves {
-    let fates = fates(fence, workloads);
+    let fates = fates(fence, workloads, now);
     let has_time = now < fence.since + settings.volume_wait;
     let (doomed, next_round) = due(fence, workloads, is_busy, settings, now);
     let (with_volumes, without) =
@@ -99,9 +103,7 @@ pub fn fenced(
             .iter()
             .filter_map(|(pod, fate)| report(pod, *fate, fence)),
     );
-    waves
-        .second
-        .extend(unread_prospects(workloads, fence, has_time, now));
+    waves.second.extend(unread_prospects(workloads, fence, now));
     if !next_round.is_empty() {
         waves.second.extend([
             postpone(&next_round, fence),
@@ -126,12 +128,7 @@ pub fn fenced(
 }
 
 /// Says why some pods' prospects could not be read, and tries again unless a right is missing.
-fn unread_prospects(
-    workloads: &Workloads,
-    fence: &Fence,
-    has_time: bool,
-    now: Timestamp,
-) -> Vec<Step> {
+fn unread_prospects(workloads: &Workloads, fence: &Fence, now: Timestamp) -> Vec<Step> {
     let of_pods = workloads.pods.iter();
     let failures = of_pods.filter_map(|pod| workloads.prospects.get(&pod.uid)?.as_ref().err());
     let mut steps = Vec::new();
@@ -139,13 +136,11 @@ fn unread_prospects(
         let reason = format!("pods with volumes stay on the stopped machine: {failure}");
         if failure.cause == Cause::MissingRbac {
             steps.push(Step::report(Outcome::RightMissing, reason));
-        } else if has_time {
+        } else {
             steps.push(Step::Await {
                 entry: Some(Entry::new(Outcome::Waiting, reason)),
                 after: pause(fence.since, now),
             });
-        } else {
-            steps.push(Step::report(Outcome::NotVerified, reason));
         }
     }
     steps.dedup();
@@ -154,22 +149,24 @@ fn unread_prospects(
 
 /// Names a pod that is not going to be deleted.
 fn report(pod: &PodFacts, fate: Fate, fence: &Fence) -> Option<Step> {
-    let left = if fence.is_new {
+    match fate {
+        Fate::Leave(why) if fence.outlook == Outlook::Stays => Some(left(pod, why, fence)),
+        Fate::Stuck(why) => Some(kept(pod, why)),
+        Fate::AlreadyDeleted if matches!(pod.controller, Controller::StatefulSet(_)) => {
+            let why = "a finalizer keeps it, and its StatefulSet waits for that";
+            Some(left(pod, why, fence))
+        }
+        _ => None,
+    }
+}
+
+fn left(pod: &PodFacts, why: &str, fence: &Fence) -> Step {
+    let outcome = if fence.is_new {
         Outcome::PodLeft
     } else {
         Outcome::PodStillLeft
     };
-    match fate {
-        Fate::Leave(why) if fence.outlook == Outlook::Stays => {
-            Some(Step::Report(Entry::of_pod(left, pod, why)))
-        }
-        Fate::Stuck(why) => Some(kept(pod, why)),
-        Fate::AlreadyDeleted if matches!(pod.controller, Controller::StatefulSet(_)) => {
-            let why = "a finalizer keeps it, and its StatefulSet waits for that";
-            Some(Step::Report(Entry::of_pod(left, pod, why)))
-        }
-        _ => None,
-    }
+    Step::Report(Entry::of_pod(outcome, pod, why))
 }
 
 fn kept(pod: &PodFacts, why: &str) -> Step {
@@ -210,21 +207,29 @@ impl Tolerant<'_> {
         }
         // `NoExecute` evicts every pod that doesn't tolerate it, and does so by name. So it waits
         // until those that we delete have gone, and is not used at all if one is to stay.
-        match self.fates.iter().find(is_lost) {
+        let lost = || self.fates.iter().filter(is_lost).map(|(pod, _)| *pod);
+        let stays_for_good =
+            |pod: &&PodFacts| is_lost_to_eviction(pod, fate(pod, Some(self.fence)));
+        let why = |staying| {
+            format!("only a NoExecute taint would keep it off, and that would also evict {staying}")
+        };
+        match (lost().find(stays_for_good), lost().next()) {
             _ if needs_eviction.is_empty() => {}
-            Some((staying, _)) => {
-                let why = format!(
-                    "only a NoExecute taint would keep it off, and that would also evict {staying}"
-                );
-                steps.extend(needs_eviction.iter().map(|pod| kept(pod, &why)));
+            (Some(staying), _) => {
+                steps.extend(needs_eviction.iter().map(|pod| kept(pod, &why(staying))))
             }
-            None if others_are_going || !needs_taint.is_empty() => {
+            // Kubernetes evicts them all in five minutes, unless the machine is back by then.
+            (None, Some(staying)) => {
+                let why = format!("its replacement would land here: {}", why(staying));
+                steps.extend(needs_eviction.iter().map(|pod| left(pod, &why, self.fence)));
+            }
+            _ if others_are_going || !needs_taint.is_empty() => {
                 steps.extend(self.wait(
                     &needs_eviction,
                     "the NoExecute taint that would keep it off waits for other pods to go",
                 ));
             }
-            None => steps.extend(self.taint(OwnTaint::Evicting, &needs_eviction)),
+            _ => steps.extend(self.taint(OwnTaint::Evicting, &needs_eviction)),
         }
         steps.extend(self.wait(
             &self.having(Fate::AfterEviction),

@@ -2,13 +2,19 @@
 //! alone would then have kept them all. Deleting a pod loses its `emptyDir`, and its replacement
 //! needs webhooks and peers that may be off too. docs/nodes.md has the rules as a table.
 
+use jiff::{SignedDuration, Timestamp};
 use steward_core::config::{NodeSettings, WhenStopped};
 use steward_core::marks::PodScope;
 use steward_core::{Cause, Result};
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
 use super::evidence::Evidence;
+use super::step::Fence;
 use crate::facts::Prospects;
+
+/// A pod leaves a healthy machine within this time of the fence, or not at all. What allows it later
+/// may be the start of the other machines, just before its own.
+const MOVES_WITHIN: SignedDuration = SignedDuration::from_mins(1);
 
 /// The choice is recorded in the mark, and may only become more cautious. Otherwise the first
 /// machine to start in the morning would have the others emptied just before they boot.
@@ -36,20 +42,23 @@ pub fn is_scoped(settings: &NodeSettings) -> bool {
 }
 
 /// Whether only its [`Prospects`] can tell if the pod stays.
-pub fn depends_on_prospects(pod: &PodFacts, scope: PodScope) -> bool {
-    scope == PodScope::Stateful && !is_leaving(pod) && lacks_movable_data(pod).is_none()
+pub fn depends_on_prospects(pod: &PodFacts, fence: &Fence, now: Timestamp) -> bool {
+    fence.scope == PodScope::Stateful
+        && !is_leaving(pod)
+        && plain_obstacle(pod, fence, now).is_none()
 }
 
 /// Why a pod that would be replaced stays all the same.
 pub fn reason_to_stay(
     pod: &PodFacts,
-    scope: PodScope,
+    fence: &Fence,
     prospects: Option<&Result<Prospects>>,
+    now: Timestamp,
 ) -> Option<&'static str> {
-    match scope {
+    match fence.scope {
         _ if is_leaving(pod) => None,
         PodScope::Nothing => Some("no other Node was up to take it when its machine stopped"),
-        PodScope::Stateful => lacks_movable_data(pod).or_else(|| obstacle(pod, prospects)),
+        PodScope::Stateful => plain_obstacle(pod, fence, now).or_else(|| obstacle(pod, prospects)),
         PodScope::Replaceable => None,
     }
 }
@@ -59,11 +68,14 @@ fn is_leaving(pod: &PodFacts) -> bool {
     pod.deletion != Deletion::NotAsked || pod.disrupted
 }
 
-fn lacks_movable_data(pod: &PodFacts) -> Option<&'static str> {
+/// One that takes no call to see.
+fn plain_obstacle(pod: &PodFacts, fence: &Fence, now: Timestamp) -> Option<&'static str> {
     if !pod.ephemeral_claims.is_empty() {
         Some("deleting it would delete its ephemeral volume, and its machine may start again")
     } else if pod.claims.is_empty() {
         Some("it has no persistent volume to free, and its machine may start again")
+    } else if now > fence.since + MOVES_WITHIN {
+        Some("it could not move when its machine stopped, and that may start again")
     } else {
         None
     }
@@ -78,7 +90,12 @@ fn obstacle(pod: &PodFacts, prospects: Option<&Result<Prospects>>) -> Option<&'s
         _ => return Some("what its replacement needs could not be read"),
     };
     match (&pod.controller, &prospects.replicas) {
-        _ if !prospects.has_destination => Some("no other Node that is up can reach its volumes"),
+        _ if !prospects.has_sound_claims => {
+            Some("one of its claims is missing, unbound or being deleted")
+        }
+        _ if !prospects.has_destination => {
+            Some("no other Node that is up can reach its volumes and is open to it")
+        }
         _ if !prospects.are_webhooks_up => {
             Some("an admission webhook that its replacement must pass has no backend that is up")
         }

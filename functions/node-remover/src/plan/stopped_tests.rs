@@ -6,11 +6,23 @@ use steward_nodes::node::Readiness;
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
 use super::scene::*;
-use super::stopped::reason_to_stay;
+use super::{Fence, stopped};
 use crate::facts::{Prospects, Replicas};
 
 fn scope(scene: &Scene) -> PodScope {
     scene.fence().scope
+}
+
+fn reason_to_stay(
+    pod: &PodFacts,
+    scope: PodScope,
+    prospects: Option<&Result<Prospects>>,
+) -> Option<&'static str> {
+    let fence = Fence {
+        scope,
+        ..ec2_says(Stopped).fence()
+    };
+    stopped::reason_to_stay(pod, &fence, prospects, NOW)
 }
 
 fn alone(scene: Scene) -> Scene {
@@ -84,6 +96,7 @@ fn prospects(has_destination: bool, not_ready: Option<&[&str]>) -> Result<Prospe
         ..Default::default()
     });
     Ok(Prospects {
+        has_sound_claims: true,
         has_destination,
         replicas,
         are_webhooks_up: true,
@@ -139,6 +152,19 @@ fn a_healthy_machine_loses_only_the_pods_that_a_move_helps() {
         assert!(reason_to_stay(pod, Nothing, Some(&prospects)).is_some());
         assert_eq!(reason_to_stay(pod, Replaceable, None), None);
     }
+}
+
+#[test]
+fn a_pod_leaves_a_healthy_machine_only_in_the_first_minute() {
+    let (db, prospects) = (
+        with_volume(pod("db", Controller::Other)),
+        prospects(true, None),
+    );
+    let goes = |fenced_ago| {
+        let fence = ec2_says(Stopped).marked(fenced_ago).fence();
+        stopped::reason_to_stay(&db, &fence, Some(&prospects), NOW).is_none()
+    };
+    assert!(goes(60) && !goes(61));
 }
 
 #[test]

@@ -110,6 +110,7 @@ impl World {
             })),
         });
         let prospects = Prospects {
+            has_sound_claims: true,
             has_destination: true,
             are_webhooks_up: true,
             replicas: Some(Replicas::default()),
