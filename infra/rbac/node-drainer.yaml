@@ -13,6 +13,8 @@ rules:
   - { apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch] }
+  # To find a pod's other replicas, which must be Ready before it is evicted early.
+  - { apiGroups: [apps], resources: [statefulsets], verbs: [get] }
   # To tell whether a pod is the last backend of a webhook that other pods' replacements must pass.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

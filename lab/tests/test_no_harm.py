@@ -4,7 +4,7 @@ Two clusters run the same workloads and meet the same event. All four functions 
 API servers, controllers, schedulers, webhook calls and functions are real. EC2, the kubelets, the attacher, the cloud
 controller manager, the operator and the webhooks' backends are simulated, and an attach or a detach takes no time.
 
-no_harm/ has the workloads, the comparison, and the events with their `known_harms`. `-rP` prints every table.
+no_harm/ has the workloads, the comparison, and the events. `-rP` prints every table.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -43,12 +43,12 @@ def test_no_workload_is_worse_off(world, planes, event):
             print(trial.comparison)
     comparison = trial.comparison
 
-    assert {name: harm for name, harm in comparison.harms().items() if name not in event.known_harms} == {}
+    assert comparison.harms() == {}
     assert trial.tended.has_settled()
 
     # The event reached every workload. A quorum outlives one machine, and a finished Job has nothing to lose.
     assert comparison.down_alone() >= trial.alone.residents() - {"quorum", "job-without-retries"}
-    assert comparison.lost_alone() - event.known_harms == event.losses
+    assert comparison.lost_alone() == event.losses
     # The functions were at work.
     assert all(trial.functions.reports(name).logs for name in SCHEDULES) and kubernetes_secret(trial.tended.kube)
     assert set(trial.functions.reports(event.function).outcomes(node=trial.tended.home)) >= event.outcomes

@@ -12,6 +12,7 @@ from helpers import (
     changes,
     events,
     forbid,
+    injector,
     mark,
     named_pods,
     real_deletes,
@@ -66,6 +67,29 @@ def test_a_pod_is_failed_as_disrupted_before_it_is_deleted(world, remover, worke
         "Ready": "True",
         "DisruptionTarget": "True",
     }
+
+
+@pytest.mark.parametrize("replacement", ["becomes Ready", "never does"])
+def test_an_injector_that_died_with_the_node_is_replaced_first(
+    world, clock, remover, worker, kube, traffic, replacement
+):
+    def replace():
+        objects.pod(kube, "new", "other", {"labels": {"app": "injector"}})
+
+    instance = worker()
+    traffic.on(real_delete_of("injector-worker"), before(replace), times=1)
+    with injector(kube, "worker", policy="Ignore"):
+        world.ec2.enter(instance, "terminated")
+        assert "the webhook default/injector" in remover.deliver().reason("waiting")
+        assert kube.names("pods") == ["new", "worker-pod"] and kube.names("nodes") == ["worker"]
+
+        if replacement == "becomes Ready":
+            kube.patch("pods", "new", status={"conditions": [{"type": "Ready", "status": "True"}]})
+        else:
+            clock.advance(MINUTE)
+        remover.deliver()
+
+    assert kube.names("pods") == ["new"] and kube.names("nodes") == []
 
 
 def test_a_jobs_pod_that_has_yet_to_start_waits_for_its_stopped_machine(remover, worker, kube, stop_after_a_hang):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import MINUTE, OUT_OF_SERVICE, SWEEP, changes, forbid, injector, mark, named_pods, taints
+from helpers import MINUTE, OUT_OF_SERVICE, SWEEP, UNAVAILABLE, changes, forbid, injector, mark, named_pods, taints
 
 from steward_lab.clock import rfc3339
 from steward_lab.cluster import objects
@@ -130,13 +130,7 @@ def test_a_zonal_volume_needs_a_node_in_its_zone(world, remover, kube, home, zon
 
 @pytest.mark.parametrize(
     ("backends", "policy", "goes"),
-    [
-        (["worker"], "Ignore", False),
-        (["worker", "going"], "Fail", False),
-        (["worker", "peer"], "Fail", True),
-        ([], "Fail", False),
-        ([], "Ignore", True),
-    ],
+    [(["going"], "Ignore", False), (["worker", "peer"], "Fail", True), ([], "Fail", False), ([], "Ignore", True)],
 )
 def test_a_pod_stays_if_its_replacement_would_meet_a_webhook_that_is_down(
     world, remover, kube, peer, home, backends, policy, goes
@@ -147,6 +141,21 @@ def test_a_pod_stays_if_its_replacement_would_meet_a_webhook_that_is_down(
 
     assert named_pods(run, "pod-deleted") == (["db-0"] if goes else [])
     assert ("admission webhook" in run.reason("pod-left")) != goes
+
+
+@pytest.mark.parametrize("policy", ["Ignore", "Fail"])
+def test_the_fence_waits_until_a_webhook_has_left_the_stopped_machine(world, remover, kube, peer, home, policy):
+    with injector(kube, "worker", policy=policy):
+        assert "the webhook default/injector" in stop(world, remover, home).reason("cordoned")
+        # Kubernetes evicts them all, and the injector's ReplicaSet replaces it.
+        kube.delete("pods", gracePeriodSeconds=30)
+        objects.pod(kube, "new", "peer", {"labels": {"app": "injector"}})
+        remover.invoke(SWEEP)
+        assert taints(kube) == [UNAVAILABLE] and "db-0" in kube.names("pods")
+
+        kube.patch("pods", "new", status=READY)
+        remover.invoke(SWEEP)
+        assert taints(kube) == [OUT_OF_SERVICE] and kube.names("pods") == ["new"]
 
 
 @pytest.mark.parametrize("claim", ["being deleted", "missing"])

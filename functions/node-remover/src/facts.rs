@@ -10,6 +10,7 @@ use steward_nodes::attachments::Attachment;
 pub use steward_nodes::lease::Lease;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
+use steward_nodes::webhooks::WebhookService;
 
 /// What is reconciled: an instance, and the name of a Node that it has or had.
 #[derive(Clone, Debug, PartialEq)]
@@ -108,6 +109,9 @@ pub struct Facts {
     pub was_removed: bool,
     /// Another Node is Ready, on a machine that EC2 says is running. Read only for a stopped one.
     pub has_live_peer: bool,
+    /// A webhook for new pods that is down, and has a backend on the Node. Read only for a healthy
+    /// machine that was stopped, and has yet to be fenced.
+    pub stopped_webhook: Option<String>,
 }
 
 /// Whether another machine could have taken a Node's name.
@@ -129,6 +133,8 @@ pub struct Workloads {
     pub local_data: Vec<LocalData>,
     /// By pod UID. Read only for the pods that might leave a healthy machine that was stopped.
     pub prospects: HashMap<String, Result<Prospects>>,
+    /// The mutating webhooks that fail open. Read only if all of a fenced Node's pods are to go.
+    pub injectors: Vec<WebhookService>,
     /// The Node has gone, and another instance may use its name.
     pub has_rival: bool,
 }

@@ -243,7 +243,6 @@ impl<'a> Reconciler<'a> {
             context,
             cluster,
             instances,
-            peers,
             ..
         } = &self.shared;
         let read = async |(target, known): (&Target, Option<Sighting>)| {
@@ -287,13 +286,15 @@ impl<'a> Reconciler<'a> {
                 leftovers,
                 was_removed: target.was_removed,
                 has_live_peer: false,
+                stopped_webhook: None,
             };
-            if plan::needs_peers(&facts, &cluster.settings.nodes, context.now()) {
-                let search = peers.any(cluster.kube(), instances, round_began, |peer| {
-                    peer.instance != target.instance
-                });
-                facts.has_live_peer = Box::pin(search).await?;
-            }
+            Box::pin(stages::read_peers(
+                &self.shared,
+                target,
+                &mut facts,
+                round_began,
+            ))
+            .await?;
             Ok(facts)
         }))
         .await

@@ -1,15 +1,48 @@
-//! A round's second and third stages for one target: what each reads, and which plan it then asks.
+//! A round's stages for one target: what each reads, and which plan it then asks.
 
-use futures::future::join_all;
-use steward_core::Result;
+use futures::future::{join, join_all};
+use steward_core::marks::PodScope;
+use steward_core::{Cause, Result};
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
+use steward_nodes::webhooks::WebhookService;
 use tokio::time::Instant;
 
 use crate::execute::Shared;
-use crate::facts::{Target, Workloads};
+use crate::facts::{Facts, Target, Workloads};
 use crate::observe::{self, Storage};
 use crate::plan::{self, Clearance, Fence, NameUse, Outlook, Plan, Step, Waves};
+
+/// Adds what the first stage needs to know of the other Nodes, if the machine is stopped.
+pub async fn read_peers(
+    shared: &Shared<'_>,
+    target: &Target,
+    facts: &mut Facts,
+    round_began: Instant,
+) -> Result<()> {
+    let (kube, instances, now) = (
+        shared.cluster.kube(),
+        shared.instances,
+        shared.context.now(),
+    );
+    if !plan::needs_peers(facts, &shared.cluster.settings.nodes, now) {
+        return Ok(());
+    }
+    let search = shared.peers.any(kube, instances, round_began, |peer| {
+        peer.instance != target.instance
+    });
+    facts.has_live_peer = search.await?;
+    if plan::needs_webhooks(facts, now) {
+        let down = match shared.webhooks.down(kube, instances, round_began).await {
+            // The second stage then moves no pod, and names the file to apply.
+            Err(failure) if failure.cause == Cause::MissingRbac => Vec::new(),
+            down => down?,
+        };
+        let runs_here = |it: &WebhookService| it.backends.iter().any(|pod| pod.node == target.node);
+        facts.stopped_webhook = down.into_iter().find(runs_here).map(|it| it.name);
+    }
+    Ok(())
+}
 
 /// Returns the pods of a machine that is off, and the plan for them.
 pub async fn pods(
@@ -26,24 +59,42 @@ pub async fn pods(
         ..
     } = shared;
     let (kube, settings) = (cluster.kube(), &cluster.settings.nodes);
-    let mut workloads = Workloads {
-        pods: observe::pods(kube, target).await?,
-        ..Default::default()
+    let read_pods = async {
+        let mut workloads = Workloads {
+            pods: observe::pods(kube, target).await?,
+            ..Default::default()
+        };
+        let losing_their_disks = match clearance {
+            _ if !clearance.is_terminated() => Vec::new(),
+            Clearance::Fenced(fence) => {
+                plan::due(fence, &workloads, is_busy, settings, context.now()).0
+            }
+            Clearance::Orphaned(_) => plan::held_back(&workloads.pods),
+        };
+        let storage = observe::storage(kube, losing_their_disks.into_iter()).await;
+        let node = clearance.fence().map(|fence| &fence.node);
+        let unread = add_local_data(shared, node, &mut workloads, &storage).await?;
+        Result::Ok((workloads, unread))
     };
-    let now = context.now();
-    let losing_their_disks = match clearance {
-        _ if !clearance.is_terminated() => Vec::new(),
-        Clearance::Fenced(fence) => plan::due(fence, &workloads, is_busy, settings, now).0,
-        Clearance::Orphaned(_) => plan::held_back(&workloads.pods),
+    let read_injectors = async {
+        match clearance.fence() {
+            Some(fence) if fence.scope == PodScope::Replaceable => {
+                shared.webhooks.injectors(kube, round_began).await
+            }
+            _ => Ok(Vec::new()),
+        }
     };
-    let storage = observe::storage(kube, losing_their_disks.into_iter()).await;
-    let node = clearance.fence().map(|fence| &fence.node);
-    let unread = add_local_data(shared, node, &mut workloads, &storage).await?;
+    let (read, injectors) = join(read_pods, read_injectors).await;
+    let ((mut workloads, mut unread), now) = (read?, context.now());
+    match injectors {
+        Ok(injectors) => workloads.injectors = injectors,
+        Err(failure) => unread.push(plan::unread_injectors(&failure)),
+    }
     if let Some(fence) = clearance.fence() {
         let undecided = plan::needs_prospects(fence, &workloads.pods, now);
-        let peers = (&shared.peers, round_began);
+        let others = (&shared.peers, &shared.webhooks, round_began);
         workloads.prospects =
-            Box::pin(observe::prospects(kube, instances, peers, &undecided)).await;
+            Box::pin(observe::prospects(kube, instances, others, &undecided)).await;
     }
 
     let mut waves = match clearance {

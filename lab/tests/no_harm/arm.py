@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, closing
 
-from helpers import OUT_OF_SERVICE, taints
+from helpers import mark
 
 from steward_lab.cluster import objects
 from steward_lab.cluster.cloud_controller import deleting_dead_nodes
@@ -78,8 +78,9 @@ class Arm(ExitStack):
     def is_ready(self, machine):
         return objects.has_condition(self.kube.get("nodes", self.node(machine)), "Ready")
 
-    def is_fenced(self, machine):
-        return OUT_OF_SERVICE in taints(self.kube, self.node(machine))
+    def is_marked_stopped(self, machine):
+        found = mark(self.kube, self.node(machine)) or {}
+        return found.get("state") == "stopped" and found["step"] != "noted"
 
     def has_open_nodes(self):
         """Whether the Nodes are those of the machines that are up, all Ready and open to pods."""

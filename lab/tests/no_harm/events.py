@@ -7,7 +7,7 @@ real outage of one to five minutes.
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from helpers import HEAL, MINUTE
@@ -36,6 +36,7 @@ def long_stop(trial):
     trial.until("the evictions", lambda arm: arm.apps_at_home() <= {"daemon-set", "patient-bare-pod"})
     trial.sweep()
     trial.until("the injector to move", lambda arm: arm.workloads["injector"].is_up())
+    trial.sweep()
     trial.start("home")
 
 
@@ -127,8 +128,6 @@ class Event:
     outcomes: set[str]
     # With a webhook's only backend on `home`, the remover moves nothing from a stopped machine. Otherwise, on `third`.
     are_webhooks_at_home: bool = True
-    # Workloads that eks-steward is known to harm in this event. Each is a fault that has yet to be fixed.
-    known_harms: set[str] = field(default_factory=set)
 
 
 # A Job's pod is found dead after a boot, and nothing has called that a disruption.
@@ -137,15 +136,11 @@ AFTER_EVICTION = {"job-without-retries", "bare-pod", "empty-dir", "sidecar", "fa
 KEPT, MOVED = {"fenced", "pod-left", "restored"}, {"fenced", "pod-deleted", "restored"}
 
 EVENTS = {
-    "short-stop": Event(short_stop, AFTER_A_BOOT, "node-remover", KEPT),
+    "short-stop": Event(short_stop, AFTER_A_BOOT, "node-remover", {"cordoned", "restored"}),
     "short-stop-with-the-webhooks-elsewhere": Event(
         short_stop, AFTER_A_BOOT, "node-remover", MOVED, are_webhooks_at_home=False
     ),
-    # Here and in a termination, a database is replaced at the same time as its injector, and so before that is Ready.
-    # Alone it would be replaced later.
-    "long-stop": Event(
-        long_stop, AFTER_EVICTION, "node-remover", KEPT, known_harms={"sidecar-database", "fail-closed-database"}
-    ),
+    "long-stop": Event(long_stop, AFTER_EVICTION, "node-remover", {"cordoned", "restored"}),
     "all-stop-at-once": Event(stop_all_at_once, AFTER_A_BOOT, "node-remover", KEPT),
     "all-stop-in-turn-and-the-last-starts-first": Event(
         partial(stop_one_by_one, night=0, first_to_start="third"),
@@ -166,7 +161,6 @@ EVENTS = {
         AFTER_EVICTION | {"patient-bare-pod", "local-volume"},
         "node-remover",
         {"fenced", "pod-deleted", "removed"},
-        known_harms={"sidecar-database"},
     ),
     "scheduled-reboot": Event(scheduled_reboot, {"job"}, "node-drainer", {"maintenance", "pod-evicted"}),
     "partition": Event(partition, set(), "node-healer", {"waiting"}),

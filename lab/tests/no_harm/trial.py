@@ -70,7 +70,7 @@ class Trial:
 
     def finish_stopping(self, machine):
         self.enter([machine], "stopped")
-        eventually("the fence", lambda: self.tended.is_fenced(machine))
+        eventually("the remover's decision", lambda: self.tended.is_marked_stopped(machine))
 
     def start(self, *machines):
         self.enter(machines, "pending", "running")

@@ -170,6 +170,7 @@ pub const NODE_FUNCTIONS: &[Right] = &[
     LIST_MUTATING_WEBHOOKS,
     LIST_VALIDATING_WEBHOOKS,
     GET_SERVICE,
+    GET_STATEFUL_SET,
     CREATE_EVENT,
 ];
 /// What node-remover needs besides.
@@ -182,7 +183,6 @@ pub const REMOVER: &[Right] = &[
     CREATE_NODE,
     GET_CLAIM,
     GET_VOLUME,
-    GET_STATEFUL_SET,
 ];
 /// What node-remover needs only with `nodes.releaseLocalVolumes`.
 pub const LOCAL_VOLUMES: &[Right] = &[DELETE_CLAIM];

@@ -30,6 +30,7 @@ pub mod route;
 pub mod silence;
 pub mod snapshot;
 mod sqs;
+pub mod stateful_sets;
 pub mod webhooks;
 pub mod wire;
 

@@ -80,6 +80,8 @@ pub struct PodFacts {
     pub node: String,
     /// It has the condition `PodScheduled`, from the scheduler or from a kubelet that has seen it.
     pub scheduled: bool,
+    /// The scheduler has tried, and found no Node for it.
+    pub unschedulable: bool,
     /// Its `Ready` condition is true.
     pub ready: bool,
     /// The scheduler has placed it, and none of its containers has started yet.
@@ -112,6 +114,18 @@ impl PodFacts {
             Controller::StatefulSet(_) | Controller::Other
         );
         self.finished && !(self.always_restarts && awaits_deletion)
+    }
+
+    /// Whether it is Ready and not terminating. Its machine may have died a moment ago.
+    pub fn is_serving(&self) -> bool {
+        self.ready && self.deletion == Deletion::NotAsked
+    }
+
+    /// Whether its tolerations and its node selector allow a Node with these taints and labels.
+    pub fn accepts(&self, taints: &[Taint], labels: &BTreeMap<String, String>) -> bool {
+        let mut selector = self.node_selector.iter();
+        taints.iter().all(|taint| self.tolerates(taint))
+            && selector.all(|(key, value)| labels.get(key) == Some(value))
     }
 
     /// The names of its claims that outlive it.
@@ -171,6 +185,9 @@ impl From<Pod> for PodFacts {
             critical: spec.priority >= CRITICAL_PRIORITY,
             node: spec.node_name,
             scheduled: is_true("PodScheduled"),
+            unschedulable: conditions.iter().any(|it| {
+                it.kind == "PodScheduled" && it.reason.as_deref() == Some("Unschedulable")
+            }),
             ready: is_true("Ready"),
             unstarted,
             finished: matches!(&*status.phase, "Succeeded" | "Failed"),

@@ -25,9 +25,7 @@ use crate::wire::Pod;
 pub struct WebhookService {
     /// As `NAMESPACE/NAME`.
     pub name: String,
-    /// One of its webhooks refuses pods while it is down.
-    pub fails_closed: bool,
-    /// The pods that it selects. There may be none only if it fails closed.
+    /// The pods that it selects. There may be none only if one of its webhooks fails closed.
     pub backends: Vec<PodFacts>,
 }
 
@@ -40,11 +38,34 @@ pub async fn for_new_pods(kube: &Kube) -> Result<Vec<WebhookService>> {
         kube.call(LIST_VALIDATING_WEBHOOKS, validating.list(&all)),
     )
     .await?;
-    let services = services(mutating.items, validating.items);
+    read_all(kube, services(mutating.items, validating.items)).await
+}
+
+/// Only the mutating webhooks that fail open. While one is down, a pod is created without its changes.
+pub async fn injectors(kube: &Kube) -> Result<Vec<WebhookService>> {
+    let (api, all) = (
+        kube.all::<MutatingWebhookConfiguration>(),
+        ListParams::default(),
+    );
+    let mut mutating = kube
+        .call(LIST_MUTATING_WEBHOOKS, api.list(&all))
+        .await?
+        .items;
+    for webhooks in mutating.iter_mut().flat_map(|it| &mut it.webhooks) {
+        webhooks.retain(|it| !fails_closed(&it.failure_policy));
+    }
+    read_all(kube, services(mutating, Vec::new())).await
+}
+
+async fn read_all(kube: &Kube, services: BTreeMap<ServiceId, bool>) -> Result<Vec<WebhookService>> {
     let reads = services
         .into_iter()
         .map(|(id, fails_closed)| read(kube, id, fails_closed));
     Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+}
+
+fn fails_closed(policy: &Option<String>) -> bool {
+    policy.as_deref() != Some("Ignore")
 }
 
 /// A Service's namespace and name.
@@ -55,12 +76,12 @@ fn services(
     mutating: Vec<MutatingWebhookConfiguration>,
     validating: Vec<ValidatingWebhookConfiguration>,
 ) -> BTreeMap<ServiceId, bool> {
-    let fails_closed = |policy: Option<String>| policy.as_deref() != Some("Ignore");
     let mutating = mutating.into_iter().flat_map(|it| it.webhooks).flatten();
-    let mutating = mutating.map(|it| (it.rules, it.client_config, fails_closed(it.failure_policy)));
+    let mutating =
+        mutating.map(|it| (it.rules, it.client_config, fails_closed(&it.failure_policy)));
     let validating = validating.into_iter().flat_map(|it| it.webhooks).flatten();
     let validating =
-        validating.map(|it| (it.rules, it.client_config, fails_closed(it.failure_policy)));
+        validating.map(|it| (it.rules, it.client_config, fails_closed(&it.failure_policy)));
     let mut services = BTreeMap::new();
     for (rules, client, fails_closed) in mutating.chain(validating.filter(|(.., closed)| *closed)) {
         if let Some(service) = client.service
@@ -109,7 +130,6 @@ async fn read(
     Ok(
         (fails_closed || !backends.is_empty()).then(|| WebhookService {
             name: format!("{namespace}/{name}"),
-            fails_closed,
             backends,
         }),
     )

@@ -36,6 +36,7 @@ pub struct Shared<'a> {
     pub instances: &'a Instances,
     pub unscheduled: observe::Unscheduled,
     pub peers: observe::Peers,
+    pub webhooks: observe::Webhooks,
     /// Set once any target has been [held up](Executor::held_up).
     pub straggler: SetOnce<()>,
     /// Pods wait here and not at the client, where their proof would age in the queue.
@@ -54,6 +55,7 @@ impl<'a> Shared<'a> {
             instances,
             unscheduled: Default::default(),
             peers: Default::default(),
+            webhooks: Default::default(),
             straggler: SetOnce::new(),
             pod_turns: Semaphore::new(PODS_AT_ONCE),
         }

@@ -2,16 +2,14 @@
 //! StatefulSet, and the backends of admission webhooks.
 
 use futures::future::try_join_all;
-use k8s_openapi::api::apps::v1::StatefulSet;
-use kube::ResourceExt;
 use steward_access::kube::Kube;
 use steward_core::Result;
-use steward_core::failure::found;
 use steward_core::instance::State;
-use steward_core::rights::GET_STATEFUL_SET;
 use steward_nodes::node::{self, Readiness};
-use steward_nodes::pods::{self, Deletion, PodFacts};
-use steward_nodes::webhooks;
+use steward_nodes::pods::PodFacts;
+use steward_nodes::stateful_sets;
+use steward_nodes::webhooks::{self, WebhookService};
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::facts::Replicas;
@@ -24,63 +22,97 @@ pub async fn replicas(
     pod: &PodFacts,
     set: &str,
 ) -> Result<Option<Replicas>> {
-    let api = kube.within::<StatefulSet>(&pod.namespace);
-    let found = found(kube.call(GET_STATEFUL_SET, api.get(set)).await)?;
-    let Some(spec) = found.and_then(|set| set.spec) else {
+    let Some(siblings) = stateful_sets::siblings(kube, pod, set).await? else {
         return Ok(None);
     };
-    let first = spec
-        .ordinals
-        .and_then(|ordinals| ordinals.start)
-        .unwrap_or(0);
-    let ordinals = first..first.saturating_add(spec.replicas.unwrap_or(1));
-    let mut others: Vec<_> = ordinals.map(|ordinal| format!("{set}-{ordinal}")).collect();
-    let Some(own) = others.iter().position(|name| *name == pod.name) else {
-        return Ok(None);
-    };
-    others.remove(own);
-
-    let (since, count) = (Instant::now(), others.len());
-    let checks = others.into_iter().map(async |name| -> Result<_> {
-        let is_up = match pods::named(kube, &pod.namespace, &name).await? {
-            Some(replica) => is_up(kube, instances, since, &replica).await?,
-            None => false,
-        };
-        Ok((!is_up).then_some(name))
-    });
-    let not_ready = try_join_all(checks).await?.into_iter().flatten().collect();
-    let templates = spec.volume_claim_templates.into_iter().flatten();
-    let own_claims = templates.map(|template| format!("{}-{}", template.name_any(), pod.name));
+    let since = Instant::now();
+    let checks = siblings
+        .replicas
+        .iter()
+        .map(async |(name, replica)| -> Result<_> {
+            let is_up = any_is_up(kube, instances, since, replica.as_slice()).await?;
+            Ok((!is_up).then(|| name.clone()))
+        });
     Ok(Some(Replicas {
-        others: count,
-        not_ready,
-        own_claims: own_claims.collect(),
+        others: siblings.replicas.len(),
+        not_ready: try_join_all(checks).await?.into_iter().flatten().collect(),
+        own_claims: siblings.own_claims,
     }))
 }
 
-/// Whether every webhook that a new pod must pass has a backend that is up.
-pub async fn are_webhooks_up(kube: &Kube, instances: &Instances) -> Result<bool> {
-    let since = Instant::now();
-    let checks =
-        webhooks::for_new_pods(kube)
-            .await?
-            .into_iter()
-            .map(async |service| -> Result<_> {
-                for backend in &service.backends {
-                    if is_up(kube, instances, since, backend).await? {
-                        return Ok(true);
-                    }
-                }
-                Ok(false)
+/// A cluster's admission webhooks, read once for all the targets of a round.
+#[derive(Default)]
+pub struct Webhooks {
+    down: Latest,
+    injectors: Latest,
+}
+
+#[derive(Default)]
+struct Latest(Mutex<Option<(Instant, Result<Vec<WebhookService>>)>>);
+
+impl Latest {
+    async fn get(
+        &self,
+        since: Instant,
+        read: impl Future<Output = Result<Vec<WebhookService>>>,
+    ) -> Result<Vec<WebhookService>> {
+        let mut latest = self.0.lock().await;
+        match &*latest {
+            Some((read_at, services)) if *read_at >= since => services.clone(),
+            _ => latest
+                .insert((Instant::now(), Box::pin(read).await))
+                .1
+                .clone(),
+        }
+    }
+}
+
+impl Webhooks {
+    /// Those that a new pod must pass, and that have no Ready backend on a running machine.
+    pub async fn down(
+        &self,
+        kube: &Kube,
+        instances: &Instances,
+        since: Instant,
+    ) -> Result<Vec<WebhookService>> {
+        let read = async {
+            let all = webhooks::for_new_pods(kube).await?;
+            let checks = all.into_iter().map(async |service| -> Result<_> {
+                let is_up = any_is_up(kube, instances, since, &service.backends).await?;
+                Ok((!is_up).then_some(service))
             });
-    Ok(!try_join_all(checks).await?.contains(&false))
+            Ok(try_join_all(checks).await?.into_iter().flatten().collect())
+        };
+        self.down.get(since, read).await
+    }
+
+    /// See [`webhooks::injectors`].
+    pub async fn injectors(&self, kube: &Kube, since: Instant) -> Result<Vec<WebhookService>> {
+        self.injectors.get(since, webhooks::injectors(kube)).await
+    }
+}
+
+async fn any_is_up(
+    kube: &Kube,
+    instances: &Instances,
+    since: Instant,
+    pods: &[PodFacts],
+) -> Result<bool> {
+    for pod in pods.iter().filter(|pod| pod.is_serving()) {
+        if is_on_a_running_machine(kube, instances, since, pod).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// A pod goes on saying Ready for most of a minute after its machine has died, so EC2 is asked too.
-async fn is_up(kube: &Kube, instances: &Instances, since: Instant, pod: &PodFacts) -> Result<bool> {
-    if !pod.ready || pod.deletion != Deletion::NotAsked {
-        return Ok(false);
-    }
+async fn is_on_a_running_machine(
+    kube: &Kube,
+    instances: &Instances,
+    since: Instant,
+    pod: &PodFacts,
+) -> Result<bool> {
     let node = node::get(kube, &pod.node).await?;
     let Some(node) = node.filter(|node| node.readiness == Readiness::Ready) else {
         return Ok(false);

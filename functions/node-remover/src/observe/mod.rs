@@ -7,6 +7,7 @@ mod peers;
 mod storage;
 mod workloads;
 
+pub use dependencies::Webhooks;
 pub use namesakes::AddressSearch;
 pub use node::{attachments_of, leftovers, sighting, volumes};
 pub use peers::Peers;

@@ -31,10 +31,7 @@ pub struct Peer {
 impl Peer {
     /// Whether its taints, its cordon and the pod's node selector allow the pod's replacement.
     pub fn is_open_to(&self, pod: &PodFacts) -> bool {
-        let mut selector = pod.node_selector.iter();
-        self.name != pod.node
-            && self.barriers.iter().all(|taint| pod.tolerates(taint))
-            && selector.all(|(key, value)| self.labels.get(key) == Some(value))
+        self.name != pod.node && pod.accepts(&self.barriers, &self.labels)
     }
 }
 

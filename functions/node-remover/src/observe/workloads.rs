@@ -18,7 +18,7 @@ use steward_nodes::{attachments, ec2};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::dependencies::{are_webhooks_up, replicas};
+use super::dependencies::{Webhooks, replicas};
 use super::peers::{Peer, Peers};
 use super::storage::Storage;
 use crate::facts::{LocalData, Prospects, Target, Vacancy};
@@ -85,12 +85,12 @@ pub async fn local_data(
     }
 }
 
-/// What would become of each pod, by its UID, if it left its stopped machine. The peers must have
-/// been read at `since` or later.
+/// What would become of each pod, by its UID, if it left its stopped machine. The peers and
+/// webhooks must have been read at `since` or later.
 pub async fn prospects(
     kube: &Kube,
     instances: &Instances,
-    (peers, since): (&Peers, Instant),
+    (peers, webhooks, since): (&Peers, &Webhooks, Instant),
     pods: &[&PodFacts],
 ) -> HashMap<String, Result<Prospects>> {
     if pods.is_empty() {
@@ -99,10 +99,10 @@ pub async fn prospects(
     let reads = pods
         .iter()
         .map(|pod| own_prospects(kube, instances, (peers, since), pod));
-    let (found, are_webhooks_up) = join(join_all(reads), are_webhooks_up(kube, instances)).await;
+    let (found, down) = join(join_all(reads), webhooks.down(kube, instances, since)).await;
     let prospects = found.into_iter().map(|found| {
         Ok(Prospects {
-            are_webhooks_up: are_webhooks_up.clone()?,
+            are_webhooks_up: down.as_ref().map_err(Clone::clone)?.is_empty(),
             ..found?
         })
     });

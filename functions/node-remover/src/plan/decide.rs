@@ -128,6 +128,15 @@ fn stopped(evidence: &Evidence<'_>, instance: Instance, settings: &NodeSettings)
         None if settings.stopped == WhenStopped::Delete && !evidence.node.karpenter => {
             dead(evidence, instance, Action::Remove)
         }
+        // Once Kubernetes has evicted the Node's pods, the out-of-service taint would have them all
+        // replaced at once, before the webhook is back.
+        None if let Some(service) = evidence.stopped_webhook => because(
+            Action::Taint,
+            format!(
+                "EC2 says stopped, but the fence waits until the webhook {service}, which new pods \
+                 must pass, has a backend on another Node"
+            ),
+        ),
         None => dead(evidence, instance, Action::Fence),
     }
 }

@@ -17,6 +17,7 @@ pub struct Evidence<'a> {
     pub read_at: Timestamp,
     pub namesakes: Namesakes,
     pub has_live_peer: bool,
+    pub stopped_webhook: Option<&'a str>,
     /// `None` if EC2 doesn't know it.
     pub instance: Option<Instance>,
     pub hint: Option<Hint>,
@@ -32,6 +33,7 @@ impl<'a> Evidence<'a> {
             read_at: facts.sighting.read_at,
             namesakes: facts.namesakes,
             has_live_peer: facts.has_live_peer,
+            stopped_webhook: facts.stopped_webhook.as_deref(),
             instance: facts.instance,
             hint: facts.hint,
             visibility: facts.visibility.as_ref(),

@@ -108,8 +108,7 @@ mod tests {
     use steward_nodes::message::MIN_BACK_OFF;
 
     use super::*;
-    use crate::plan::adoption::QUIET_FOR;
-    use crate::plan::evidence::CLOCK_SKEW;
+    use crate::plan::injectors;
     use crate::plan::node::{ASK_EC2_AFTER, ASK_EC2_FOR};
     use crate::plan::removal::LONGEST_PAUSE;
 
@@ -140,10 +139,13 @@ mod tests {
         let for_volumes = receives(MAX_VOLUME_WAIT, LONGEST_PAUSE) + 2;
         // A message's back-off is a quarter of its age.
         let for_throttles = receives(THROTTLED_FOR - DOUBT_FOR, DOUBT_FOR.unsigned_abs() / 4);
+        // Each wait lasts until the Lease is quiet, and a second renewal means `held`.
+        let for_the_lease = 3;
         let needed = receives(DOUBT_FOR, MIN_BACK_OFF)
             + for_throttles
             + receives(ASK_EC2_FOR, ASK_EC2_AFTER)
-            + receives(QUIET_FOR + CLOCK_SKEW, ASK_EC2_AFTER)
+            + for_the_lease
+            + receives(injectors::WAIT_FOR, injectors::ASK_EVERY)
             + for_volumes;
         assert!(
             needed < allowed,

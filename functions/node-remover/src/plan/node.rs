@@ -17,7 +17,7 @@ use super::evidence::Evidence;
 use super::orphans::left_empty;
 use super::removal::delete_node;
 use super::step::{Clearance, Fence, NameUse, Orphans, Outlook, Plan, Step};
-use super::stopped::is_scoped;
+use super::stopped::{is_scoped, scope};
 use crate::facts::{Facts, Hint, Registration};
 
 /// The cloud controller manager looks every five seconds, and we must usually be first.
@@ -209,6 +209,15 @@ pub fn needs_peers(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> bo
     is_scoped(settings)
         && recorded != Some(PodScope::Nothing)
         && decide(&evidence, settings).action == Action::Fence
+}
+
+/// Whether [`Facts::stopped_webhook`] could change the plan, once the peers have been read.
+pub fn needs_webhooks(facts: &Facts, now: Timestamp) -> bool {
+    let Registration::Own(node) = &facts.sighting.registration else {
+        return false;
+    };
+    let is_fenced = node.marks.taints.contains(&OwnTaint::OutOfService);
+    !is_fenced && scope(&Evidence::new(node, facts, now)) == PodScope::Stateful
 }
 
 /// Whether EC2 is likely to say something else soon: it is one step behind the event, or the

@@ -9,6 +9,7 @@ use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};
 
 use super::fates::{Fate, fate, is_lost_to_eviction};
+use super::injectors;
 use super::local_volumes::deletions;
 use super::removal::{FIRST_PAUSE, pause};
 use super::step::{Fence, Outlook, Step, Waves};
@@ -59,7 +60,10 @@ pub fn due<'a>(
 ) -> (Vec<&'a PodFacts>, Vec<&'a PodFacts>) {
     let fates = fates(fence, workloads, now).into_iter();
     let doomed = fates.filter(|(_, fate)| *fate == Fate::Delete);
-    let mut due: Vec<_> = doomed.map(|(pod, _)| pod).collect();
+    let awaited = injectors::awaited(fence, &workloads.injectors, now);
+    let (waiting, mut due): (Vec<_>, Vec<_>) = doomed
+        .map(|(pod, _)| pod)
+        .partition(|pod| injectors::must_wait(pod, &awaited));
     due.sort_by_key(|pod| pod.claims.is_empty());
     let has_time = now < fence.since + settings.volume_wait;
     let this_round = match due.partition_point(|pod| !pod.claims.is_empty()) {
@@ -69,7 +73,7 @@ pub fn due<'a>(
         with_volumes => with_volumes.min(SHARE),
     };
     let later = due.split_off(this_round);
-    (due, later)
+    (due, [later, waiting].concat())
 }
 
 /// `is_busy` says that the queue has a backlog.
@@ -105,13 +109,23 @@ pub fn fenced(
     );
     waves.second.extend(unread_prospects(workloads, fence, now));
     if !next_round.is_empty() {
-        waves.second.extend([
-            postpone(&next_round, fence),
-            Step::Await {
+        let wait = match injectors::awaited(fence, &workloads.injectors, now).first() {
+            Some(service) => Step::Await {
+                entry: Some(Entry::new(
+                    Outcome::Waiting,
+                    format!(
+                        "waiting for a new backend of the webhook {}, so that pods get their sidecars",
+                        service.name
+                    ),
+                )),
+                after: injectors::ASK_EVERY,
+            },
+            None => Step::Await {
                 entry: None,
                 after: FIRST_PAUSE,
             },
-        ]);
+        };
+        waves.second.extend([postpone(&next_round, fence), wait]);
     }
 
     let tolerant = Tolerant {

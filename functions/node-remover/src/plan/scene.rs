@@ -135,6 +135,7 @@ impl Scene {
             instance,
             hint,
             read_at: now,
+            stopped_webhook: None,
             namesakes: self.namesakes,
             has_live_peer: self.has_live_peer,
             visibility: self.visibility.as_ref(),
@@ -155,6 +156,7 @@ impl Scene {
             instance: self.instance,
             hint: self.hint,
             visibility: self.visibility.clone(),
+            stopped_webhook: None,
             leftovers: Vec::new(),
             was_removed: false,
         }

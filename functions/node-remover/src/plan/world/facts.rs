@@ -87,6 +87,7 @@ impl World {
             hint,
             visibility,
             leftovers,
+            stopped_webhook: None,
             was_removed: false,
         }
     }
@@ -122,7 +123,7 @@ impl World {
                 .collect(),
             local_data: local_data.collect(),
             pods,
-            has_rival: false,
+            ..Default::default()
         }
     }
 

@@ -1,0 +1,98 @@
+//! A sidecar injector that died with the Node is replaced before the other pods are. Its webhook fails
+//! open, so a pod that was created meanwhile would run without its sidecar for good.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use steward_core::{Cause, Failure, Outcome};
+use steward_nodes::pods::{Deletion, PodFacts};
+use steward_nodes::webhooks::WebhookService;
+
+use super::evidence::CLOCK_SKEW;
+use super::fates::{Fate, fate};
+use super::step::{Fence, Step};
+
+/// Enough to pull an image and pass a readiness probe.
+pub const WAIT_FOR: SignedDuration = SignedDuration::from_mins(1);
+pub const ASK_EVERY: Duration = Duration::from_secs(3);
+
+/// The injectors that have no Ready backend elsewhere, and are about to get one.
+pub fn awaited<'a>(
+    fence: &Fence,
+    injectors: &'a [WebhookService],
+    now: Timestamp,
+) -> Vec<&'a WebhookService> {
+    let is_here = |pod: &PodFacts| pod.node == fence.node.name;
+    let is_coming = |pod: &PodFacts| match is_here(pod) {
+        true => fate(pod, Some(fence)) == Fate::Delete,
+        false => {
+            pod.created + CLOCK_SKEW >= fence.since
+                && !pod.unschedulable
+                && pod.deletion == Deletion::NotAsked
+        }
+    };
+    let is_awaited = |service: &&WebhookService| {
+        let backends = || service.backends.iter();
+        now < fence.since + WAIT_FOR
+            && !backends().any(|pod| pod.is_serving() && !is_here(pod))
+            && backends().any(is_coming)
+    };
+    injectors.iter().filter(is_awaited).collect()
+}
+
+/// The injector's replacement may itself need a critical pod, such as DNS.
+pub fn must_wait(pod: &PodFacts, awaited: &[&WebhookService]) -> bool {
+    let mut backends = awaited.iter().flat_map(|service| &service.backends);
+    !awaited.is_empty() && !pod.critical && !backends.any(|backend| backend.uid == pod.uid)
+}
+
+/// A failure to read them holds no pod back.
+pub fn unread_injectors(failure: &Failure) -> Step {
+    let outcome = match failure.cause {
+        Cause::MissingRbac => Outcome::RightMissing,
+        _ => Outcome::NotVerified,
+    };
+    Step::report(
+        outcome,
+        format!("sidecar injectors could not be looked for: {failure}"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use steward_core::instance::State::Terminated;
+    use steward_nodes::pods::Controller;
+
+    use super::*;
+    use crate::plan::scene::*;
+
+    #[test]
+    fn pods_wait_only_for_an_injector_that_is_on_its_way_to_another_node() {
+        let backend = |node: &str, ready, age| PodFacts {
+            node: node.into(),
+            ready,
+            created: ago(age),
+            ..pod("injector", Controller::ReplicaSet)
+        };
+        let waits = |fenced_ago, backends| {
+            let scene = ec2_says(Terminated).with(|it| it.node.name = "dead".into());
+            let injectors = [WebhookService {
+                name: String::new(),
+                backends,
+            }];
+            let awaited = awaited(&scene.marked(fenced_ago).fence(), &injectors, NOW);
+            assert!(!must_wait(&backend("dead", true, HOUR), &awaited));
+            must_wait(&pod("db", Controller::Other), &awaited)
+        };
+        let dead = || backend("dead", true, HOUR);
+        assert!(waits(0, vec![dead()]) && waits(59, vec![backend("other", false, 58)]));
+        assert!(!waits(60, vec![backend("other", false, 59)]));
+        assert!(!waits(0, vec![dead(), backend("other", true, HOUR)]));
+        assert!(!waits(0, vec![backend("other", false, HOUR)]));
+        let stranded = PodFacts {
+            unschedulable: true,
+            ..backend("", false, 5)
+        };
+        assert!(!waits(5, vec![stranded]) && !waits(0, vec![tolerating(dead(), None, None)]));
+    }
+}
