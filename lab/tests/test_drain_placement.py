@@ -63,7 +63,7 @@ def test_before_a_reboot_only_the_pod_that_gains_moves_and_the_node_goes_on_serv
     assert pod_of(machines, "web")[1] != "a" and all(
         pod_of(machines, it) == before[it] for it in ("db", "cache", "job")
     )
-    assert len(named_pods(run, "pod-left")) == 3 and "can't reach volume db" in run.reason("pod-left")
+    assert len(named_pods(run, "pod-left")) == 3 and "out of reach of volume db" in run.reason("pod-left")
     assert "drained" not in run.outcomes() and not any(item.get("attention") for item in run.items)
     assert EXCLUDED not in kube.get("nodes", "a")["metadata"]["labels"]
 
@@ -95,6 +95,15 @@ def test_no_pod_moves_to_a_node_that_is_due_itself_and_a_pod_that_needs_a_draine
     assert is_cordoned(kube, "a") and not is_cordoned(kube, "b")
 
     objects.deployment(kube, "zonal", nodeSelector={ZONE: first.zone})
-    wait_for("its pod", lambda: len(kube.all("pods")) == 4)
+    wait_for("the scheduler to refuse its pod", lambda: "Unschedulable" in str(kube.all("pods")))
     assert "is waiting for a Node" in stack.drainer.invoke(SWEEP).reason("restored")
     assert pod_of(machines, "zonal")[1] == "a"
+
+
+def test_a_pod_whose_template_names_the_node_is_never_evicted(world, stack, machines, kube, join):
+    due, _ = join("a"), join("b")
+    objects.deployment(kube, "named", nodeName="a")
+    before = pod_of(machines, "named")
+    due.scheduled.append(ScheduledEvent("instance-retirement", world.clock.now() + 9 * MINUTE))
+
+    assert stack.drainer.invoke(SWEEP).metric("DrainsTimedOut") and pod_of(machines, "named") == before

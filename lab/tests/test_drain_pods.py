@@ -60,6 +60,24 @@ def mixed(world, kube, add_pod):
     return instance
 
 
+@pytest.fixture
+def due(world, kube, schedule):
+    """The Node `worker` has a reboot in an hour, and `other` is empty."""
+    instance = world.launch()
+    for name, its in [("worker", instance), ("other", world.launch())]:
+        objects.node(kube, name, its, metadata={"labels": {objects.HOSTNAME: name}})
+    schedule(instance, "system-reboot", HOUR)
+    return instance
+
+
+def refuse_to_schedule(kube, name, reason="Unschedulable"):
+    kube.patch("pods", name, status={"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]})
+
+
+def cpus(count):
+    return [objects.CONTAINERS[0] | {"resources": {"requests": {"cpu": str(count)}}}]
+
+
 def reasons(run):
     return {it["pod"].removeprefix("default/"): it["reason"] for it in run.items if it["outcome"] == "pod-left"}
 
@@ -129,7 +147,13 @@ def test_a_rebalances_cordon_is_lifted_for_a_pod_that_waits(world, deploy, kube,
     assert "drained" in drainer.deliver_all().outcomes()
     assert "restored" not in drainer.invoke(SWEEP).outcomes()
 
+    for name, selector, reason in [("gated", {}, "SchedulingGated"), ("gpu", {"gpu": "true"}, "Unschedulable")]:
+        add_pod(name, node="", nodeSelector=selector)
+        refuse_to_schedule(kube, name, reason)
+    assert "restored" not in drainer.invoke(SWEEP).outcomes()
+
     add_pod("waiting", node="")
+    refuse_to_schedule(kube, "waiting")
     assert "restored" in drainer.invoke(SWEEP).outcomes() and not is_cordoned(kube)
 
 
@@ -196,7 +220,7 @@ def test_a_brief_cordon_shows_in_a_dry_run_and_is_lifted_after_a_sweep_that_was_
 
 
 def test_a_slow_pods_replacement_is_kept_off_its_node_until_a_later_sweep(drainer, kube, mixed, add_pod, schedule):
-    add_pod("slow", "StatefulSet", terminationGracePeriodSeconds=600)
+    add_pod("slow", "Cluster", terminationGracePeriodSeconds=600)
     schedule(mixed, "system-reboot", HOUR)
     drainer.timeout = 7
     assert named_pods(drainer.invoke(SWEEP), "pod-evicted") == ["slow", "web"] and is_cordoned(kube)
@@ -206,14 +230,13 @@ def test_a_slow_pods_replacement_is_kept_off_its_node_until_a_later_sweep(draine
 
 
 def test_nodes_that_are_drained_together_do_not_count_on_the_same_room(world, drainer, kube, add_pod, schedule):
-    large = [objects.CONTAINERS[0] | {"resources": {"requests": {"cpu": "40"}}}]
     for number in range(17):
         objects.node(kube, f"full-{number}", world.launch(), spec={"unschedulable": True})
     objects.node(kube, "other", world.launch())
     for name, minutes in [("first", 70), ("second", 80)]:
         instance = world.launch()
         objects.node(kube, name, instance)
-        add_pod(f"{name}-pod", node=name, containers=large)
+        add_pod(f"{name}-pod", node=name, containers=cpus(40))
         schedule(instance, "system-reboot", minutes * MINUTE)
     run = drainer.invoke(SWEEP)
 
@@ -254,11 +277,8 @@ def test_a_cluster_that_cannot_be_listed_delays_an_early_eviction_but_not_the_la
 
 
 @pytest.mark.parametrize(("other_backend", "evicted"), [([], ["web"]), (["other"], ["injector-worker", "web"])])
-def test_a_webhooks_last_backend_stays_before_a_reboot(world, drainer, kube, add_pod, schedule, other_backend, evicted):
-    objects.node(kube, "other", world.launch())
-    objects.node(kube, "worker", instance := world.launch())
+def test_a_webhooks_last_backend_stays_before_a_reboot(drainer, kube, add_pod, due, other_backend, evicted):
     add_pod("web")
-    schedule(instance, "system-reboot", HOUR)
     with injector(kube, "worker", *other_backend):
         run = drainer.invoke(SWEEP | {"dryRun": True})
 
@@ -266,10 +286,84 @@ def test_a_webhooks_last_backend_stays_before_a_reboot(world, drainer, kube, add
     assert ("the webhook default/injector" in run.reason("pod-left")) != bool(other_backend)
 
 
-def test_a_reboot_keeps_a_host_path_and_so_its_pod_stays(world, drainer, kube, add_pod, schedule):
-    objects.node(kube, "other", world.launch())
-    objects.node(kube, "worker", instance := world.launch())
+def test_no_pod_is_evicted_early_while_a_webhook_is_down(drainer, kube, add_pod, due):
+    add_pod("web")
+    with injector(kube, "other"):
+        kube.patch("pods", "injector-other", status={"conditions": [{"type": "Ready", "status": "False"}]})
+        assert "has no Ready backend" in reasons(drainer.invoke(SWEEP))["web"]
+
+
+def test_a_reboot_keeps_a_host_path_and_so_its_pod_stays(drainer, kube, add_pod, due):
     add_pod("web", volumes=[{"name": "data", "hostPath": {"path": "/data"}}])
-    schedule(instance, "system-reboot", HOUR)
 
     assert "hostPath" in reasons(drainer.invoke(SWEEP))["web"] and kube.names("pods") == ["web"]
+
+
+def test_a_volume_on_the_nodes_disk_is_local_whatever_its_affinity(drainer, kube, add_pod, schedule, due):
+    add_pod("app", volumes=objects.claim(kube, "data", local={"path": "/mnt"}, **objects.pinned("pool", "db")))
+    for name in ("worker", "other"):
+        kube.patch("nodes", name, metadata={"labels": {"pool": "db"}})
+    schedule(due, "instance-retirement", 9 * MINUTE)
+
+    assert needing_attention(drainer.invoke(SWEEP)) == ["app"] and kube.names("pods") == ["app"]
+
+
+@pytest.mark.parametrize(("is_first_ready", "evicted"), [(True, ["owner-1"]), (False, [])])
+def test_a_stateful_set_moves_one_replica_at_a_time_and_only_when_whole(
+    drainer, kube, add_pod, due, is_first_ready, evicted
+):
+    objects.controller(kube, "statefulsets", "owner", {}, replicas=3)
+    for ordinal, node in enumerate(["other", "worker", "worker"]):
+        add_pod(f"owner-{ordinal}", "StatefulSet", node)
+        ready = {"type": "Ready", "status": str(ordinal > 0 or is_first_ready)}
+        kube.patch("pods", f"owner-{ordinal}", status={"conditions": [ready]})
+    for _ in range(2):
+        drainer.invoke(SWEEP)
+
+    assert named_pods(drainer.all_so_far(), "pod-evicted") == evicted
+
+
+def test_a_critical_pod_with_nowhere_to_go_keeps_no_other(drainer, kube, add_pod, due):
+    term = {"labelSelector": {"matchLabels": {"app": "scaler"}}, "topologyKey": objects.HOSTNAME}
+    spec = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+    metadata = objects.owner("ReplicaSet") | {"labels": {"app": "scaler"}}
+    for node in ("worker", "other"):
+        objects.pod(kube, f"scaler-{node}", node, metadata, priorityClassName="system-cluster-critical", **spec)
+        add_pod(f"web-{node}", node=node)
+
+    assert named_pods(drainer.invoke(SWEEP), "pod-evicted") == ["web-worker"]
+
+
+def test_a_later_nodes_pod_does_not_take_the_only_room_of_an_earlier_ones(world, drainer, kube, add_pod, schedule, due):
+    for number in range(16):
+        objects.node(kube, f"full-{number}", world.launch(), spec={"unschedulable": True})
+    objects.node(kube, "spare", world.launch())
+    objects.node(kube, "second", second := world.launch())
+    schedule(second, "system-reboot", HOUR + MINUTE)
+    add_pod("db", containers=cpus(40), nodeSelector={objects.HOSTNAME: "other"})
+    add_pod("web", node="second", containers=cpus(30))
+    run = drainer.invoke(SWEEP)
+
+    assert named_pods(run, "pod-evicted") == ["db"] and "another Node's pods" in reasons(run)["web"]
+
+
+def test_a_cordon_is_lifted_for_a_pod_though_the_cluster_cannot_be_listed(clock, drainer, kube, add_pod, due, traffic):
+    add_pod("web"), add_pod("job", "Job", restartPolicy="Never")
+    drainer.invoke(SWEEP)
+    assert is_cordoned(kube)
+    add_pod("waiting", node="")
+    refuse_to_schedule(kube, "waiting")
+    traffic.on("list csinodes", refuse(500))
+    clock.advance(5 * MINUTE)
+
+    assert causes(drainer.invoke(SWEEP)) == {"Unavailable"} and not is_cordoned(kube)
+
+
+def test_a_critical_pod_that_waits_for_a_slow_one_raises_no_alarm(drainer, add_pod, schedule, due):
+    add_pod("slow", terminationGracePeriodSeconds=120)
+    add_pod("dns", priorityClassName="system-cluster-critical")
+    schedule(due, "instance-stop", 55 * MINUTE)
+    drainer.timeout = 8
+    run = drainer.invoke(SWEEP)
+
+    assert named_pods(run, "pod-evicted") == ["slow"] and not needing_attention(run)

@@ -155,6 +155,7 @@ def do_everything(world, stack, kube, account, cluster):
     stopped = objects.worker(kube, "stopped", world.launch(account))
     objects.pod(kube, "operated", "stopped", objects.owner("Cluster"), volumes=objects.claim(kube, "operated"))
     world.ec2.enter(stopped, "stopped")
+    objects.pod(kube, "orphan", "due", objects.owner("StatefulSet"))
     with injector(kube, "due"):
         assert "pod-left" in stack.drainer.invoke(SWEEP).outcomes()
         assert "pod-deleted" in stack.remover.deliver().outcomes()

@@ -4,19 +4,20 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join, try_join_all};
 use jiff::{SignedDuration, Timestamp};
 use steward_access::Context;
+use steward_access::kube::Kube;
 use steward_core::{Cause, Outcome, Result};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::node::NodeFacts;
-use steward_nodes::pods::PodFacts;
-use steward_nodes::{snapshot, webhooks};
+use steward_nodes::pods::{Controller, PodFacts};
+use steward_nodes::{snapshot, stateful_sets, webhooks};
 use tokio::sync::Semaphore;
 
 use crate::observe;
-use crate::plan::destinations::{self, Destinations, needs_destination};
-use crate::plan::{Notice, Survey};
+use crate::plan::destinations::{self, Dependencies, Destinations, Planner, needs_destination};
+use crate::plan::{Notice, Survey, is_movable, waiting_for};
 
 /// How long the passes of one drain reuse placement's answers.
 const REUSE_FOR: SignedDuration = SignedDuration::from_mins(1);
@@ -39,6 +40,13 @@ pub struct Surveyor {
 
 /// The Node's UID, and when the message or the sweep was first seen.
 type DrainId = (String, Timestamp);
+
+/// A candidate whose answer is needed, its pods, and where to put the answer.
+type Open<'a> = (
+    &'a Candidate<'a>,
+    &'a [PodFacts],
+    &'a mut Result<Destinations>,
+);
 
 impl Candidate<'_> {
     fn id(&self) -> DrainId {
@@ -89,7 +97,8 @@ impl Surveyor {
         let surveys = all.map(|((candidate, pods), answer)| {
             let unscheduled = unscheduled.as_ref().map_err(Clone::clone)?;
             let (notice, now) = (candidate.notice, context.now());
-            Ok(Survey::new(pods?, &answer?, unscheduled, notice, now))
+            let waiting = waiting_for(candidate.node, unscheduled, notice.at);
+            Ok(Survey::new(pods?, &answer?, waiting, notice, now))
         });
         surveys.collect()
     }
@@ -105,40 +114,29 @@ impl Surveyor {
         &self,
         context: &Context<'_>,
         cluster: &IndexedCluster,
-        open: Vec<(&Candidate<'_>, &[PodFacts], &mut Result<Destinations>)>,
+        open: Vec<Open<'_>>,
         due: &[&str],
     ) {
         let read = async {
-            let webhooks = webhooks::for_new_pods(cluster.kube()).await?;
+            let dependencies = dependencies(cluster.kube(), &open, context.now()).await?;
             let permit = SNAPSHOTS.acquire().await;
-            let mut snapshot = snapshot::read(cluster.kube()).await?;
-            due.iter().for_each(|node| snapshot.cordon(node));
-            Ok((
-                snapshot,
-                destinations::last_backends(&webhooks, due),
-                permit,
-            ))
+            let snapshot = snapshot::read(cluster.kube()).await?;
+            Ok((Planner::new(snapshot, dependencies, due), permit))
         };
-        let mut snapshot = context.deadline.for_starting().bound(read).await;
+        let mut planner = context.deadline.for_starting().bound(read).await;
         let (report, now) = (context.report, context.now());
         for (candidate, pods, answer) in open {
             let Candidate { notice, node, .. } = *candidate;
             let subject = cluster.subject().node(&node.name);
-            *answer = match &mut snapshot {
-                Ok((it, last_backends, _)) => Ok(destinations::destinations(
-                    it,
-                    &node.name,
-                    pods,
-                    last_backends,
-                    notice,
-                    now,
-                )),
+            *answer = match &mut planner {
+                Ok((it, _)) => Ok(it.destinations(&node.name, pods, notice, now)),
                 Err(failure) if failure.cause == Cause::MissingRbac => {
                     report.add_failure(subject, Outcome::RightMissing, failure);
                     Ok(destinations::unread(pods))
                 }
                 // The last call can't wait for a retry, and most of its pods go wherever they fit.
-                Err(failure) if notice.last_call_since(now).is_some() => {
+                // Nor can a pod that a cordon keeps from its only Node.
+                Err(failure) if notice.last_call_since(now).is_some() || candidate.is_cordoned => {
                     report.fail(subject, failure);
                     Ok(destinations::unread(pods))
                 }
@@ -150,4 +148,27 @@ impl Surveyor {
             }
         }
     }
+}
+
+async fn dependencies(kube: &Kube, open: &[Open<'_>], now: Timestamp) -> Result<Dependencies> {
+    let movable = open.iter().flat_map(|(candidate, pods, _)| {
+        pods.iter()
+            .filter(move |pod| is_movable(pod, candidate.notice, now))
+    });
+    let reads = movable.filter_map(|pod| {
+        let Controller::StatefulSet(set) = &pod.controller else {
+            return None;
+        };
+        Some(async move {
+            Ok((
+                pod.uid.clone(),
+                stateful_sets::siblings(kube, pod, set).await?,
+            ))
+        })
+    });
+    let (webhooks, siblings) = try_join(webhooks::for_new_pods(kube), try_join_all(reads)).await?;
+    Ok(Dependencies {
+        webhooks,
+        siblings: siblings.into_iter().collect(),
+    })
 }

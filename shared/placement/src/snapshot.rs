@@ -71,10 +71,23 @@ impl Snapshot {
         asked.into_iter().map(answer).collect()
     }
 
-    /// The name of a PersistentVolume of this pod's that only its Node can reach. A generic ephemeral
-    /// volume doesn't count, since a replacement gets a new one.
-    pub fn pinned_volume(&self, pod_uid: &str) -> Option<&str> {
-        self.pinned(&self.cluster.pods[*self.cluster.pod_by_uid.get(pod_uid)?])
+    /// The name of a PersistentVolume of this pod's whose data stays with its Node: one that is pinned,
+    /// or is a path on the Node's disk. A generic ephemeral volume doesn't count, since a replacement
+    /// gets a new one.
+    pub fn local_volume(&self, pod_uid: &str) -> Option<&str> {
+        let pod = self.pod(pod_uid)?;
+        let on_disk = self
+            .cluster
+            .volumes_of(pod)
+            .find(|it| it.affinity.is_on_node_disk());
+        on_disk
+            .map(|volume| &*volume.name)
+            .or_else(|| self.pinned(pod))
+    }
+
+    /// Why the pod's replacement would be bound to the same Node, whatever the scheduler thinks.
+    pub fn tie_to_node(&self, pod_uid: &str) -> Option<&'static str> {
+        self.pod(pod_uid)?.template.tied_to_node
     }
 
     /// Accounts for a Node that has been cordoned since the snapshot was read.
@@ -97,6 +110,10 @@ impl Snapshot {
             self.tallies = Tallies::default();
             self.waiting.take();
         }
+    }
+
+    fn pod(&self, uid: &str) -> Option<&Pod> {
+        Some(&self.cluster.pods[*self.cluster.pod_by_uid.get(uid)?])
     }
 
     fn pinned(&self, pod: &Pod) -> Option<&str> {

@@ -327,7 +327,7 @@ fn only_a_volume_that_singles_its_node_out_is_pinned() {
     for (key, value, expected) in [(HOSTNAME, "a1", Some("data")), (ZONE, "a", None)] {
         let scene = Scene::new(&[("a1", 4), ("b1", 4)]).volume("lvm", key, value);
         let snapshot = scene.pod("db", "a1", 1, with_claim()).finish();
-        assert_eq!(snapshot.pinned_volume("db"), expected);
+        assert_eq!(snapshot.local_volume("db"), expected);
         assert!(say(&snapshot, "a1", Gone, &["db"])[0].starts_with("no: "));
     }
 }

@@ -62,7 +62,8 @@ impl Ahead<'_> {
 
     /// A sweep can evict pods long after the drain began, and they get until the next to stop.
     fn is_overdue(&self) -> bool {
-        let is_blocked = self.survey.has_pods_to_evict() || !self.has_evicted;
+        let is_blocked =
+            self.survey.has_blocked_eviction(self.notice, self.now) || !self.has_evicted;
         self.notice.has_run_out(self.now) || (self.ends_sweep && self.is_late() && is_blocked)
     }
 
@@ -153,7 +154,7 @@ mod tests {
         let now = notice.first_seen;
         let ahead = Ahead {
             notice: &notice,
-            survey: &Survey::new(vec![pod.clone()], &zonal, &[], &notice, now),
+            survey: &Survey::new(vec![pod.clone()], &zonal, None, &notice, now),
             drain: &drain,
             ends_sweep: true,
             has_evicted,

@@ -253,7 +253,7 @@ mod tests {
             let (notice, now) = (reboot(11), minute(11));
             let tied = [("db".into(), Destination::Nowhere("zone".into()))].into();
             let pods = pods.iter().copied().cloned().collect();
-            let survey = Survey::new(pods, &tied, &[], &notice, now);
+            let survey = Survey::new(pods, &tied, None, &notice, now);
             self.run(&Signal::Leaving(notice), Some(&survey))
         }
 

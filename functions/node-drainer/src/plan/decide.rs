@@ -1,11 +1,11 @@
 //! What a notice means for a Node, and which of its pods must go.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Taint;
 use steward_core::config::{DrainSettings, WhenKarpenter};
 use steward_core::instance::Instance;
 use steward_core::marks::{self, DRAINER_ANNOTATION, DrainerMark, Marks};
 use steward_nodes::node::{IGNORE_LABEL, NodeFacts, Readiness};
+use steward_nodes::placement;
 use steward_nodes::pods::{Controller, PodFacts};
 
 use super::kinds::{Notice, Signal};
@@ -154,11 +154,7 @@ pub fn must_go(pod: &PodFacts, notice: Timestamp) -> bool {
 }
 
 pub fn tolerates_cordon(pod: &PodFacts) -> bool {
-    pod.tolerates(&Taint {
-        key: "node.kubernetes.io/unschedulable".into(),
-        effect: "NoSchedule".into(),
-        ..Default::default()
-    })
+    pod.tolerates(&placement::cordon())
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! Asks placement where the replacements of a Node's pods could run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use steward_nodes::placement::{NodeFate, Placement, Snapshot};
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
+use steward_nodes::stateful_sets::Siblings;
 use steward_nodes::webhooks::WebhookService;
 
 use super::kinds::Notice;
@@ -35,73 +36,167 @@ pub fn needs_destination(
     may_be_replaced(pod) && (is_cordoned || may_meet_a_stop || is_movable(pod, notice, now))
 }
 
-/// In the `snapshot`, every Node that is due for a drain must be cordoned. The pods that can
-/// move are evicted from it, so that the next Node's pods don't count on the same room.
-pub fn destinations(
-    snapshot: &mut Snapshot,
-    node: &str,
-    pods: &[PodFacts],
-    last_backends: &Destinations,
-    notice: &Notice,
-    now: Timestamp,
-) -> Destinations {
-    let mut found = Destinations::new();
-    let (mut moving, mut staying) = (Vec::new(), Vec::new());
-    for pod in pods.iter().filter(|pod| may_be_replaced(pod)) {
-        match snapshot.pinned_volume(&pod.uid) {
-            Some(name) => _ = found.insert(pod.uid.clone(), Destination::LocalVolume(name.into())),
-            None if let Some(last) = last_backends.get(&pod.uid) => {
-                _ = found.insert(pod.uid.clone(), last.clone())
-            }
-            None if is_movable(pod, notice, now) => moving.push(pod.uid.as_str()),
-            None => staying.push(pod.uid.as_str()),
-        }
-    }
-    let place = |uids: &[&str]| snapshot.place(node, NodeFate::Cordoned, uids).into_iter();
-    let mut record = |uid: &str, placement| {
-        let fits = matches!(placement, Placement::Fits { .. });
-        found.insert(uid.into(), destination(placement));
-        fits
-    };
-    // A pod that fits nowhere stays, so it doesn't compete with the others.
-    let mut rivals = Vec::new();
-    for (uid, placement) in moving.iter().zip(place(&moving)) {
-        match placement {
-            Placement::Nowhere(_) => _ = record(uid, placement),
-            _ => rivals.push(*uid),
-        }
-    }
-    let placed = rivals.iter().zip(place(&rivals));
-    let evicted = placed.filter_map(|(uid, placement)| record(uid, placement).then_some(*uid));
-    let evicted: Vec<_> = evicted.collect();
-    // The owners of the others may replace them at any time, in the room that is left.
-    let last = place(&[&staying[..], &evicted].concat());
-    for (uid, placement) in staying.iter().zip(last) {
-        record(uid, placement);
-    }
-    evicted.iter().for_each(|uid| snapshot.evict(uid));
-    found
+/// What the replacements of a cluster's pods depend on, besides room.
+#[derive(Default)]
+pub struct Dependencies {
+    pub webhooks: Vec<WebhookService>,
+    /// By the UID of each movable pod of a StatefulSet. `None` if that would not create it again.
+    pub siblings: HashMap<String, Option<Siblings>>,
 }
 
-/// The backends of the webhooks that have no Ready one outside the Nodes that are `due`. While such a
-/// pod moves, other replacements would be refused or lose their sidecars, and so might its own.
-pub fn last_backends(webhooks: &[WebhookService], due: &[&str]) -> Destinations {
-    let stays_up = |pod: &PodFacts| {
-        pod.ready && pod.deletion == Deletion::NotAsked && !due.contains(&&*pod.node)
-    };
-    let at_risk = webhooks
-        .iter()
-        .filter(|it| !it.backends.iter().any(stays_up));
-    let backends = at_risk.flat_map(|service| {
-        let entry = |pod: &PodFacts| {
-            (
-                pod.uid.clone(),
-                Destination::LastBackend(service.name.clone()),
-            )
+/// Answers for one Node after another, so that no answer takes what an earlier one counts on.
+pub struct Planner<'a> {
+    snapshot: Snapshot,
+    dependencies: Dependencies,
+    due: &'a [&'a str],
+    /// Each Node so far, with the UIDs of its pods that are to move.
+    moves: Vec<(String, Vec<String>)>,
+    /// The StatefulSets of those pods, by namespace and name.
+    moving_sets: HashSet<(String, String)>,
+}
+
+impl<'a> Planner<'a> {
+    /// No pod is to move to the Nodes that are `due` for a drain.
+    pub fn new(mut snapshot: Snapshot, dependencies: Dependencies, due: &'a [&'a str]) -> Self {
+        due.iter().for_each(|node| snapshot.cordon(node));
+        Self {
+            snapshot,
+            dependencies,
+            due,
+            moves: Vec::new(),
+            moving_sets: HashSet::new(),
+        }
+    }
+
+    pub fn destinations(
+        &mut self,
+        node: &str,
+        pods: &[PodFacts],
+        notice: &Notice,
+        now: Timestamp,
+    ) -> Destinations {
+        let mut found = Destinations::new();
+        let (mut moving, mut staying) = (Vec::new(), Vec::new());
+        for pod in pods.iter().filter(|pod| may_be_replaced(pod)) {
+            let uid = pod.uid.as_str();
+            let obstacle = match self.tie(pod) {
+                Some(tie) => Some(tie),
+                None if !is_movable(pod, notice, now) => {
+                    staying.push(uid);
+                    continue;
+                }
+                None => self.obstacle(node, pod),
+            };
+            match obstacle {
+                Some(obstacle) => _ = found.insert(uid.into(), obstacle),
+                None => {
+                    self.moving_sets.extend(stateful_set(pod));
+                    moving.push(uid);
+                }
+            }
+        }
+        let together = moving.iter().zip(self.place(node, &moving));
+        found.extend(together.map(|(uid, it)| (uid.to_string(), destination(it))));
+        moving.retain(|uid| found[*uid] == Destination::OtherNode);
+        // The owners of the others may replace them at any time, in the room that is left.
+        let last = self.place(node, &[&staying[..], &moving].concat());
+        let last = staying.iter().zip(last);
+        found.extend(last.map(|(uid, it)| (uid.to_string(), destination(it))));
+
+        moving.iter().for_each(|uid| self.snapshot.evict(uid));
+        let moving: Vec<_> = moving.into_iter().map(String::from).collect();
+        if !moving.is_empty() && !self.earlier_moves_still_fit() {
+            let why = "it could take the room that another Node's pods are moving to";
+            found.extend(
+                moving
+                    .into_iter()
+                    .map(|uid| (uid, Destination::Undecided(why.into()))),
+            );
+        } else {
+            self.moves.push((node.into(), moving));
+        }
+        found
+    }
+
+    fn place(&self, node: &str, uids: &[&str]) -> Vec<Placement> {
+        self.snapshot.place(node, NodeFate::Cordoned, uids)
+    }
+
+    fn earlier_moves_still_fit(&self) -> bool {
+        self.moves.iter().all(|(node, uids)| {
+            let answers = self.place(node, &Vec::from_iter(uids.iter().map(String::as_str)));
+            answers
+                .iter()
+                .all(|it| matches!(it, Placement::Fits { .. }))
+        })
+    }
+
+    fn tie(&self, pod: &PodFacts) -> Option<Destination> {
+        let volume = self.snapshot.local_volume(&pod.uid);
+        let by_volume = volume.map(|name| Destination::LocalVolume(name.into()));
+        by_volume.or_else(|| {
+            self.snapshot
+                .tie_to_node(&pod.uid)
+                .map(Destination::SameNode)
+        })
+    }
+
+    /// What keeps a pod even if no other moves. Such a pod doesn't compete with the others.
+    fn obstacle(&self, node: &str, pod: &PodFacts) -> Option<Destination> {
+        let is_leaving = pod.deletion != Deletion::NotAsked;
+        let alone = destination(self.place(node, &[&pod.uid]).remove(0));
+        let blocked = self
+            .webhook_obstacle(pod)
+            .or_else(|| self.replica_obstacle(pod).map(Destination::Blocked));
+        blocked
+            .filter(|_| !is_leaving)
+            .or((alone != Destination::OtherNode).then_some(alone))
+    }
+
+    /// While a webhook is down, replacements are refused or lose their sidecars.
+    fn webhook_obstacle(&self, pod: &PodFacts) -> Option<Destination> {
+        let stays_up = |it: &PodFacts| it.is_serving() && !self.due.contains(&&*it.node);
+        let is_last_backend = |service: &&WebhookService| {
+            service.backends.iter().any(|it| it.uid == pod.uid)
+                && !service.backends.iter().any(stays_up)
         };
-        service.backends.iter().map(entry)
-    });
-    backends.collect()
+        let is_down =
+            |service: &&WebhookService| !service.backends.iter().any(PodFacts::is_serving);
+        let webhooks = || self.dependencies.webhooks.iter();
+        let last = webhooks().find(is_last_backend);
+        last.map(|it| Destination::LastBackend(it.name.clone()))
+            .or_else(|| {
+                let why = format!(
+                    "the webhook {} has no Ready backend",
+                    webhooks().find(is_down)?.name
+                );
+                Some(Destination::Blocked(why))
+            })
+    }
+
+    /// A StatefulSet creates a pod only once those before it are Ready, and a quorum that loses two
+    /// members may never be.
+    fn replica_obstacle(&self, pod: &PodFacts) -> Option<String> {
+        let set = stateful_set(pod)?;
+        let Some(Some(siblings)) = self.dependencies.siblings.get(&pod.uid) else {
+            return Some("its StatefulSet would not create it again".into());
+        };
+        let mut replicas = siblings.replicas.iter();
+        match replicas.find(|(_, it)| !it.as_ref().is_some_and(PodFacts::is_serving)) {
+            Some((name, _)) => Some(format!("the replica {name} is not Ready")),
+            None => self
+                .moving_sets
+                .contains(&set)
+                .then(|| "another replica moves first".into()),
+        }
+    }
+}
+
+fn stateful_set(pod: &PodFacts) -> Option<(String, String)> {
+    match &pod.controller {
+        Controller::StatefulSet(name) => Some((pod.namespace.clone(), name.clone())),
+        _ => None,
+    }
 }
 
 /// For a cluster that could not be listed.

@@ -8,10 +8,12 @@
 //! | Has no controller | stays | stays | stays | stays |
 //! | Runs once: a Job's, or an operator's that doesn't always restart | stays | stays | stays | stays |
 //! | Has a local volume, or has a claim and the volumes can't be read | stays | stays | stays | stays |
+//! | Would be replaced on the same Node, by its `nodeName` | stays | stays | stays | stays |
 //! | Has data only in an `emptyDir`, a `hostPath` or an ephemeral volume | stays | | | |
 //! | Arrived after the drain began | stays | stays | stays | |
 //! | Tolerates the cordon | stays | stays | stays | evicted once |
 //! | Is the last backend of an admission webhook for new pods | stays | stays | stays | evicted |
+//! | Its replacement needs a webhook or other replicas that are down | stays | stays | stays | evicted |
 //! | Fits on no other Node, or placement is undecided | stays | stays | stays | evicted |
 //! | Any other | evicted | evicted | evicted | evicted |
 
@@ -30,6 +32,10 @@ pub enum Destination {
     OtherNode,
     /// Only here, because of this volume.
     LocalVolume(String),
+    /// Only here, for this reason, which no cordon changes.
+    SameNode(&'static str),
+    /// Its replacement might not be created or become Ready just now, for this reason.
+    Blocked(String),
     /// Maybe nowhere: it would have to pass the webhook of this Service, which only this pod serves.
     LastBackend(String),
     /// On no such Node, for this reason.
@@ -50,6 +56,8 @@ pub enum Stay {
     ScratchData,
     Newcomer,
     ToleratesCordon,
+    SameNode(&'static str),
+    Blocked(String),
     LastBackend(String),
     Nowhere(String),
     Undecided(String),
@@ -63,12 +71,13 @@ pub fn why_it_stays(
     now: Timestamp,
 ) -> Option<Stay> {
     let has_scratch_data = pod.has_data_on_node || !pod.ephemeral_claims.is_empty();
-    let has_persistent_claim = pod.claims.len() > pod.ephemeral_claims.len();
+    let has_persistent_claim = pod.persistent_claims().next().is_some();
     let last_call = notice.last_call_since(now);
     Some(match destination {
         _ if pod.controller == Controller::None => Stay::NoController,
         _ if runs_once(pod) => Stay::RunsOnce,
         Destination::LocalVolume(name) => Stay::LocalVolume(name.clone()),
+        Destination::SameNode(why) => Stay::SameNode(why),
         Destination::Unread if has_persistent_claim => Stay::MaybeLocalVolume,
         _ if notice.is_for_reboot() && has_scratch_data && !has_persistent_claim => {
             Stay::ScratchData
@@ -80,6 +89,7 @@ pub fn why_it_stays(
         }
         _ if last_call.is_some() => return None,
         Destination::OtherNode => return None,
+        Destination::Blocked(why) => Stay::Blocked(why.clone()),
         Destination::LastBackend(service) => Stay::LastBackend(service.clone()),
         Destination::Nowhere(why) => Stay::Nowhere(why.clone()),
         Destination::Undecided(why) => Stay::Undecided(why.clone()),
@@ -109,6 +119,7 @@ impl Stay {
             self,
             Self::Newcomer
                 | Self::ToleratesCordon
+                | Self::Blocked(_)
                 | Self::LastBackend(_)
                 | Self::Nowhere(_)
                 | Self::Undecided(_)
@@ -132,9 +143,11 @@ impl fmt::Display for Stay {
             Self::ToleratesCordon => {
                 f.write_str("it tolerates the cordon, so its replacement could land here again")
             }
+            Self::SameNode(why) => f.write_str(why),
+            Self::Blocked(why) => write!(f, "its replacement might not start: {why}"),
             Self::LastBackend(service) => write!(
                 f,
-                "new pods need the webhook {service}, which has no other backend that stays"
+                "new pods need the webhook {service}, which has no backend outside the Nodes that are due for a drain"
             ),
             Self::Nowhere(why) => write!(f, "it has nowhere else to go: {why}"),
             Self::Undecided(why) => write!(f, "it may have nowhere else to go: {why}"),
@@ -195,6 +208,8 @@ mod tests {
             row(&plain, Destination::LastBackend("ns/injector".into())),
             "---E"
         );
+        assert_eq!(row(&plain, Destination::Blocked("db-1".into())), "---E");
+        assert_eq!(row(&plain, Destination::SameNode("nodeName")), "----");
         assert_eq!(row(&with_claim, Undecided("scheduler".into())), "---E");
         assert_eq!(row(&with_claim, LocalVolume("data".into())), "----");
         assert_eq!(row(&with_claim, Unread), "----");

@@ -1,6 +1,8 @@
 //! A Node's pods, sorted for a drain ahead of time, and what they need of the Node.
 
 use jiff::{SignedDuration, Timestamp};
+use steward_nodes::node::NodeFacts;
+use steward_nodes::placement;
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
 use super::destinations::{Destinations, may_be_replaced};
@@ -9,6 +11,9 @@ use super::pods::{Destination, Stay, why_it_stays};
 
 /// A pod that fits somewhere is scheduled within this time.
 const SCHEDULED_WITHIN: SignedDuration = SignedDuration::from_secs(10);
+
+/// Longer than most grace periods.
+const STOPS_WITHIN: SignedDuration = SignedDuration::from_mins(4);
 
 #[derive(Debug, Default)]
 pub struct Survey {
@@ -28,18 +33,18 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// `unscheduled` are the cluster's pods that have no Node.
+    /// `pending` is a pod that the Node's cordon may be keeping from it.
     pub fn new(
         pods: Vec<PodFacts>,
         destinations: &Destinations,
-        unscheduled: &[PodFacts],
+        pending: Option<&PodFacts>,
         notice: &Notice,
         now: Timestamp,
     ) -> Self {
         let is_last_call = notice.last_call_since(now).is_some();
         let mut survey = Self::default();
         let mut tied = None;
-        for pod in pods {
+        for mut pod in pods {
             if pod.controller == Controller::Node || pod.finished {
                 survey.skipped.push(pod);
                 continue;
@@ -47,6 +52,8 @@ impl Survey {
             // A pod has no entry only if its verdict doesn't depend on one.
             let destination = destinations.get(&pod.uid);
             let destination = destination.unwrap_or(&Destination::OtherNode);
+            // Like a critical pod it goes last, so that the others' replacements can pass its webhook.
+            pod.critical |= matches!(destination, Destination::LastBackend(_));
             let is_terminating = pod.deletion != Deletion::NotAsked;
             let stay = why_it_stays(&pod, destination, notice, now);
             let is_tied = match stay {
@@ -66,7 +73,13 @@ impl Survey {
             }
         }
         let tied = tied.map(|pod| format!("a replacement of pod {pod} may fit nowhere else"));
-        let pending = pending_since(unscheduled, notice.at);
+        // A replacement may only be waiting for its predecessor to stop, as with anti-affinity.
+        let is_stopping = survey
+            .leaving
+            .iter()
+            .any(|pod| pod.deletion != Deletion::NotAsked);
+        let pending =
+            pending.filter(|pod| !is_stopping || now.duration_since(pod.created) > STOPS_WITHIN);
         survey.needed_for = match pending {
             // The last call evicts pods that have nowhere to go, and they must not come back.
             Some(_) if is_last_call => None,
@@ -85,6 +98,14 @@ impl Survey {
         pods.filter(|pod| pod.deletion == Deletion::NotAsked)
     }
 
+    /// Whether an eviction has been due, and has not happened. Critical pods wait for the others.
+    pub fn has_blocked_eviction(&self, notice: &Notice, now: Timestamp) -> bool {
+        let critical_pods_wait = now < notice.critical_pods_wait_until(now)
+            && self.leaving.iter().any(|pod| !pod.critical);
+        self.to_evict()
+            .any(|pod| !(pod.critical && critical_pods_wait))
+    }
+
     pub fn has_pods_to_evict(&self) -> bool {
         self.to_evict().next().is_some()
     }
@@ -101,10 +122,20 @@ impl Survey {
     }
 }
 
-/// The oldest unscheduled pod that a cordon made at this time may be keeping from a Node. An older
+/// The oldest unschedulable pod that a cordon made at this time may be keeping from the Node. An older
 /// pod did not fit there anyway.
-pub fn pending_since(unscheduled: &[PodFacts], cordoned: Timestamp) -> Option<&PodFacts> {
-    let is_waiting = |pod: &&PodFacts| !pod.finished && pod.deletion == Deletion::NotAsked;
+pub fn waiting_for<'a>(
+    node: &NodeFacts,
+    unscheduled: &'a [PodFacts],
+    cordoned: Timestamp,
+) -> Option<&'a PodFacts> {
+    let mut taints = node.barriers();
+    taints.retain(|taint| taint.key != placement::cordon().key);
+    let is_waiting = |pod: &&PodFacts| {
+        pod.unschedulable
+            && pod.deletion == Deletion::NotAsked
+            && pod.accepts(&taints, &node.labels)
+    };
     let waiting = unscheduled.iter().filter(is_waiting);
     let since = waiting.filter(|pod| cordoned.duration_since(pod.created) < SCHEDULED_WITHIN);
     since.min_by_key(|pod| pod.created)
@@ -123,10 +154,14 @@ mod tests {
     ) -> (bool, bool) {
         let pending = pending_from.map(|created| PodFacts {
             created: minute(created),
+            unschedulable: true,
             ..Default::default()
         });
         let destinations = [(pod.uid.clone(), destination)].into();
-        let (pending, now) = (pending.as_slice(), notice.first_seen);
+        let (pending, now) = (
+            waiting_for(&NodeFacts::default(), pending.as_slice(), notice.at),
+            notice.first_seen,
+        );
         let survey = Survey::new(vec![pod], &destinations, pending, &notice, now);
         (survey.needed_for.is_some(), survey.is_needed_now)
     }
@@ -155,6 +190,21 @@ mod tests {
             [9, 10, 20].map(need),
             [(false, false), (true, true), (true, false)]
         );
+    }
+
+    #[test]
+    fn a_pending_pod_first_waits_for_the_pods_that_are_stopping() {
+        let (mut stopping, destination) = database(Destination::OtherNode);
+        stopping.deletion = Deletion::Begun;
+        let needs = |since| {
+            need(
+                (stopping.clone(), destination.clone()),
+                Some(since),
+                reboot(20),
+            )
+            .0
+        };
+        assert!(!needs(16) && needs(15));
     }
 
     #[test]

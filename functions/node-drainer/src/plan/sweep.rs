@@ -8,7 +8,7 @@ use steward_nodes::node::{NodeFacts, Readiness};
 use steward_nodes::pods::PodFacts;
 
 use super::kinds::{MAINTENANCE_LASTS, Signal};
-use super::survey::pending_since;
+use super::survey::waiting_for;
 use crate::facts::{ScheduledEvent, has_advisory_mark, is_standby};
 
 /// Which of an instance's events to drain for: the earliest, unless a stop is near too. A reboot
@@ -93,7 +93,7 @@ pub fn signal(
         // Its message may be over, so no pass would see this.
         _ if mark.advisory == Some(Advisory::Rebalance)
             && mark.uncordon
-            && pending_since(unscheduled, mark.at).is_some() =>
+            && waiting_for(node, unscheduled, mark.at).is_some() =>
         {
             over("a pod is waiting for a Node")
         }
