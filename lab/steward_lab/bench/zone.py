@@ -29,7 +29,7 @@ def volume_name(node: int, pod: int) -> str:
 
 
 class Outage:
-    def __init__(self, world: World, plane: ControlPlane, name: str) -> None:
+    def __init__(self, world: World, plane: ControlPlane, name: str, instances: dict[str, Instance]) -> None:
         self.world, self.kube, self.name = world, plane.kube, name
         world.cluster(name, plane)
         self.remover = deploy(world, ClusterName=name).remover
@@ -38,12 +38,12 @@ class Outage:
         # When each Node's taint was stored, and when each pod's deletion was first asked for in earnest.
         self.tainted: dict[str, float] = {}
         self.deleted: dict[str, float] = {}
-        self.instances = [world.launch() for _ in range(NODES)]
-        in_parallel(lambda number: self._fill(number, self.instances[number]), range(NODES))
+        self.nodes, self.instances = list(instances), list(instances.values())
+        in_parallel(self._fill, range(NODES))
         world.traffic.on(lambda _: True, self._carry)
 
-    def _fill(self, number: int, instance: Instance) -> None:
-        node = f"{self.name}-{number}"
+    def _fill(self, number: int) -> None:
+        node, instance = self.nodes[number], self.instances[number]
         objects.node(self.kube, node, instance)
         for index in range(PODS):
             pod, volume = f"{node}-{index:03}", volume_name(number, index)
@@ -78,7 +78,7 @@ class Outage:
 
     def last_heartbeats(self, seconds_ago: float) -> None:
         at = time.time() - seconds_ago
-        in_parallel(lambda number: objects.renew_lease(self.kube, f"{self.name}-{number}", at), range(NODES))
+        in_parallel(lambda node: objects.renew_lease(self.kube, node, at), self.nodes)
 
     def by_events(self) -> None:
         for instance in self.instances:
@@ -114,18 +114,28 @@ class Outage:
         return sum(at < last_volume for pod, at in self.deleted.items() if pod not in self.volumes)
 
 
+def default_names(world: World) -> dict[str, Instance]:
+    return world.workers(NODES)
+
+
+def fixed_names(world: World) -> dict[str, Instance]:
+    """Names from which EC2 can't rule out an adoption, so the remover waits for each Lease to go quiet."""
+    return {f"worker-{number}": world.launch() for number in range(NODES)}
+
+
 def measure(results: Results) -> None:
     with closing(ControlPlane()) as plane:
-        # Both outages use these claims and volumes.
+        # All the outages use these claims and volumes.
         volumes = [volume_name(node, pod) for node in range(NODES) for pod in WITH_VOLUME]
         in_parallel(lambda name: objects.claim(plane.kube, name), volumes)
+        for name, workers in {"events": default_names, "fixed-names": fixed_names}.items():
+            with World() as world:
+                outage = Outage(world, plane, name, workers(world))
+                outage.last_heartbeats(seconds_ago=5)
+                outage.measure(results, outage.by_events)
+            wait_for("the last volumes to detach", lambda: not plane.kube.all("volumeattachments"))
         with World() as world:
-            outage = Outage(world, plane, "events")
-            outage.last_heartbeats(seconds_ago=5)
-            outage.measure(results, outage.by_events)
-        wait_for("the last volumes to detach", lambda: not plane.kube.all("volumeattachments"))
-        with World() as world:
-            outage = Outage(world, plane, "sweep")
+            outage = Outage(world, plane, "sweep", default_names(world))
             # With no event to give the time of death, the remover acts only once a Lease has lapsed.
             outage.last_heartbeats(seconds_ago=60)
             outage.measure(results, outage.by_sweeps)
