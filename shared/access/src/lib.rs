@@ -7,8 +7,6 @@
 //!
 //! Everything runs on one thread. The work is all waiting, so it is concurrent, with bounds.
 
-#![warn(missing_docs)]
-
 pub mod aws;
 pub mod aws_error;
 pub mod check;

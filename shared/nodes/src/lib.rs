@@ -8,8 +8,6 @@
 //! A function then reads facts through [`node`], [`lease`], [`pods`], [`attachments`] and [`ec2`].
 //! It writes [`marks`], and puts what it did in the Node's [`journal`].
 
-#![warn(missing_docs)]
-
 pub mod attachments;
 pub mod check;
 pub mod cluster;
