@@ -7,8 +7,6 @@
 //!
 //! This crate has no runtime, SDK or client, so nothing in it can wait, or make a call.
 
-#![warn(missing_docs)]
-
 pub mod config;
 pub mod dry_run;
 pub mod failure;

@@ -3,8 +3,6 @@
 //! A [`Builder`] reduces a cluster's objects, read through the types of [`wire`], to a [`Snapshot`].
 //! [`Snapshot::place`] answers from it by the scheduler's hard rules. docs/placement.md lists them.
 
-#![warn(missing_docs)]
-
 mod answer;
 mod builder;
 mod cluster;
