@@ -104,7 +104,7 @@ def refresher(stack):
 
 @pytest.fixture
 def worker(world, kube):
-    """Adds a Node with the pod NAME-pod, and returns its instance. test_adoption.py has those with fresh Leases."""
+    """Adds a Node with the pod NAME-pod, and returns its instance. For a fresh Lease, see remover/test_adoption.py."""
 
     def worker(name="worker", instance=None, silent_for=objects.QUIET, **more):
         return objects.worker(kube, name, instance or world.launch(), world.clock.now() - silent_for, **more)

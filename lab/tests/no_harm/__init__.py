@@ -1,1 +1,1 @@
-"""The parts of test_no_harm.py."""
+"""The no-harm matrix: test_matrix.py and its parts."""

@@ -10,7 +10,7 @@ from helpers import AWS_SECRET
 from steward_lab import command, tools
 from steward_lab.processes import wait_for
 
-EARLIER_RELEASE = tools.ROOT / "lab/tests/released/0.1.0/infra/rbac/readers.yaml"
+EARLIER_RELEASE = tools.ROOT / "lab/tests/deploy/released/0.1.0/infra/rbac/readers.yaml"
 QUESTIONS = {
     "logs in shop": "get pods --subresource=log --namespace=shop",
     "logs elsewhere": "get pods --subresource=log --namespace=kube-system",

@@ -6,13 +6,14 @@ from contextlib import closing
 import pytest
 import yaml
 from helpers import EVERY_FUNCTION, HOUR
-from test_rights import rights_in, roles_of, used_in_kubernetes
 
 from steward_lab import command, tools
 from steward_lab.cluster import objects
 from steward_lab.cluster.control_plane import ControlPlane
 from steward_lab.processes import wait_for
 from steward_lab.world import ACCOUNT, REGION
+
+from .test_rights import rights_in, roles_of, used_in_kubernetes
 
 FLEET = tools.ROOT / "examples/three-accounts.yaml"
 PROD, DEV, EUROPE = "111122223333", "444455556666", "eu-west-1"

@@ -8,7 +8,6 @@ from contextlib import closing
 
 import pytest
 import yaml
-from terraform_cases import BUS, CASES, MODULES, NAME, ROLE, Case, variable_of
 
 from steward_lab import tools
 from steward_lab.cloud.eks import Eks
@@ -18,6 +17,8 @@ from steward_lab.terraform.expected import transform
 from steward_lab.terraform.tofu import Tofu, copy_release
 from steward_lab.terraform.translation import translate
 from steward_lab.world import ACCOUNT, REGION
+
+from .terraform_cases import BUS, CASES, MODULES, NAME, ROLE, Case, variable_of
 
 pytestmark = [pytest.mark.xdist_group("terraform"), pytest.mark.slow]
 

@@ -1,4 +1,4 @@
-"""The drainer, where only it and the test change the cluster. test_drain_live.py adds the controllers."""
+"""The drainer, where only it and the test change the cluster. test_live.py adds the controllers."""
 
 import itertools
 

@@ -4,20 +4,21 @@ Two clusters run the same workloads and meet the same event. All four functions 
 API servers, controllers, schedulers, webhook calls and functions are real. EC2, the kubelets, the attacher, the cloud
 controller manager, the operator and the webhooks' backends are simulated, and an attach or a detach takes no time.
 
-no_harm/ has the workloads, the comparison, and the events. `-rP` prints every table.
+This folder has the workloads, the comparison, and the events. `-rP` prints every table.
 """
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
-from no_harm.events import EVENTS
-from no_harm.functions import SCHEDULES
-from no_harm.trial import Trial
-from no_harm.workloads import OperatorPod
 
 from steward_lab.cluster.control_plane import ControlPlane
 from steward_lab.world import kubernetes_secret
+
+from .events import EVENTS
+from .functions import SCHEDULES
+from .trial import Trial
+from .workloads import OperatorPod
 
 # One worker runs them all, so that the two control planes start only once.
 pytestmark = [pytest.mark.xdist_group("no-harm"), pytest.mark.slow]

@@ -1,0 +1,1 @@
+"""Tests of what the functions share, and tests that run several of them."""
