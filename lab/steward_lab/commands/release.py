@@ -1,12 +1,9 @@
 """Builds the binaries, and makes the release's folder and its tarball."""
 
 import argparse
-from pathlib import Path
 
 from .. import tools
-from ..release import portability
-from ..release.folder import Release
-from ..release.notices import third_party_notices
+from ..release.build import build
 
 
 def main(*arguments: str) -> None:
@@ -16,14 +13,3 @@ def main(*arguments: str) -> None:
     )
     release = build(tools.ROOT / parser.parse_args(arguments).folder)
     print(*release.outputs, sep="\n")
-
-
-def build(destination: Path) -> Release:
-    release = Release(destination)
-    release.require_ready()
-    binaries = tools.release_binaries(tools.BINARIES)
-    for name, binary in binaries.items():
-        glibc = portability.LAMBDA_GLIBC if name in tools.FUNCTIONS else portability.COMMAND_GLIBC
-        portability.require_portable(binary, glibc)
-    release.assemble(binaries, third_party_notices())
-    return release

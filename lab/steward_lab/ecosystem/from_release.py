@@ -12,9 +12,9 @@ import yaml
 
 from .. import tools
 from ..cluster.control_plane import ControlPlane
-from ..commands.release import build
 from ..processes import Child, free_port, wait_for
 from ..release.archives import unzip_function
+from ..release.build import build
 from ..release.folder import Release
 from ..sam import sam_environment
 from ..world import World
