@@ -13,14 +13,8 @@ OPERATOR = f"arn:aws:iam::{ACCOUNT}:role/operator"
 LIMIT_SECONDS = 180
 
 
-def serve_stacks(world: World) -> None:
-    """Lets the cloud's Lambda and logs see the world's stacks, including those deployed later."""
-    world.cloud.functions.stacks = world.stacks
-
-
 def environment(world: World, role: str = OPERATOR) -> dict[str, str]:
     """The operator may do anything. Any other role has only the rights that `world.cloud.iam.roles` gives it."""
-    serve_stacks(world)
     return SEALED | {"AWS_REGION": REGION, "HOME": str(world.folder)} | world.cloud.environment(role)
 
 

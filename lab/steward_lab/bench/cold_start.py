@@ -8,10 +8,10 @@ from queue import Queue
 from statistics import median
 from threading import Thread
 
+from ..cloud.functions import Function
 from ..cluster import objects
 from ..cluster.client import Kube
 from ..cluster.control_plane import ControlPlane
-from ..stack import Function
 from ..world import World
 from . import Results, deploy
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
+from ..cloud.functions import Function
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
-from ..stack import Function
 from ..world import MAX_ADVANCED_PARAMETER, World
 from . import BATCH, Results, deploy, require
 

@@ -3,9 +3,9 @@
 import time
 from contextlib import closing
 
+from ..cloud.functions import Function
 from ..cluster import objects
 from ..cluster.control_plane import ControlPlane
-from ..stack import Function
 from ..world import World
 from . import Results, deploy, require
 from .scale import in_parallel, seconds

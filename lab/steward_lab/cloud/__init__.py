@@ -5,6 +5,7 @@ import json
 import re
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -20,7 +21,7 @@ from .autoscaling import AutoScaling
 from .ec2 import Ec2
 from .eks import Eks
 from .events import Events
-from .functions import Functions, LambdaCall, read_lambda_request
+from .functions import Function, Functions, LambdaCall, read_lambda_request
 from .iam import Iam
 from .logs import Logs, LogsCall
 from .protocol import AwsCall, AwsError
@@ -65,6 +66,10 @@ class Cloud:
         return (
             keys | {"AWS_SESSION_TOKEN": session.token, "AWS_ENDPOINT_URL": self.server.url} | self.clock.environment()
         )
+
+    def create_function(self, name: str, properties: dict[str, Any], region: str, folder: Path) -> Function:
+        """`properties` are those of an AWS::Serverless::Function. Its processes write their logs in `folder`."""
+        return Function(name, properties, region, folder, self.events, self.environment)
 
     def client(self, service: str, account: str, region: str) -> Any:
         """An operator's client. It may do anything, and its calls are not recorded."""

@@ -1,17 +1,138 @@
-"""Lambda's own API: it lists the stacks' functions, and invokes their real binaries."""
+"""Lambda: a function with its processes, queue poller and schedule, and the API that lists and invokes functions."""
 
 import json
-from contextlib import closing
-from typing import TYPE_CHECKING, Any
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from ..runtime import Died
+from .. import tools
+from ..processes import wait_for
+from ..runtime import Died, Invocation, Process
 from ..template import partition_of
 from ..web import Request, Response
+from .events import Events, Queue
 from .protocol import AwsCall, AwsError
 
-if TYPE_CHECKING:
-    from ..stack import Function, Stack
+# The longest that a function asks a message to wait. One that it has failed to reschedule is hidden for 180.
+LONGEST_PAUSE = 30
+
+
+class Function:
+    """Change `env`, `command` or `timeout` before the first invocation, or `stop` the warm process after."""
+
+    def __init__(
+        self,
+        name: str,
+        properties: dict[str, Any],
+        region: str,
+        folder: Path,
+        events: Events,
+        environment_for_role: Callable[[str], dict[str, str]],
+    ) -> None:
+        self.name, self.properties, self.folder = name, properties, folder
+        self._events, self._environment_for_role = events, environment_for_role
+        self.role: str = properties["Role"]
+        self.timeout: float = properties["Timeout"]
+        self.command: Sequence[str | Path] | None = None
+        self.env: dict[str, str] = {"AWS_REGION": region, **properties["Environment"]["Variables"]}
+        self.history: list[Invocation] = []
+        self._processes: list[Process] = []
+
+    def start(self) -> Process:
+        command = self.command or [tools.binaries()[self.name]]
+        env = self.env | self._environment_for_role(self.role)
+        self._processes.append(Process(command, env, self.folder, self._events.clock))
+        return self._processes[-1]
+
+    def process(self) -> Process:
+        return next((each for each in self._processes if each.child.is_alive()), None) or self.start()
+
+    def stop(self) -> None:
+        while self._processes:
+            self._processes.pop().close()
+
+    def invoke(self, payload: Any, process: Process | None = None) -> Invocation:
+        invocation = (process or self.process()).invoke(payload, self.timeout)
+        self.history.append(invocation)
+        return invocation
+
+    def all_so_far(self) -> Invocation:
+        """Every log line, as if of one batch."""
+        return Invocation({"batchItemFailures": []}, [line for each in self.history for line in each.logs])
+
+    @property
+    def queue(self) -> Queue:
+        return self._events.queues[self.properties["Events"]["Queue"]["Properties"]["Queue"]]
+
+    def deliver(self, process: Process | None = None, within: float = LONGEST_PAUSE) -> Invocation | None:
+        """One batch, as Lambda's poller would pass it on. It skips a wait of up to `within` seconds, and no longer."""
+        records = self.queue.receive(self.properties["Events"]["Queue"]["Properties"]["BatchSize"], within)
+        if not records:
+            return None
+        invocation = self.invoke({"Records": records}, process)
+        if not invocation.error:
+            failed = {failure["itemIdentifier"] for failure in invocation.reply["batchItemFailures"]}
+            for message_id in {record["messageId"] for record in records} - failed:
+                self.queue.delete(message_id)
+        return invocation
+
+    def deliver_all(self) -> Invocation:
+        """Until the queue is empty, each message when it is due."""
+
+        def is_empty() -> bool:
+            while self.deliver(within=0):
+                pass
+            return not self.queue.messages
+
+        wait_for(f"{self.name}'s queue to empty", is_empty, seconds=180)
+        return self.all_so_far()
+
+    @contextmanager
+    def polling(self, processes: Sequence[Process] | None = None) -> Iterator[None]:
+        """Delivers in the background, as messages fall due."""
+        done = threading.Event()
+
+        def poll(process: Process) -> None:
+            while not done.is_set():
+                if not self.deliver(process, within=0):
+                    done.wait(0.005)
+
+        pollers = [threading.Thread(target=poll, args=[each], daemon=True) for each in processes or [self.process()]]
+        for poller in pollers:
+            poller.start()
+        try:
+            yield
+        finally:
+            done.set()
+            for poller in pollers:
+                poller.join()
+
+    @contextmanager
+    def scheduled(self, payload: Any, first_after: float = 0) -> Iterator[None]:
+        """Invokes it every minute in the background, in a new process if the last run is still going."""
+        done, idle = threading.Event(), [self.process()]
+
+        def run() -> None:
+            process = idle.pop() if idle else self.start()
+            # The end of the schedule ends a run that is under way.
+            with suppress(Died):
+                self.invoke(payload, process)
+                idle.append(process)
+
+        def tick() -> None:
+            pause = first_after
+            while not done.wait(pause):
+                threading.Thread(target=run, daemon=True).start()
+                pause = 60
+
+        threading.Thread(target=tick, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
 
 class LambdaCall(AwsCall):
@@ -34,15 +155,19 @@ def read_lambda_request(request: Request) -> tuple[str, dict[str, Any]]:
 
 class Functions:
     def __init__(self) -> None:
-        self.stacks: list[Stack] = []
+        # Each stack's functions, by the stack's account, region and name. A new deployment replaces the last.
+        self.stacks: dict[tuple[str, str, str], dict[str, Function]] = {}
         # Lambda's is 50. With this, every stack needs paging.
         self.page_size = 3
 
-    def deployed(self, call: AwsCall) -> dict[str, "Function"]:
-        """By their names in Lambda. A stack that was deployed again has only its latest functions."""
-        here = (call.account, call.region)
-        latest = {it.template.name: it for it in self.stacks if (it.template.account, it.template.region) == here}
-        return {f"{name}-{key}": each for name, stack in latest.items() for key, each in stack.functions.items()}
+    def deployed(self, call: AwsCall) -> dict[str, Function]:
+        """The functions of the caller's account and region, by their names in Lambda."""
+        return {
+            f"{stack}-{name}": function
+            for (account, region, stack), functions in self.stacks.items()
+            if (account, region) == (call.account, call.region)
+            for name, function in functions.items()
+        }
 
     def handle(self, call: AwsCall) -> Response:
         return self._list(call) if call.action == "ListFunctions" else self._invoke(call)

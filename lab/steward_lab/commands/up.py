@@ -5,7 +5,7 @@ import shlex
 import signal
 from contextlib import closing
 
-from .. import command, samples, tools
+from .. import samples, tools
 from ..cluster.control_plane import ControlPlane
 from ..processes import SEALED
 from ..timeline import Timeline
@@ -47,7 +47,6 @@ def main() -> None:
         plane.start_controller_manager("clusterrole-aggregation")
         env = SEALED | samples.deploy(world, plane)
         env |= {"KUBECONFIG": str(plane.admin_kubeconfig), "no_proxy": os.environ["no_proxy"]}
-        command.serve_stacks(world)
         world.cloud.iam.roles[samples.DEVELOPER].statements.append(CALLER)
         samples.add_dead_node(world, plane)
         samples.add_leaving_node(world, plane)

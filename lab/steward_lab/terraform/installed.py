@@ -8,9 +8,9 @@ from typing import Any
 from moto.awslambda.models import lambda_backends
 
 from ..cloud.events import Queue, Rule
+from ..cloud.functions import Function
 from ..cloud.iam import Role, listed
 from ..cloud.provisioning import Provisioning
-from ..stack import Function
 from ..world import ACCOUNT, REGION, World
 
 
@@ -58,7 +58,8 @@ def _load_function(world: World, client: Any, settings: dict[str, Any]) -> Funct
     for mapping in client.list_event_source_mappings(FunctionName=name)["EventSourceMappings"]:
         poller = {"Queue": mapping["EventSourceArn"], "BatchSize": mapping["BatchSize"]}
         settings = settings | {"Events": {"Queue": {"Properties": poller}}}
-    function = Function(settings["Environment"]["Variables"]["FUNCTION"], settings, world.cloud, REGION, world.folder)
+    binary = settings["Environment"]["Variables"]["FUNCTION"]
+    function = world.cloud.create_function(binary, settings, REGION, world.folder)
     world.callback(function.stop)
     # From moto's memory, since the address that GetFunction gives for the code is AWS's own.
     with zipfile.ZipFile(io.BytesIO(lambda_backends[ACCOUNT][REGION].get_function(name).code_bytes)) as uploaded:

@@ -1,8 +1,10 @@
 """The rules of the code's layout that the compiler doesn't enforce."""
 
+import ast
 import graphlib
 import re
 import tomllib
+from importlib.util import resolve_name
 
 import pytest
 
@@ -56,6 +58,14 @@ def paths_in(code):
     return [tuple(path.split("::")) for path in re.findall(r"(?:\w+::)+(?:\w+|\*)", code)]
 
 
+def circle_in(imports):
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
 def find_circle(files):
     """Takes a crate's sources by path. A name that is re-exported counts for the file that defines it."""
     modules = {}
@@ -87,11 +97,8 @@ def find_circle(files):
         module: {defining(module, path) for path in paths_in(code) if is_own(module, path)} - {module}
         for module, code in modules.items()
     }
-    try:
-        graphlib.TopologicalSorter(imports).prepare()
-    except graphlib.CycleError as error:
-        return ["::".join(("crate", *module)) for module in error.args[1]]
-    return None
+    circle = circle_in(imports)
+    return circle and ["::".join(("crate", *module)) for module in circle]
 
 
 @pytest.mark.parametrize("crate", CRATES, ids=lambda crate: crate.name)
@@ -117,3 +124,67 @@ def test_a_circle_is_found_however_it_is_written(a, b, is_circle):
     files = {"lib.rs": "mod a; mod b; pub use a::A; pub struct Own;", "a.rs": a, "b.rs": b}
 
     assert bool(find_circle(files)) == is_circle
+
+
+def lab_sources():
+    lab = tools.ROOT / "lab"
+    return {path.relative_to(lab).as_posix(): path.read_text() for path in lab.glob("steward_lab/**/*.py")}
+
+
+def python_imports(files):
+    """Takes a package's sources by path. Imports count wherever they are, also in functions or under TYPE_CHECKING."""
+    modules = {re.sub(r"(/__init__)?\.py$", "", path).replace("/", "."): path for path in files}
+
+    def imported_by(path):
+        package = path.rpartition("/")[0].replace("/", ".")
+        for node in ast.walk(ast.parse(files[path])):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                source = resolve_name("." * node.level + (node.module or ""), package)
+                names = [f"{source}.{alias.name}" for alias in node.names]
+                yield from (name if name in modules else source for name in names)
+
+    return {module: set(imported_by(path)) & modules.keys() for module, path in modules.items()}
+
+
+def by_subpackage(imports):
+    """The same imports, with all the modules of a subpackage counted as one."""
+
+    def subpackage(module):
+        return ".".join(module.split(".")[:2])
+
+    merged = {}
+    for module, imported in imports.items():
+        merged.setdefault(subpackage(module), set()).update(map(subpackage, imported))
+    return {name: imported - {name} for name, imported in merged.items()}
+
+
+def find_python_circle(files):
+    imports = python_imports(files)
+    return circle_in(imports) or circle_in(by_subpackage(imports))
+
+
+def test_the_labs_modules_and_packages_import_each_other_in_no_circle():
+    assert find_python_circle(lab_sources()) is None
+
+
+def test_the_release_tooling_imports_none_of_the_simulation():
+    assert by_subpackage(python_imports(lab_sources()))["steward_lab.release"] == {"steward_lab.tools"}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "is_circle"),
+    [
+        ("from .sub.b import B", "from ..a import A", True),
+        ("from .sub import b", "if TYPE_CHECKING:\n    from ..a import A", True),
+        ("import top.sub.b", "def f():\n    from top import a", True),
+        ("from .sub import c", "from .. import a", True),
+        ("", "from . import Own", True),
+        ("from .sub import Own", "import json\nfrom . import c\n# from .. import a", False),
+    ],
+)
+def test_a_circle_in_python_is_found_however_it_is_written(a, b, is_circle):
+    files = {"top/a.py": a, "top/sub/__init__.py": "from .b import B", "top/sub/b.py": b, "top/sub/c.py": ""}
+
+    assert bool(find_python_circle(files)) == is_circle
