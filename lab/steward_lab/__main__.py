@@ -8,10 +8,10 @@ import subprocess
 import sys
 
 from . import tools
-from .processes import allow_many_files, seal
+from .processes import allow_many_files, hide_credentials
 
 COMMANDS = {
-    "demo": "tell the story of a failover, a token, a scale-in and a hang",
+    "demo": "show a failover, a token, a scale-in and a hang",
     "up": "leave a lab running, for cargo lambda watch and invoke",
     "test": "run the end-to-end tests in parallel; given pytest's arguments, one at a time unless -n is among them",
     "bench": "run the benchmarks on release builds; takes their names",
@@ -28,18 +28,18 @@ def main() -> None:
     parser = argparse.ArgumentParser("cargo lab", epilog=epilog, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
-    asked = parser.parse_args()
+    parsed = parser.parse_args()
 
     programs = tools.venv("lab")
     if not os.path.samefile(sys.prefix, programs.parent):
         os.execv(programs / "python", [f"{programs}/python", "-m", "steward_lab", *sys.argv[1:]])
-    seal()
+    hide_credentials()
     allow_many_files()
-    if asked.command == "test":
+    if parsed.command == "test":
         tools.prepare_for_tests()
-        os.execv(sys.executable, [sys.executable, "-m", "pytest", *(asked.arguments or [f"--numprocesses={WORKERS}"])])
+        os.execv(sys.executable, [sys.executable, "-m", "pytest", *(parsed.arguments or [f"--numprocesses={WORKERS}"])])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    importlib.import_module(f".commands.{asked.command}", __package__).main(*asked.arguments)
+    importlib.import_module(f".commands.{parsed.command}", __package__).main(*parsed.arguments)
 
 
 try:

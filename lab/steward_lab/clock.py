@@ -11,7 +11,7 @@ class Clock:
     def __init__(self, folder: Path) -> None:
         self._file = folder / "clock"
         self.offset = 0
-        # Set it before a function starts, to put that unchanged binary on this clock. Its time-outs stay real.
+        # Set it before a function starts, to put that unchanged binary on this clock. Its timeouts stay real.
         self.is_injected = False
         self.advance(0)
 

@@ -10,7 +10,7 @@ from .world import ACCOUNT, REGION, World
 
 OPERATOR = f"arn:aws:iam::{ACCOUNT}:role/operator"
 # Beyond the longest that the command waits for a function.
-LIMIT_SECONDS = 180
+TIMEOUT_SECONDS = 180
 
 
 def environment(world: World, role: str = OPERATOR) -> dict[str, str]:
@@ -33,6 +33,6 @@ def run(
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
-        timeout=LIMIT_SECONDS,
+        timeout=TIMEOUT_SECONDS,
         check=False,
     )

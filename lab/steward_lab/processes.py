@@ -35,7 +35,7 @@ SEALED = {
 }
 
 
-def seal() -> None:
+def hide_credentials() -> None:
     """Hides the user's AWS profile and kubeconfig from this process, and from the build tools that it starts."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         del os.environ[name]
@@ -44,7 +44,7 @@ def seal() -> None:
 
 
 def allow_many_files() -> None:
-    """The lab holds both ends of each connection that it carries, for hundreds of clusters."""
+    """The lab holds both ends of each connection that it proxies, for hundreds of clusters."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
@@ -124,11 +124,11 @@ def free_port() -> int:
     return int(holder.getsockname()[1])
 
 
-def wait_for(what: str, look: Callable[[], T | None], seconds: float = 90, every: float = 0.05) -> T:
-    """Returns the first truthy thing that `look` finds. The limit only ends a hang; it is no test of speed."""
-    limit = time.monotonic() + seconds
-    while not (found := look()):
-        if time.monotonic() > limit:
+def wait_for(what: str, check: Callable[[], T | None], seconds: float = 90, every: float = 0.05) -> T:
+    """Polls `check`, and returns its first truthy result. The timeout only ends a hang; it is no test of speed."""
+    deadline = time.monotonic() + seconds
+    while not (found := check()):
+        if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(every)
     return found

@@ -18,7 +18,7 @@ MAX_OPEN_FILES = 1024
 
 
 class Died(Exception):
-    """The process ended, or overran its time-out, without a reply."""
+    """The process ended, or overran its timeout, without a reply."""
 
 
 @dataclass
@@ -70,14 +70,14 @@ class Process:
         return Response(202)
 
     def invoke(self, payload: Any, timeout: float) -> Invocation:
-        request, limit = Response.json(payload), time.monotonic() + timeout
+        request, deadline = Response.json(payload), time.monotonic() + timeout
         request.headers |= {
             "lambda-runtime-aws-request-id": str(uuid.uuid4()),
             "lambda-runtime-deadline-ms": f"{(self._clock.now() + timeout) * 1000:.0f}",
             "lambda-runtime-invoked-function-arn": "function",
         }
         self._requests.put(request)
-        while self.child.is_alive() and time.monotonic() < limit:
+        while self.child.is_alive() and time.monotonic() < deadline:
             try:
                 reply = self._replies.get(timeout=0.05)
             except queue.Empty:

@@ -19,7 +19,7 @@ BUCKET_STACK = "aws-sam-cli-managed-default"
 
 
 def sam_environment(home: Path) -> dict[str, str]:
-    # SAM would look on the internet for a newer version of itself, unless it has lately.
+    # SAM would check online for a newer version of itself, unless it has done so recently.
     (home / ".aws-sam").mkdir(parents=True, exist_ok=True)
     (home / ".aws-sam/metadata.json").write_text(json.dumps({"lastVersionCheck": time.time()}))
     return SEALED | {"HOME": str(home)}
@@ -45,13 +45,13 @@ class CloudFormation:
         arguments = dict(parse_qsl(request.body.decode(), keep_blank_values=True))
         action = arguments["Action"]
         try:
-            result = self._answer(action, arguments["StackName"], arguments)
+            result = self._run_action(action, arguments["StackName"], arguments)
         except ValueError as error:
             refusal = {"Error": {"Code": "ValidationError", "Message": error}}
             return Response(400, xml({"ErrorResponse": refusal}).encode())
         return Response(200, xml({f"{action}Response": {f"{action}Result": result}}).encode())
 
-    def _answer(self, action: str, name: str, arguments: dict[str, str]) -> dict[str, Any]:
+    def _run_action(self, action: str, name: str, arguments: dict[str, str]) -> dict[str, Any]:
         match action:
             case "DescribeStacks":
                 return {"Stacks": _members(self._describe(name))}

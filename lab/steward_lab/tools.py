@@ -18,8 +18,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eks-
 BASE_PYTHON = Path(sys.executable).resolve()
 FUNCTIONS = ("node-remover", "token-refresher", "node-drainer", "node-healer")
 BINARIES = (*FUNCTIONS, "eks-steward")
-# The example through which the lab questions placement.
-PLACE = "place"
+# The example through which the lab queries placement.
+PLACEMENT_EXAMPLE = "place"
 BUILT = "STEWARD_LAB_BINARIES"
 CONDA_PACKAGES = {
     "actionlint": ["actionlint==1.7.12"],
@@ -84,7 +84,7 @@ def build_environment() -> dict[str, str]:
 
 
 def packaging_environment() -> dict[str, str]:
-    """One in which `sam` and `cargo lambda` are found."""
+    """An environment in which `sam` and `cargo lambda` are found."""
     return build_environment() | {"PATH": f"{venv('packaging')}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -98,7 +98,7 @@ def binaries() -> dict[str, Path]:
     if BUILT in os.environ:
         return {name: Path(path) for name, path in json.loads(os.environ[BUILT]).items()}
     progress("building the functions; the first time takes about 10 minutes on two cores")
-    return _build("--bins", f"--example={PLACE}")
+    return _build("--bins", f"--example={PLACEMENT_EXAMPLE}")
 
 
 def _build(*options: str) -> dict[str, Path]:

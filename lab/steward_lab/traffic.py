@@ -35,7 +35,7 @@ Fault = Callable[[Call, Forward], Response]
 
 
 @dataclass
-class Rule:
+class FaultRule:
     matches: Callable[[Call], bool]
     fault: Fault
     times: float
@@ -44,11 +44,11 @@ class Rule:
 class Traffic:
     def __init__(self) -> None:
         self.calls: list[Call] = []
-        self.rules: list[Rule] = []
+        self.rules: list[FaultRule] = []
         self._lock = threading.Lock()
 
-    def on(self, which: str | Callable[[Call], bool], fault: Fault, times: float = math.inf) -> Rule:
-        rule = Rule(which if callable(which) else lambda call: call.name == which, fault, times)
+    def on(self, which: str | Callable[[Call], bool], fault: Fault, times: float = math.inf) -> FaultRule:
+        rule = FaultRule(which if callable(which) else lambda call: call.name == which, fault, times)
         self.rules.append(rule)
         return rule
 
@@ -58,7 +58,7 @@ class Traffic:
     def writes(self) -> list[str]:
         return [call.name for call in self.calls if call.is_write]
 
-    def carry(self, call: Call, forward: Forward) -> Response:
+    def send(self, call: Call, forward: Forward) -> Response:
         with self._lock:
             self.calls.append(call)
             rule = next((rule for rule in self.rules if rule.times > 0 and rule.matches(call)), None)
@@ -76,7 +76,7 @@ def drop(_: Call, __: Forward) -> Response:
 
 
 def hang(_: Call, __: Forward) -> Response:
-    """For longer than any call's limit."""
+    """Hangs for longer than any call's timeout."""
     time.sleep(60)
     raise ConnectionError
 

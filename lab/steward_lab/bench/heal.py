@@ -19,7 +19,7 @@ from .side_by_side import QUICK_BINDING
 
 DETACH_SECONDS = 5
 MOST_OVER_EC2, MOST_WHEN_SILENT = 15, 100
-# Kubernetes' wait for a silent kubelet is measured. These waits are added to it, and not sat through.
+# Kubernetes' wait for a silent kubelet is measured. These waits are added to it, without being run.
 NODE_REPAIR_WAIT, STATUS_POLLER_WAIT = 30 * 60, 120
 SILENT = {"heal": {"when": "silent", "silentFor": "1m"}}
 
@@ -58,7 +58,7 @@ class Trial:
         wait_for("NotReady", lambda: not objects.has_condition(self.kube.get("nodes", self.node), "Ready"), every=0.5)
         decided = time.monotonic()
         self.kube.delete("pods", "db-0")
-        self.world.ec2.health.switch_off(self.instance, "TerminateInstances", skips_os_shutdown=False)
+        self.world.ec2.health.stop_or_terminate(self.instance, "TerminateInstances", skips_os_shutdown=False)
         wait_for("the termination", lambda: self.instance.state == "terminated", 2 * SLOW_STOP_SECONDS, every=0.5)
         self.kube.delete("nodes", self.node)
         return decided - hung, self.seconds_until_the_pod_runs(decided)

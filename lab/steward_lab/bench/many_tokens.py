@@ -21,14 +21,14 @@ from ..web import Response
 from ..world import World
 from . import Results, deploy, require
 
-CLUSTERS, LATENCY, LOOK_UPS_A_SECOND, ONE_HANGS_IN, MINUTES = 1000, 0.05, 10, 20, 30
+CLUSTERS, LATENCY, DESCRIBES_A_SECOND, ONE_HANGS_IN, MINUTES = 1000, 0.05, 10, 20, 30
 # The first change comes at the worst time: just as the first tokens in Secrets Manager fall due.
 NEW_PROCESS_AT = (10, 25)
 TAGS = {"fleet": "yes"}
 
 
-class Ledger:
-    """What each destination holds, by store and cluster. It hears of a write when the store has taken it."""
+class PublishedTokens:
+    """What each destination holds, by store and cluster. A write is recorded once the store has accepted it."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -36,7 +36,7 @@ class Ledger:
         self._expiries: dict[tuple[str, str], float] = {}
         self._least_left: dict[tuple[str, str], float] = {}
 
-    def note(self, call: Call) -> None:
+    def record(self, call: Call) -> None:
         if call.name in ("secretsmanager:CreateSecret", "secretsmanager:PutSecretValue"):
             destination, fields = ("aws", call.target.split("/")[1]), json.loads(call.arguments["SecretString"])
         elif call.name in ("create secrets", "update secrets"):
@@ -44,24 +44,24 @@ class Ledger:
             fields = {key: base64.b64decode(value).decode() for key, value in call.arguments["data"].items()}
         else:
             return
-        self._look_at(destination)
+        self._sample_validity(destination)
         self.tokens[destination] = fields["token"]
         self._expiries[destination] = datetime.fromisoformat(fields["expirationTimestamp"]).timestamp()
 
     def least_left(self) -> list[float]:
         """For each destination, the least validity that a reader could have found there so far."""
         for destination in self.tokens:
-            self._look_at(destination)
+            self._sample_validity(destination)
         return list(self._least_left.values())
 
-    def _look_at(self, destination: tuple[str, str]) -> None:
+    def _sample_validity(self, destination: tuple[str, str]) -> None:
         left = self._expiries.get(destination, math.inf) - self._clock.now()
         self._least_left[destination] = min(left, self._least_left.get(destination, math.inf))
 
 
 def measure(results: Results) -> None:
     with closing(ControlPlane()) as plane, World() as world:
-        clock, ledger = world.clock, Ledger(world.clock)
+        clock, published = world.clock, PublishedTokens(world.clock)
         clock.is_injected = True
         # One API server plays them all, each at its own address, so each Secret needs a name of its own.
         make_hub(plane)
@@ -71,7 +71,7 @@ def measure(results: Results) -> None:
         for cluster in clusters:
             world.admit(cluster, stack.role_parameters())
         hanging = {cluster.name for cluster in clusters[::ONE_HANGS_IN]}
-        limit = _strain(world, ledger, hanging)
+        limit = _inject_faults(world, published, hanging)
 
         # A hanging cluster's secret in Secrets Manager is a healthy destination all the same.
         healthy, all_published = 2 * CLUSTERS - len(hanging), math.inf
@@ -83,14 +83,14 @@ def measure(results: Results) -> None:
             stack.refresher.invoke({})
             durations.append(time.monotonic() - began)
             peak = max(peak, stack.refresher.process().child.peak_mib())
-            if len(ledger.tokens) == healthy:
+            if len(published.tokens) == healthy:
                 all_published = min(all_published, minute + 1)
             world.traffic.calls.clear()
             clock.advance(math.ceil(started + 60 * (minute + 1) - clock.now()))
 
-        require(len(ledger.tokens) == healthy, "some healthy destinations were never written")
+        require(len(published.tokens) == healthy, "some healthy destinations were never written")
         require(limit.throttled, "DescribeCluster was never throttled")
-        least_left = ledger.least_left()
+        least_left = published.least_left()
         lapsed = sum(seconds <= 0 for seconds in least_left)
         results.record("healthy destinations whose token lapsed", lapsed, most=0)
         results.record("least validity at any of them", min(least_left), "s")
@@ -98,27 +98,27 @@ def measure(results: Results) -> None:
         results.record("median run", sorted(durations)[MINUTES // 2], "s")
         results.record("peak memory", peak, "MiB", most=192)
         if not lapsed:
-            _verify(world, ledger, clusters)
+            _verify(world, published, clusters)
 
 
-def _strain(world: World, ledger: Ledger, hanging: set[str]) -> RateLimit:
-    limit = RateLimit(world.clock, LOOK_UPS_A_SECOND)
+def _inject_faults(world: World, published: PublishedTokens, hanging: set[str]) -> RateLimit:
+    limit = RateLimit(world.clock, DESCRIBES_A_SECOND)
 
-    def carry(call: Call, forward: Forward) -> Response:
+    def intercept(call: Call, forward: Forward) -> Response:
         if call.party in hanging:
             return hang(call, forward)
         time.sleep(LATENCY)
         response = limit(call, forward) if call.name == "eks:DescribeCluster" else forward()
         if response.status < 300:
-            ledger.note(call)
+            published.record(call)
         return response
 
-    world.traffic.on(lambda _: True, carry)
+    world.traffic.on(lambda _: True, intercept)
     return limit
 
 
-def _verify(world: World, ledger: Ledger, clusters: list[EksCluster]) -> None:
+def _verify(world: World, published: PublishedTokens, clusters: list[EksCluster]) -> None:
     """The figures rest on the published expiries. This raises unless the tokens themselves are good."""
     regions = {cluster.name: cluster.region for cluster in clusters}
-    for (_, name), token in ledger.tokens.items():
+    for (_, name), token in published.tokens.items():
         verify(token, name, regions[name], world.cloud.iam)

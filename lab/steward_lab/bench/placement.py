@@ -67,7 +67,7 @@ def drain(plane: ControlPlane, large: LargeCluster) -> tuple[float, float, float
 
 
 def every_node(large: LargeCluster) -> tuple[float, float, Counter[str]]:
-    with closing(Driver(tools.release_example(tools.PLACE))) as driver:
+    with closing(Driver(tools.release_example(tools.PLACEMENT_EXAMPLE))) as driver:
         for kind, pages in large.pages.items():
             for page in pages:
                 driver.add(kind, page)

@@ -20,11 +20,11 @@ DETACH_SECONDS, EVENT_DELAY, MARGIN_SECONDS = 5, 1, 3
 # Time for the node controller to taint the NotReady Node.
 NOT_READY_SECONDS = 2
 # Longer than the controller's resync, for which a pod waits if nothing frees its volume.
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 FEWEST_FOR_A_MEDIAN = 5
 MEDIAN, SLOWEST = "hard case, median", "hard case, slowest"
 
-# Who else deletes the Node. It is entered at the moment of the death.
+# Another controller that deletes the Node. Its context is entered when the machine dies.
 Rival = Callable[[Trial], AbstractContextManager[None]]
 
 
@@ -56,8 +56,8 @@ def trial(it: Trial, rival: Rival) -> Race:
     with it.remover.polling(processes), rival(it):
         time.sleep(EVENT_DELAY)
         it.world.events.put(event)
-        took = it.seconds_until_the_pod_runs(died, PATIENCE_SECONDS)
-    require(took < math.inf, f"{it.pod} did not run again within {PATIENCE_SECONDS} s")
+        took = it.seconds_until_the_pod_runs(died, TIMEOUT_SECONDS)
+    require(took < math.inf, f"{it.pod} did not run again within {TIMEOUT_SECONDS} s")
     runs = it.remover.all_so_far()
     return Race(runs.metric("NodesFenced") > 0 and runs.metric("RacesLost") == 0, took)
 

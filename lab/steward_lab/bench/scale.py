@@ -103,7 +103,7 @@ class Cluster:
         self.remover.stop()
         self.remover.invoke({"action": "sweep"})
         # The mean, since a short sweep often falls between two of the API server's garbage collections.
-        took = mean(self._rested_sweep(size) for _ in range(SWEEPS))
+        took = mean(self._sweep_after_refill(size) for _ in range(SWEEPS))
         last = self.remover.history[-1]
         require(not last.error and f"EC2 Nodes: {size}," in last.reason("swept"), "the sweep did not see every Node")
         memory = self.remover.process().child.peak_mib()
@@ -111,8 +111,8 @@ class Cluster:
         self.results.record(f"sweep of {size:,} Nodes, peak memory", memory, "MiB", most=MOST_MIB)
         return 1000 * took / size
 
-    def _rested_sweep(self, size: int) -> float:
-        """Sweeps are minutes apart, so EC2's allowance has refilled before each. A call's 200 IDs take two pages."""
+    def _sweep_after_refill(self, size: int) -> float:
+        """Sweeps are minutes apart, so EC2's token bucket has refilled before each. A call's 200 IDs take two pages."""
         time.sleep(size / 100 / CALLS_A_SECOND)
         return seconds(lambda: self.remover.invoke({"action": "sweep"}))
 

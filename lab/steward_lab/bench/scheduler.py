@@ -23,8 +23,8 @@ def measure(results: Results) -> None:
             results.record(f"{verdict}, and the scheduler {outcome} the pod", count, most=most)
     results.record("rules that led to a right no", len(rules_met(cases)), least=RULES)
     placed = [case for case in cases if case.is_placed]
-    doubts = Counter(re.sub(r"s\d+-\S+", "X", it.answer.reason) for it in placed if it.answer.verdict == "undecided")
-    for reason, count in doubts.most_common():
+    undecided = Counter(re.sub(r"s\d+-\S+", "X", it.answer.reason) for it in placed if it.answer.verdict == "undecided")
+    for reason, count in undecided.most_common():
         print(f"    placed, though undecided: {count} times, {reason}")
     for case in [*(case for case in placed if case.answer.verdict == "no"), *wrong_yeses(cases)]:
         print(f"    {case}")

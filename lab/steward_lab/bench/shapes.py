@@ -17,7 +17,7 @@ DETACH_SECONDS, MARGIN_SECONDS = 1, 2
 # DefaultJobPodFailureBackOff, in Kubernetes' pkg/controller/job: the wait before a first failed pod is replaced.
 JOB_BACK_OFF_SECONDS = 10
 # Kubernetes takes a silent Node for Ready for at least 40 s. After that, its own taints would help.
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 MOST_SECONDS_TO_REMOVE, KEPT_FOR_SECONDS, ORDINARY_TRIALS = 10, 5, 3
 
 
@@ -95,7 +95,7 @@ def is_left_and_named(it: Trial, uid: str) -> bool:
 def seconds_until_the_node_goes(it: Trial, since: float) -> float:
     """And its message, so that every metric is in."""
     try:
-        wait_for("the queue to empty", lambda: not it.remover.queue.messages, PATIENCE_SECONDS)
+        wait_for("the queue to empty", lambda: not it.remover.queue.messages, TIMEOUT_SECONDS)
     except TimeoutError:
         return math.inf
     return math.inf if it.kube.get("nodes", it.home) else time.monotonic() - since
@@ -116,7 +116,7 @@ def trial(it: Trial, shape: Shape, state: str) -> Outcome:
             wait_for("the remover's reply", lambda: len(it.remover.history) > 1)
             outcome.is_left_and_named = is_left_and_named(it, uid)
         else:
-            outcome.running_again = it.seconds_until_the_pod_runs(died, PATIENCE_SECONDS)
+            outcome.running_again = it.seconds_until_the_pod_runs(died, TIMEOUT_SECONDS)
         if (shape, state) == (BESIDE_A_DAEMON, "terminated"):
             outcome.node_removed = seconds_until_the_node_goes(it, died)
     return outcome

@@ -53,11 +53,11 @@ class Trial:
         first = wait_for(f"{app} to start", lambda: self.machines.starts.get(app), seconds=180)[0]
         require(first.node == self.home, f"{app} started on {first.node}")
 
-    def seconds_until_the_pod_runs(self, since: float, patience: float) -> float:
+    def seconds_until_the_pod_runs(self, since: float, timeout: float) -> float:
         """On the other Node, with its volume. Infinite if it doesn't."""
         starts = self.machines.starts[self.name]
         with suppress(TimeoutError):
-            moved = wait_for("the pod", lambda: next((it for it in starts if it.node != self.home), None), patience)
+            moved = wait_for("the pod", lambda: next((it for it in starts if it.node != self.home), None), timeout)
             return moved.at - since
         return math.inf
 

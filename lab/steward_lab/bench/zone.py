@@ -20,7 +20,7 @@ NODES, PODS = 120, 110
 # Which pods of each Node have a volume. They are spread out, so that the order of a list doesn't put them first.
 WITH_VOLUME = (36, 73, 109)
 LATENCY, DETACH_SECONDS, MOST_SECONDS_TO_TAINT = 0.05, 1, 5
-PATIENCE_SECONDS = 1200
+TIMEOUT_SECONDS = 1200
 OUT_OF_SERVICE = b"node.kubernetes.io/out-of-service"
 
 
@@ -35,12 +35,12 @@ class Outage:
         self.remover = deploy(world, ClusterName=name).remover
         # Each pod that has a volume, and that volume.
         self.volumes: dict[str, str] = {}
-        # When each Node's taint was stored, and when each pod's deletion was first asked for in earnest.
+        # When each Node's taint was stored, and when each pod's deletion was first requested without dryRun.
         self.tainted: dict[str, float] = {}
         self.deleted: dict[str, float] = {}
         self.nodes, self.instances = list(instances), list(instances.values())
         in_parallel(self._fill, range(NODES))
-        world.traffic.on(lambda _: True, self._carry)
+        world.traffic.on(lambda _: True, self._intercept)
 
     def _fill(self, number: int) -> None:
         node, instance = self.nodes[number], self.instances[number]
@@ -58,8 +58,8 @@ class Outage:
         in_use = [objects.volume_in_use(volume_name(number, index)) for index in WITH_VOLUME]
         self.kube.patch("nodes", node, status={"volumesInUse": in_use})
 
-    def _carry(self, call: Call, forward: Forward) -> Response:
-        """Delays the call, notes what it did, and stands in for the controllers that detach a deleted pod's volume."""
+    def _intercept(self, call: Call, forward: Forward) -> Response:
+        """Delays and records the call, and stands in for the controllers that detach a deleted pod's volume."""
         time.sleep(LATENCY)
         response = forward()
         if response.status >= 300 or not isinstance(response.body, bytes):
@@ -84,7 +84,7 @@ class Outage:
         for instance in self.instances:
             self.world.ec2.enter(instance, "terminated")
         with self.remover.polling([self.remover.start() for _ in range(PROCESSES)]):
-            wait_for("the zone to be cleared", self.is_cleared, PATIENCE_SECONDS, every=1)
+            wait_for("the zone to be cleared", self.is_cleared, TIMEOUT_SECONDS, every=1)
 
     def by_sweeps(self) -> None:
         def sweep() -> bool:
@@ -93,7 +93,7 @@ class Outage:
 
         for instance in self.instances:
             instance.state = "terminated"
-        wait_for("the zone to be cleared", sweep, PATIENCE_SECONDS, every=DETACH_SECONDS)
+        wait_for("the zone to be cleared", sweep, TIMEOUT_SECONDS, every=DETACH_SECONDS)
 
     def measure(self, results: Results, clear: Callable[[], None]) -> None:
         started = time.monotonic()
@@ -108,7 +108,7 @@ class Outage:
         results.record(f"{self.name}: invocations", len(self.remover.history))
         results.record(f"{self.name}: Events dropped", dropped, most=0)
 
-    def deleted_out_of_turn(self) -> int:
+    def deleted_out_of_order(self) -> int:
         """The pods without a volume that were deleted before the last with one."""
         last_volume = max(self.deleted[pod] for pod in self.volumes)
         return sum(at < last_volume for pod, at in self.deleted.items() if pod not in self.volumes)
@@ -139,4 +139,4 @@ def measure(results: Results) -> None:
             # With no event to give the time of death, the remover acts only once a Lease has lapsed.
             outage.last_heartbeats(seconds_ago=60)
             outage.measure(results, outage.by_sweeps)
-            results.record("sweep: pods deleted before the last with a volume", outage.deleted_out_of_turn(), most=0)
+            results.record("sweep: pods deleted before the last with a volume", outage.deleted_out_of_order(), most=0)

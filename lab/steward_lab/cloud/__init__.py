@@ -56,7 +56,7 @@ class Cloud:
             "sts": self.iam.handle,
             "events": self.events.put_events,
         }
-        self._one_at_a_time = threading.Lock()
+        self._lock = threading.Lock()
         self.server = Server(self._handle)
 
     def environment(self, role: str) -> dict[str, str]:
@@ -91,7 +91,7 @@ class Cloud:
         call = _CALLS.get(service, AwsCall)(service, action, arguments, role, region, ask_moto)
         is_operator = role.endswith("/operator")
 
-        def answer() -> Response:
+        def respond() -> Response:
             try:
                 if not is_operator:
                     instance = self.ec2.instances.get(call.resource.rpartition(":instance/")[2])
@@ -99,7 +99,7 @@ class Cloud:
                 # Outside the lock, since the function that it runs makes calls of its own.
                 if service == "lambda":
                     return self.functions.handle(call)
-                with self._one_at_a_time:
+                with self._lock:
                     if call.action in Rules.ACTIONS:
                         return self.rules.handle(call)
                     return self._services[service](call)
@@ -107,8 +107,8 @@ class Cloud:
                 return call.error(*error.args)
 
         if is_operator:
-            return answer()
-        return self.traffic.carry(Call(call.right, call.resource, role, arguments, call.error), answer)
+            return respond()
+        return self.traffic.send(Call(call.right, call.resource, role, arguments, call.error), respond)
 
 
 def _read(request: Request) -> tuple[str, dict[str, Any]]:

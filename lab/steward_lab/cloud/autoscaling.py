@@ -10,7 +10,7 @@ from .events import Event, Events
 from .instance import Instance
 from .protocol import AwsCall, AwsError, Markup, xml
 
-# That of infra/cloudformation/drain-hook.yaml.
+# As in infra/cloudformation/drain-hook.yaml.
 HEARTBEAT_TIMEOUT = 300
 
 
@@ -23,7 +23,7 @@ class Action:
     # Until then, Auto Scaling's API does not know it.
     active_from: float
     heartbeats: int = 0
-    # What a caller completed it with. One that times out has none.
+    # The result that a caller completed the action with. An action that times out has none.
     result: str | None = None
 
     def is_active(self, now: float) -> bool:

@@ -16,7 +16,7 @@ MAX_FILTER_VALUES = 200
 PAGE_SIZE = 150
 # What EC2 allows an account in a region, for each action that only reads.
 CALLS_A_SECOND, BURST = 20, 100
-# Each filter, and the attribute of an Instance that it looks at.
+# Each filter, and the attribute of an Instance that it matches.
 FILTERS = {"instance-id": "id", "private-ip-address": "private_ip", "tag:Name": "name_tag"}
 
 
@@ -36,7 +36,7 @@ class Ec2:
         return instance
 
     def event(self, instance: Instance, state: str) -> Event:
-        """A claim that the instance is in this state. It is not sent."""
+        """Builds a state-change event, true or not, without sending it."""
         kind, detail = "EC2 Instance State-change Notification", {"instance-id": instance.id, "state": state}
         return self.events.make(instance.account, instance.region, "aws.ec2", kind, detail)
 

@@ -1,4 +1,4 @@
-"""What DescribeInstances says of an instance: about as much as for a real EKS worker, which is seven kilobytes."""
+"""An instance in a DescribeInstances response: about as much as for a real EKS worker, which is seven kilobytes."""
 
 from functools import cache
 from typing import Any

@@ -16,8 +16,8 @@ from ..web import Request, Response
 from .events import Events, Queue
 from .protocol import AwsCall, AwsError
 
-# The longest that a function asks a message to wait. One that it has failed to reschedule is hidden for 180.
-LONGEST_PAUSE = 30
+# The longest visibility timeout that a function sets. A message that it fails to reschedule stays hidden for 180 s.
+MAX_REQUEUE_SECONDS = 30
 
 
 class Function:
@@ -67,7 +67,7 @@ class Function:
     def queue(self) -> Queue:
         return self._events.queues[self.properties["Events"]["Queue"]["Properties"]["Queue"]]
 
-    def deliver(self, process: Process | None = None, within: float = LONGEST_PAUSE) -> Invocation | None:
+    def deliver(self, process: Process | None = None, within: float = MAX_REQUEUE_SECONDS) -> Invocation | None:
         """One batch, as Lambda's poller would pass it on. It skips a wait of up to `within` seconds, and no longer."""
         records = self.queue.receive(self.properties["Events"]["Queue"]["Properties"]["BatchSize"], within)
         if not records:
@@ -80,7 +80,7 @@ class Function:
         return invocation
 
     def deliver_all(self) -> Invocation:
-        """Until the queue is empty, each message when it is due."""
+        """Delivers each message when it is due, until the queue is empty."""
 
         def is_empty() -> bool:
             while self.deliver(within=0):
@@ -112,7 +112,7 @@ class Function:
 
     @contextmanager
     def scheduled(self, payload: Any, first_after: float = 0) -> Iterator[None]:
-        """Invokes it every minute in the background, in a new process if the last run is still going."""
+        """Invokes the function every minute in the background, in a new process if the last run is still going."""
         done, idle = threading.Event(), [self.process()]
 
         def run() -> None:
@@ -196,14 +196,14 @@ class Functions:
             try:
                 reply = function.invoke(json.loads(call.arguments["Payload"]), process).reply
             except Died as death:
-                reply = _obituary(str(death).startswith("the function timed out"), function.timeout)
+                reply = _runtime_error(str(death).startswith("the function timed out"), function.timeout)
         response = Response.json(reply)
         if "errorType" in reply:
             response.headers["x-amz-function-error"] = "Unhandled"
         return response
 
 
-def _obituary(timed_out: bool, timeout: float) -> dict[str, Any]:
+def _runtime_error(timed_out: bool, timeout: float) -> dict[str, Any]:
     if timed_out:
         return {"errorType": "Sandbox.Timedout", "errorMessage": f"Error: Task timed out after {timeout:.2f} seconds"}
     return {"errorType": "Runtime.ExitError", "errorMessage": "Error: Runtime exited without providing a reason"}

@@ -1,4 +1,4 @@
-"""Machines that hang, the status checks that are slow to say so, and the calls that switch them off.
+"""Machines that hang, the status checks that are slow to report that, and the calls that stop or terminate them.
 
 The default times are from one outside measurement of a hung kernel. For a dead host, nothing is known."""
 
@@ -13,8 +13,8 @@ from .protocol import AwsCall, AwsError
 
 IMPAIRED_AFTER, QUICK_STOP_SECONDS, SLOW_STOP_SECONDS = 255, 11, 250
 MAX_STATUS_IDS = 100
-# The states on the way down, and the protection that forbids each call.
-WAYS_DOWN = {
+# For each action: the transitional state, the final state, and the protection that forbids it.
+SHUTDOWN_ACTIONS = {
     "StopInstances": ("stopping", "stopped", "disableApiStop"),
     "TerminateInstances": ("shutting-down", "terminated", "disableApiTermination"),
 }
@@ -24,7 +24,7 @@ class Health:
     def __init__(self, clock: Clock, enter: Callable[[Instance, str], None]) -> None:
         self._clock, self._enter = clock, enter
         self.impaired_after: float = IMPAIRED_AFTER
-        # With SkipOsShutdown, and without. At infinity a machine stays on its way down.
+        # With SkipOsShutdown, and without. At infinity an instance stays in its transitional state.
         self.quick_stop_seconds: float = QUICK_STOP_SECONDS
         self.slow_stop_seconds: float = SLOW_STOP_SECONDS
 
@@ -32,9 +32,9 @@ class Health:
         """With no failing check, only its kubelet has died."""
         instance.hung_at, instance.failing_check = self._clock.now() - seconds_ago, failing_check
 
-    def switch_off(self, instance: Instance, action: str, skips_os_shutdown: bool) -> None:
+    def stop_or_terminate(self, instance: Instance, action: str, skips_os_shutdown: bool) -> None:
         """`Force` makes no difference: EC2 still waits for a hung system to shut down."""
-        going, gone, protection = WAYS_DOWN[action]
+        going, gone, protection = SHUTDOWN_ACTIONS[action]
         if protection in instance.protections or instance.managed:
             raise AwsError(400, "OperationNotPermitted", f"The instance '{instance.id}' may not be {gone}.")
         if instance.is_spot and gone == "stopped":
@@ -59,7 +59,7 @@ class Health:
         if call.action == "DescribeInstanceAttribute":
             name = call.arguments["Attribute"]
             return call.xml({"instanceId": instance.id, name: {"value": str(name in instance.protections).lower()}})
-        self.switch_off(instance, call.action, call.arguments.get("SkipOsShutdown") == "true")
+        self.stop_or_terminate(instance, call.action, call.arguments.get("SkipOsShutdown") == "true")
         return call.xml({"instancesSet": [{"instanceId": instance.id, "currentState": {"name": instance.state}}]})
 
     def _status(self, instance: Instance) -> dict[str, object]:

@@ -56,7 +56,7 @@ class Iam:
         self.clock = clock
         self.roles: dict[str, Role] = {}
         self.sessions: dict[str, Session] = {}
-        # What AssumeRole hands out. Real session tokens are base64, and so hold these three signs.
+        # What AssumeRole hands out. Real session tokens are base64, and so hold these three characters.
         self.session_token = "session+token/" * 40 + "=="
         self.session_seconds = 3600
 

@@ -24,7 +24,7 @@ class Instance:
     launched: float
     id: str = field(default_factory=lambda: f"i-{secrets.token_hex(9)[:17]}")
     state: str = "running"
-    # False before EC2 has heard of it, and after it has forgotten it.
+    # False until EC2's API lists the instance, and after the API has forgotten it.
     known: bool = True
     can_hibernate: bool = False
     # Or "disabled".

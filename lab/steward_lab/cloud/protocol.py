@@ -1,4 +1,4 @@
-"""One AWS request, and the ways to answer it."""
+"""One AWS request, and its responses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

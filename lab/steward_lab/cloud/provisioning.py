@@ -60,10 +60,10 @@ class Provisioning:
     def _access_entry(self, request: Request, prefix: str) -> Response:
         match request.method, [unquote(it) for it in urlsplit(request.path).path.strip("/").split("/")]:
             case "POST", ["clusters", name, "access-entries"] if prefix + name in self._eks.clusters:
-                asked = json.loads(request.body)
-                role = asked["principalArn"]
-                self._eks.clusters[prefix + name].entries[role] = asked["kubernetesGroups"]
-                self._entries[prefix + name, role] = asked | {
+                body = json.loads(request.body)
+                role = body["principalArn"]
+                self._eks.clusters[prefix + name].entries[role] = body["kubernetesGroups"]
+                self._entries[prefix + name, role] = body | {
                     "accessEntryArn": f"{prefix.replace(':cluster/', ':access-entry/')}{name}/{role.split('/')[-1]}",
                     "clusterName": name,
                     "username": role,

@@ -1,4 +1,4 @@
-"""What EventBridge tells of its default buses: the rules that forward to another, and the policy."""
+"""EventBridge's API for its default buses: the rules that forward to another bus, and each bus's policy."""
 
 import json
 from collections import defaultdict

@@ -73,7 +73,7 @@ class ArgoCd:
         self._git("commit", "--message=Change the manifest")
 
     def add_application(self, name: str, cluster_name: str) -> None:
-        """One that syncs the repository by itself, to the cluster that Argo CD knows by this name."""
+        """An Application that syncs the repository automatically, to the cluster that Argo CD knows by this name."""
         source = {"repoURL": self._repository.as_uri(), "path": ".", "targetRevision": "main"}
         destination = {"name": cluster_name, "namespace": "default"}
         self._create(
@@ -81,7 +81,7 @@ class ArgoCd:
         )
 
     def refresh(self, application: str) -> None:
-        """Has it read the repository now, and waits until it has."""
+        """Makes Argo CD read the repository now, and waits for that."""
         path, key = f"{API}/applications/{application}", "argocd.argoproj.io/refresh"
         self._plane.kube.request("PATCH", path, {"metadata": {"annotations": {key: "hard"}}})
 

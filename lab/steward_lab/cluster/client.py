@@ -1,4 +1,4 @@
-"""The lab's own way into a cluster: plain JSON, as an administrator."""
+"""The lab's own Kubernetes client: plain JSON, as an administrator."""
 
 import json
 import ssl
@@ -9,7 +9,7 @@ import urllib3
 
 Object = dict[str, Any]
 
-# Each resource's API group, and the namespace that the lab uses unless told otherwise.
+# Each resource's API group, and the namespace that the lab uses by default.
 RESOURCES = {
     "configmaps": ("api/v1", "eks-steward"),
     "csinodes": ("apis/storage.k8s.io/v1", None),
@@ -52,8 +52,8 @@ class Kube:
         reply = self._pool.request(method, self.url + path, body=data, headers={"content-type": kind})
         if reply.status >= 300:
             raise KubeError(reply.status, reply.data.decode())
-        answer: Object = json.loads(reply.data) if reply.data.startswith(b"{") else {}
-        return answer
+        parsed: Object = json.loads(reply.data) if reply.data.startswith(b"{") else {}
+        return parsed
 
     def path(self, resource: str, name: str = "", namespace: str | None = None) -> str:
         group, usual = RESOURCES[resource]

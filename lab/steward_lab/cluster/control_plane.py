@@ -20,10 +20,10 @@ from .client import Kube, KubeError, Object
 # From a bearer token to the user's name and groups.
 Authenticator = Callable[[str], tuple[str, list[str]] | None]
 
-ALONE = {"leader-elect": "false", "secure-port": 0}
-# In a hurried control plane, how long a pod stays on an unreachable Node. Kubernetes' own default is 300.
+STANDALONE_FLAGS = {"leader-elect": "false", "secure-port": 0}
+# With `short_timers`, how long a pod stays on an unreachable Node. Kubernetes' own default is 300.
 TOLERATION_SECONDS = 18
-HURRIED: dict[str, dict[str, Any]] = {
+SHORT_TIMERS: dict[str, dict[str, Any]] = {
     "kube-apiserver": {
         "default-not-ready-toleration-seconds": TOLERATION_SECONDS,
         "default-unreachable-toleration-seconds": TOLERATION_SECONDS,
@@ -49,12 +49,12 @@ class ControlPlane:
         self,
         controllers: bool = False,
         login_cache: str = "2m",
-        hurried: bool = False,
+        short_timers: bool = False,
         flags: dict[str, dict[str, Any]] | None = None,
         infra: Path | None = tools.ROOT / "infra",
     ) -> None:
         """`flags` are more flags for each program, by its name. `infra` is the kustomization that it starts with."""
-        self._timers = HURRIED if hurried else {}
+        self._timers = SHORT_TIMERS if short_timers else {}
         self._flags = flags or {}
         self._temporary = tempfile.TemporaryDirectory(prefix="eks-steward-")
         self.folder = Path(self._temporary.name)
@@ -89,11 +89,12 @@ class ControlPlane:
 
     def start_controller_manager(self, controllers: str) -> None:
         self._start(
-            "kube-controller-manager", {"kubeconfig": self.admin_kubeconfig, "controllers": controllers, **ALONE}
+            "kube-controller-manager",
+            {"kubeconfig": self.admin_kubeconfig, "controllers": controllers, **STANDALONE_FLAGS},
         )
 
     def start_scheduler(self) -> None:
-        self._start("kube-scheduler", {"kubeconfig": self.admin_kubeconfig, **ALONE})
+        self._start("kube-scheduler", {"kubeconfig": self.admin_kubeconfig, **STANDALONE_FLAGS})
 
     def _start_api_server(self, port: int, controllers: bool, login_cache: str) -> None:
         store, peer = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"

@@ -1,4 +1,4 @@
-"""Simulated kubelets and a simulated EBS attacher. Nothing runs: they only tell the API server what real ones would."""
+"""Simulated kubelets and a simulated EBS attacher. Nothing runs: they only report the status that real ones would."""
 
 import threading
 import time
@@ -106,12 +106,12 @@ class Machines:
         return pod["spec"]["nodeName"] if pod and self.is_running(pod) else None
 
     def is_running(self, pod: Object) -> bool:
-        """In truth. A pod's status still says Running after its machine has stopped."""
+        """Whether the containers really run. A pod's status still says Running after its machine has stopped."""
         is_said_to_run = pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
         return is_said_to_run and pod["spec"]["nodeName"] in self.up() and not self._was_rebooted(pod)
 
     def uptime(self, pod: Object) -> float:
-        """For how long the pod's containers have run, in truth, even if it is terminating. Zero if they are not up."""
+        """For how long the pod's containers have really run, even if it is terminating. Zero if they are not up."""
         container = self._containers.get(pod["metadata"]["uid"])
         if not container or pod["spec"].get("nodeName") not in self.up() or self._was_rebooted(pod):
             return 0
@@ -150,7 +150,7 @@ class Machines:
                     return
 
     def _send_heartbeats(self) -> None:
-        # On the clock's beat, so that two clusters that lose a machine together also notice it together.
+        # Aligned to the clock, so that two clusters that lose a machine together also notice it together.
         self._closed.wait(LEASE_EVERY - time.monotonic() % LEASE_EVERY)
         for name in self.up():
             with suppress(KubeError):
@@ -255,7 +255,7 @@ class Machines:
         self._containers.pop(pod["metadata"]["uid"], None)
 
     def _report(self, pod: Object, phase: str, state: Object, is_ready: bool, new_restarts: int = 0) -> None:
-        """It keeps the conditions that others have set: a Job's fate hangs on DisruptionTarget."""
+        """It keeps the conditions that others have set: a Job's pod failure policy reads DisruptionTarget."""
         before = pod["status"]
         conditions = [each for each in before.get("conditions", []) if each["type"] != "Ready"]
         conditions.append({"type": "Ready", "status": str(is_ready), "lastTransitionTime": rfc3339(time.time())})

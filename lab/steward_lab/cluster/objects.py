@@ -149,7 +149,7 @@ def daemon_set(kube: Kube, name: str, **pod_spec: Any) -> None:
 
 
 def job(kube: Kube, name: str, **pod_spec: Any) -> None:
-    """One pod, labelled app=NAME. The Job fails with it, unless it is told that the pod was disrupted."""
+    """One pod, labelled app=NAME. The Job fails with it, unless the pod has the DisruptionTarget condition."""
     ignore_disruptions = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
     retries = {"backoffLimit": 0, "podFailurePolicy": {"rules": [ignore_disruptions]}}
     controller(kube, "jobs", name, {"restartPolicy": "Never", **pod_spec}, **retries)

@@ -21,9 +21,9 @@ class RecordingProxy(Server):
     def __init__(self, name: str, plane: ControlPlane, traffic: Traffic) -> None:
         self.name, self.plane, self.traffic = name, plane, traffic
         self._pool = urllib3.PoolManager(maxsize=32, ssl_context=plane.authority.client_context(), retries=RECONNECT)
-        super().__init__(self._carry, plane.authority.server_context())
+        super().__init__(self._intercept, plane.authority.server_context())
 
-    def _carry(self, request: Request) -> Response:
+    def _intercept(self, request: Request) -> Response:
         self.plane.shown_to[request.headers.get("authorization", "").removeprefix("Bearer ")] = self.name
         url = urlsplit(request.path)
         if "kubectl" in request.headers.get("user-agent", "") or not (parts := PATH.fullmatch(url.path)):
@@ -33,7 +33,7 @@ class RecordingProxy(Server):
         verb = VERBS.get(request.method) or ("watch" if "watch" in query else "get" if name else "list")
         arguments = json.loads(request.body) if request.body else query
         call = Call(f"{verb} {resource}{subresource}", name, self.name, arguments, _status)
-        return self.traffic.carry(call, lambda: self._forward(request, streams=verb == "watch"))
+        return self.traffic.send(call, lambda: self._forward(request, streams=verb == "watch"))
 
     def _forward(self, request: Request, streams: bool) -> Response:
         headers = {name: value for name, value in request.headers.items() if name not in ("host", "accept-encoding")}

@@ -35,10 +35,10 @@ def make_hub(plane: ControlPlane) -> None:
 
 
 def _await_rights(plane: ControlPlane, namespace: str) -> None:
-    def answer() -> str | None:
+    def is_allowed() -> str | None:
         with suppress(RuntimeError):
             who = ["--as=anyone", "--as-group=eks-steward:token-refresher"]
             return plane.kubectl("auth", "can-i", "create", "secrets", f"--namespace={namespace}", *who)
         return None
 
-    wait_for("the new rights to apply", answer)
+    wait_for("the new rights to apply", is_allowed)

@@ -1,6 +1,6 @@
 """Lets one API server play many clusters, each at its own address and with its own Nodes.
 
-It passes bytes on without parsing them, so it carries several times the calls that the recording proxy can."""
+It passes bytes on without parsing them, so it handles several times the calls that the recording proxy can."""
 
 import asyncio
 import re

@@ -57,7 +57,7 @@ def pod_webhook(
     is_up: Callable[[], bool],
     patch: list[Object] | None = None,
 ) -> Iterator[None]:
-    """It admits new pods labelled app=APP, and mutates them with a JSON `patch`. It answers only while `is_up`.
+    """It admits new pods labelled app=APP, and mutates them with a JSON `patch`. It responds only while `is_up`.
 
     Its Service selects the pods labelled app=BACKEND, but is of type ExternalName, so that the calls reach the lab."""
     is_loaded = threading.Event()
@@ -66,11 +66,11 @@ def pod_webhook(
         is_loaded.set()
         if not is_up():
             raise ConnectionError
-        asked = json.loads(request.body)
-        answer = {"uid": asked.pop("request")["uid"], "allowed": True}
+        body = json.loads(request.body)
+        response = {"uid": body.pop("request")["uid"], "allowed": True}
         if patch:
-            answer |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
-        return Response.json(asked | {"response": answer})
+            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
+        return Response.json(body | {"response": response})
 
     def probe() -> bool:
         pod = {"metadata": {"name": PROBE, "labels": {"app": app}}, "spec": {"containers": objects.CONTAINERS}}

@@ -1,4 +1,4 @@
-"""The story, told from what the cluster and the cloud show. A step that doesn't happen ends it with an error."""
+"""The demo, printed from the state of the cluster and the cloud. A step that doesn't happen ends it with an error."""
 
 import textwrap
 import time
@@ -17,7 +17,7 @@ DETACH_SECONDS = 1
 STOP_SECONDS = 2
 TAGS = worker_tags("demo")
 # The shortest wait that the healer allows.
-IMPATIENT = {"heal": {"when": "silent", "silentFor": "1m"}}
+MIN_WAIT = {"heal": {"when": "silent", "silentFor": "1m"}}
 
 PREAMBLE = f"""
 Real:      the four Lambda binaries and the eks-steward command; etcd, kube-apiserver, the controller manager,
@@ -31,7 +31,7 @@ def main() -> None:
     tools.progress("starting Kubernetes")
     with closing(ControlPlane(controllers=True)) as plane, World() as world, closing(Machines(plane.kube)) as machines:
         world.cluster("demo", plane, endpoint=plane.url)
-        stack = world.deploy(config=IMPATIENT, ClusterName="demo", EnableNodeDrainer="true", EnableNodeHealer="true")
+        stack = world.deploy(config=MIN_WAIT, ClusterName="demo", EnableNodeDrainer="true", EnableNodeHealer="true")
         machines.detach_seconds, machines.stop_seconds["db-0"] = DETACH_SECONDS, STOP_SECONDS
         machines.start_stateful_set("db", world.workers(4, tags=TAGS))
         print(PREAMBLE)
@@ -74,11 +74,11 @@ def tokens(world: World, stack: Stack, plane: ControlPlane, timeline: Timeline) 
         "Secrets Manager": world.aws_secret("eks-steward/demo/token"),
         "the Secret": kubernetes_secret(plane.kube),
     }
-    for place, fields in published.items():
+    for store, fields in published.items():
         user = plane.whoami(fields)
         if user != stack.reader_role:
-            raise SystemExit(f"the kubeconfig from {place} logs in as {user}, not as the reader")
-        timeline.say(f"kubectl logs in with the kubeconfig from {place}, as {user.split(':')[-1]}")
+            raise SystemExit(f"the kubeconfig from {store} logs in as {user}, not as the reader")
+        timeline.say(f"kubectl logs in with the kubeconfig from {store}, as {user.split(':')[-1]}")
     timeline.conclude(f"both are valid until {published['the Secret']['expirationTimestamp']}")
 
 

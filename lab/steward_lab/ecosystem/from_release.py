@@ -1,4 +1,4 @@
-"""The way of a user who has the tarball and SAM, and neither the checkout nor Rust."""
+"""Installs as a user would who has the tarball and SAM, and neither the checkout nor Rust."""
 
 import shutil
 import sys
@@ -56,7 +56,7 @@ def release(folder: Path) -> None:
         jobs.publish_a_token(world, plane, stack)
         jobs.use_the_command(world, plane, unpacked / "bin/eks-steward", unpacked / "examples")
         jobs.drain_a_node(world, plane, stack)
-        jobs.switch_off_a_hung_machine(world, plane, stack)
+        jobs.stop_a_hung_machine(world, plane, stack)
 
         # People type it out of habit, and SAM then deploys what it has put in .aws-sam.
         run("sam", "build", cwd=unpacked, env=env)

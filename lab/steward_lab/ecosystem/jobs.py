@@ -1,4 +1,4 @@
-"""The main job of each function and of the command, for whichever binaries are on trial."""
+"""The main job of each function and of the command, for whichever binaries are under test."""
 
 import json
 from pathlib import Path
@@ -49,7 +49,7 @@ def drain_a_node(world: World, plane: ControlPlane, stack: Stack) -> None:
     confirm(action.result == "CONTINUE", "it then lets Auto Scaling go on")
 
 
-def switch_off_a_hung_machine(world: World, plane: ControlPlane, stack: Stack) -> None:
+def stop_a_hung_machine(world: World, plane: ControlPlane, stack: Stack) -> None:
     # The healer leaves alone a cluster that is mostly silent.
     for number in range(10):
         objects.worker(plane.kube, f"healthy-{number}", world.launch(zone_letter="ab"[number % 2]))

@@ -36,7 +36,7 @@ def condition(pod: Object) -> Object:
 
 
 class Trial:
-    """One seed. It loses one Node, and then another by the other fate, among the pods that are still Pending."""
+    """One seed. One Node is deleted and another is drained, in either order. Pending pods remain between the two."""
 
     def __init__(self, plane: ControlPlane, seed: int) -> None:
         self.kube, self.seed, self.cluster = plane.kube, seed, RandomCluster(seed)
@@ -143,7 +143,7 @@ class Trial:
                 return waited > PREEMPTION_SECONDS
             return condition(pod).get("reason") in ("Unschedulable", "SchedulerError")
 
-        def look() -> dict[str, Object] | None:
+        def pods_if_settled() -> dict[str, Object] | None:
             nonlocal before
             pods = self._pods()
             for name in self.wanted.keys() - pods.keys():
@@ -153,7 +153,7 @@ class Trial:
             is_quiet, before = versions == before, versions
             return pods if is_done and is_quiet else None
 
-        return wait_for(f"the scheduler to settle in seed {self.seed}", look, every=0.04)
+        return wait_for(f"the scheduler to settle in seed {self.seed}", pods_if_settled, every=0.04)
 
 
 def compare(seeds: Iterable[int]) -> list[Case]:
@@ -174,6 +174,6 @@ def wrong_yeses(cases: list[Case]) -> list[Case]:
 
 
 def rules_met(cases: list[Case]) -> Counter[str]:
-    """How often each rule helped to a no that the scheduler confirmed."""
+    """How often each rule contributed to a no that the scheduler confirmed."""
     confirmed = [case for case in cases if case.answer.verdict == "no" and not case.is_placed]
     return Counter(rule.split("(")[0] for case in confirmed for rule in case.answer.rules)

@@ -1,4 +1,4 @@
-"""Questions placement through the crate's example `place`."""
+"""Queries placement through the crate's example `place`."""
 
 import json
 import subprocess
@@ -49,8 +49,8 @@ def everywhere(kube: Kube, kind: str) -> list[Object]:
 
 
 def ask(kube: Kube, node: str, is_gone: bool, uids: list[str]) -> list[Answer]:
-    """One question about a cluster as it is now."""
-    with closing(Driver(tools.binaries()[tools.PLACE])) as driver:
+    """One query about a cluster as it is now."""
+    with closing(Driver(tools.binaries()[tools.PLACEMENT_EXAMPLE])) as driver:
         for kind in KINDS:
             driver.add(kind, json.dumps(everywhere(kube, kind)).encode())
         return driver.ask(node, is_gone, uids)

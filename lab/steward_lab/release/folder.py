@@ -47,7 +47,7 @@ class Release:
         """Finds what can be known before a long build."""
         changelog = (self.checkout / "CHANGELOG.md").read_text(encoding="utf-8")
         if not re.search(rf"^## {re.escape(self.version)}$", changelog, re.MULTILINE):
-            raise SystemExit(f"lab: CHANGELOG.md has no section `## {self.version}`; write it, or mend the version")
+            raise SystemExit(f"lab: CHANGELOG.md has no section `## {self.version}`; write it, or fix the version")
         if taken := [path for path in self.outputs if os.path.lexists(path)]:
             raise SystemExit(f"lab: {taken[0]} exists already; move it away, or name another folder")
         if missing := [name for name in self._tracked() if not (self.checkout / name).exists()]:
@@ -66,8 +66,8 @@ class Release:
             draft._fill(binaries, notices, compression)
             archives.tar_folder(draft.folder, draft.tarball, compression)
             archives.write_checksums([draft.tarball], draft.checksum)
-            for made, place in zip(draft.outputs, self.outputs, strict=True):
-                made.rename(place)
+            for made, final in zip(draft.outputs, self.outputs, strict=True):
+                made.rename(final)
 
     def _fill(self, binaries: Mapping[str, Path], notices: str, compression: int) -> None:
         folder = self.folder

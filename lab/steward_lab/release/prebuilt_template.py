@@ -33,6 +33,6 @@ def derive(text: str) -> str:
         if found != expected:
             raise SystemExit(
                 f"lab: template.yaml has {what} in the known form {found} times, not {expected}; "
-                f"teach the new form to {__file__}"
+                f"add the new form to {__file__}"
             )
     return text

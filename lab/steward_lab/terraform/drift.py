@@ -38,7 +38,7 @@ _DEFAULTS = {
     "type": "STANDARD",
     "visibility_timeout_seconds": 30,
 }
-# Of a resource's arguments, those that tell it from others of its type.
+# Of a resource's arguments, those that distinguish it from others of its type.
 _IDENTIFYING = ("alarm_name", "function_name", "role", "rule", "name", "principal_arn")
 
 

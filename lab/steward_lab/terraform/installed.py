@@ -1,4 +1,4 @@
-"""Starts what an installer left in the lab's AWS, from nothing but what AWS's APIs tell of it."""
+"""Starts what an installer left in the lab's AWS, from nothing but what AWS's APIs return."""
 
 import io
 import json

@@ -14,7 +14,7 @@ from ..processes import Child
 from ..world import ACCOUNT
 
 # Only ends a hang.
-LIMIT_SECONDS = 900
+TIMEOUT_SECONDS = 900
 
 
 def copy_release(folder: Path, zips: dict[str, bytes]) -> Path:
@@ -71,7 +71,7 @@ class Tofu:
         program = [str(tools.conda("opentofu") / "tofu"), command, "-no-color", *arguments]
         child = Child(program, self._home / f"{uuid.uuid4()}.log", self._env, cwd=self.root)
         try:
-            return Run(child.process.wait(LIMIT_SECONDS), child.log.read_text())
+            return Run(child.process.wait(TIMEOUT_SECONDS), child.log.read_text())
         finally:
             child.kill()
 

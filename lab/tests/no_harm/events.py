@@ -1,6 +1,6 @@
 """The columns of the matrix. Each event happens to both clusters at once, and waits for proof that it has.
 
-The control planes are hurried: a silent Node is missed after 10 seconds, not 50, and its pods are evicted after
+The control planes have short timers: a silent Node is missed after 10 seconds, not 50, and its pods are evicted after
 `TOLERATION_SECONDS`, not five minutes. So "short" means that Kubernetes misses the Node but evicts nothing, as in a
 real outage of one to five minutes.
 """

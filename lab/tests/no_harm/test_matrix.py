@@ -27,7 +27,7 @@ pytestmark = [pytest.mark.xdist_group("no-harm"), pytest.mark.slow]
 @pytest.fixture(scope="module")
 def planes():
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
-        starting = [pool.submit(ControlPlane, controllers=True, hurried=True) for _ in range(2)]
+        starting = [pool.submit(ControlPlane, controllers=True, short_timers=True) for _ in range(2)]
         planes = [stack.enter_context(closing(each.result())) for each in starting]
         for plane in planes:
             OperatorPod.define(plane.kube)
