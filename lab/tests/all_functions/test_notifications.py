@@ -91,14 +91,15 @@ def test_a_lasting_fault_is_told_once_across_cold_starts_and_again_when_it_retur
     assert len(told(world, "Attention")) == 2
 
 
-def test_processes_that_meet_a_fault_at_once_tell_it_once(world, remover, traffic):
+def test_processes_that_find_a_fault_at_once_each_send_it_and_then_none_does(world, remover, traffic):
     refuse_login(traffic)
     processes = [remover.start() for _ in range(2)]
     traffic.on("ssm:GetParameter", after(threading.Barrier(2, timeout=10).wait), times=2)
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda process: remover.invoke(SWEEP, process), processes))
+    assert len(told(world)) == 2
     remover.invoke(SWEEP)
-    assert len(told(world)) == 1
+    assert len(told(world)) == 2
 
 
 def test_a_storm_of_small_batches_becomes_a_digest(world, remover, worker):
@@ -152,7 +153,9 @@ def test_a_failure_to_notify_fails_no_work_and_is_made_up_for(world, remover, wo
     world.ec2.enter(worker(silent_for=MINUTE), "terminated")
     run = remover.deliver()
     assert run.reply == {"batchItemFailures": []} and "removed" in run.outcomes()
-    assert run.metric("NotificationsFailed") == 1 and told(world) == []
+    assert run.metric("NotificationsFailed") == 1
+    # The record is written after the event is sent.
+    assert len(told(world)) == (1 if call == "ssm:PutParameter" else 0)
 
     outage.times = 0
     assert not remover.invoke(SWEEP).error
@@ -176,18 +179,20 @@ def test_a_fault_that_could_not_be_sent_does_not_count_as_told(world, remover, t
     assert len(told(world)) == 1 and len(traffic.named("events:PutEvents")) == 2
 
 
-def test_a_claim_that_can_be_neither_sent_nor_taken_back_is_sent_later(world, remover, traffic):
-    def refuse_this_and_the_undo(call, forward):
-        faults.append(traffic.on("ssm:PutParameter", refuse(500, "InternalServerError")))
-        return refuse(500, "InternalException")(call, forward)
-
+def test_a_fault_that_cannot_be_recorded_is_sent_once_and_recorded_later(world, remover, traffic):
     refuse_login(traffic)
-    faults = [traffic.on("events:PutEvents", refuse_this_and_the_undo)]
+    bus = traffic.on("events:PutEvents", refuse(500, "InternalException"))
+    parameter = traffic.on("ssm:PutParameter", refuse(500, "InternalServerError"))
     remover.invoke(SWEEP)
     assert told(world) == []
-    for fault in faults:
-        fault.times = 0
 
+    bus.times = 0
+    for _ in range(2):
+        assert remover.invoke(SWEEP).metric("NotificationsFailed") == 1
+    assert len(told(world, "Attention")) == 1
+
+    parameter.times = 0
     remover.invoke(SWEEP)
+    remover.stop()
     remover.invoke(SWEEP)
     assert len(told(world, "Attention")) == 1

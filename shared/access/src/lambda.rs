@@ -10,8 +10,7 @@ use steward_core::config::{Environment, Trouble};
 use steward_core::dry_run::DryRun;
 use steward_core::function::Function;
 use steward_core::metric::Metric;
-use steward_core::notification::Run;
-use steward_core::outlets::Outlets;
+use steward_core::notification::Coverage;
 use steward_core::payload::{Payload, Request};
 use steward_core::report::Subject;
 use steward_core::{Outcome, Result};
@@ -24,7 +23,6 @@ use crate::context::Context;
 use crate::deadline::{Deadline, RESERVE};
 use crate::fleet::Fleet;
 use crate::notifier::Notifier;
-use crate::outbox::Outbox;
 use crate::reporter::Reporter;
 use crate::{check, telemetry};
 
@@ -63,12 +61,10 @@ pub async fn serve<H: Handler>(handler: H) -> Result<(), Error> {
     let environment = Environment::read(H::FUNCTION);
     telemetry::start_logging(environment.log_level.as_deref());
     let aws = Aws::from_environment(H::FUNCTION).await?;
-    let outlets = Outlets::read();
-    let outbox = |path: String| Outbox::new(&aws, H::FUNCTION, &environment.stack, &path);
     let process = Process {
         handler,
-        notifier: outlets.notifications.map(outbox).map(Notifier::new),
-        cluster_metrics: outlets.cluster_metrics,
+        notifier: Notifier::from_environment(&aws, H::FUNCTION, &environment.stack),
+        cluster_metrics: std::env::var("CLUSTER_METRICS").is_ok_and(|value| value == "true"),
         source: ConfigSource::new(environment),
         fleet: Fleet::new(H::FUNCTION, aws, Clock::SYSTEM),
     };
@@ -106,7 +102,7 @@ impl<H: Handler> Process<H> {
 
         let reporter = Reporter::new(dry_run != DryRun::Off);
         if self.notifier.is_some() && dry_run != DryRun::Payload {
-            reporter.collect_news();
+            reporter.collect_notifications();
         }
         let is_scheduled = payload.as_ref().is_ok_and(|it| is_scheduled(&it.request));
         let answer = async {
@@ -114,16 +110,16 @@ impl<H: Handler> Process<H> {
                 .await
         };
         let answer = answer.await;
-        let run = if is_scheduled && answer.is_ok() {
-            Run::Whole
+        let coverage = if is_scheduled && answer.is_ok() {
+            Coverage::Full
         } else {
-            Run::Partial
+            Coverage::Partial
         };
         let reply = answer.unwrap_or_else(|failure| {
             reporter.fail(Subject::default(), &failure);
             Reply::Report
         });
-        self.notify(&reporter, run, last_moment).await;
+        self.notify(&reporter, coverage, last_moment).await;
 
         let (first_cause, troubles) = (reporter.first_cause(), reporter.take_troubles());
         let (report, metrics) = reporter.finish();
@@ -147,14 +143,18 @@ impl<H: Handler> Process<H> {
         }
     }
 
-    async fn notify(&self, reporter: &Reporter, run: Run, end: Deadline) {
-        let (Some(notifier), Some(news)) = (&self.notifier, reporter.take_news()) else {
+    async fn notify(&self, reporter: &Reporter, coverage: Coverage, end: Deadline) {
+        let (Some(notifier), Some(pending)) = (&self.notifier, reporter.take_pending()) else {
             return;
         };
-        let telling = notifier.tell(news, run, self.fleet.clock.now(), end);
-        if let Err(failure) = Box::pin(telling).await {
+        let sending = notifier.notify(pending, coverage, self.fleet.clock.now(), end);
+        if let Err(failure) = Box::pin(sending).await {
             let (cause, reason) = (failure.cause.name(), failure.message);
-            tracing::warn!(cause, reason, "notifications wait for a later invocation");
+            tracing::warn!(
+                cause,
+                reason,
+                "notifying failed; a later invocation will retry"
+            );
             reporter.count(Metric::NotificationsFailed);
         }
     }

@@ -26,7 +26,6 @@ pub mod kube;
 pub mod kubeconfig;
 pub mod lambda;
 mod notifier;
-mod outbox;
 pub mod public_url;
 pub mod reporter;
 pub mod requeue;

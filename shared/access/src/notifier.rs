@@ -1,125 +1,198 @@
-//! Tells an invocation's news once its work is done. What can't be told at once stays in the
-//! process for its next invocation.
+//! Sends an invocation's notifications to EventBridge, and then records them in Parameter Store.
+//!
+//! Nothing locks the record, so two processes that find the same fault at once may both send it.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
+use aws_config::retry::RetryConfig;
+use aws_sdk_eventbridge::types::PutEventsRequestEntry;
+use aws_sdk_ssm::types::{ParameterTier, ParameterType};
 use jiff::{SignedDuration, Timestamp};
-use steward_core::Result;
-use steward_core::notification::{Decision, Memory, News, Notification, Run, decide};
+use steward_core::failure::{AwsError, found};
+use steward_core::function::Function;
+use steward_core::notification::{
+    Coverage, Notification, PendingItems, SOURCE, SentRecord, decide,
+};
 use steward_core::report::Subject;
+use steward_core::{Cause, Failure, Result, marks};
 
+use crate::aws::Aws;
+use crate::aws_error::aws_failure;
 use crate::check;
 use crate::context::Context;
 use crate::deadline::Deadline;
-use crate::outbox::{Outbox, Stored};
 
 /// For all the calls of one invocation. A batch's reply, and so the next batch, waits for them.
-const TIME_LIMIT: Duration = Duration::from_millis(1500);
-/// For the write that takes a claim back.
-const UNDO_LIMIT: Duration = Duration::from_millis(500);
-/// After a call that got no answer, batches make none for this long.
-const REST: SignedDuration = SignedDuration::from_mins(5);
+const TIMEOUT: Duration = Duration::from_millis(1500);
+/// After a call that got no answer, only scheduled runs notify for this long.
+const PAUSE: SignedDuration = SignedDuration::from_mins(5);
+/// EventBridge's limit.
+const EVENTS_PER_CALL: usize = 10;
 
 pub struct Notifier {
-    outbox: Outbox,
-    untold: RefCell<News>,
-    /// What the stored memory counts as told, though it could not be sent.
-    unsent: RefCell<Vec<Notification>>,
-    resting_until: Cell<Timestamp>,
+    function: Function,
+    stack: String,
+    parameter: String,
+    ssm: aws_sdk_ssm::Client,
+    bus: aws_sdk_eventbridge::Client,
+    /// Kept for the next invocation.
+    unsent: RefCell<PendingItems>,
+    /// The record that was read, and the update that could not be written over it. Without it, a
+    /// lasting failure to write would repeat every fault on every run.
+    unsaved: RefCell<Option<(SentRecord, SentRecord)>>,
+    paused_until: Cell<Timestamp>,
 }
 
 impl Notifier {
-    pub fn new(outbox: Outbox) -> Self {
-        Self {
-            outbox,
-            untold: RefCell::default(),
+    /// `None` unless `NOTIFICATIONS` gives the Parameter Store path of the functions' records.
+    pub fn from_environment(aws: &Aws, function: Function, stack: &str) -> Option<Self> {
+        // CloudFormation has no way to leave a variable unset but to leave it empty.
+        let path = std::env::var("NOTIFICATIONS").ok();
+        let path = path.filter(|path| !path.is_empty())?;
+        // A batch would wait out the back-off. The next invocation is the retry.
+        let sdk = aws.own().to_builder().retry_config(RetryConfig::disabled());
+        let sdk = sdk.build();
+        Some(Self {
+            function,
+            stack: stack.to_owned(),
+            parameter: format!("{}/{function}", path.trim_end_matches('/')),
+            ssm: aws_sdk_ssm::Client::new(&sdk),
+            bus: aws_sdk_eventbridge::Client::new(&sdk),
             unsent: RefCell::default(),
-            resting_until: Cell::default(),
-        }
+            unsaved: RefCell::default(),
+            paused_until: Cell::default(),
+        })
     }
 
     /// A failure is for the log and a metric, and must not fail the invocation.
-    pub async fn tell(&self, news: News, run: Run, now: Timestamp, end: Deadline) -> Result<()> {
-        let mut news = news.after(self.untold.take());
-        // A whole run looks even with no news, since a fault may have ended or a digest be due.
-        if run == Run::Partial && (news.is_empty() || now < self.resting_until.get()) {
-            self.untold.replace(news);
-            return Ok(());
-        }
-        let result = self.claim_and_send(&mut news, run, now, end).await;
-        let is_unanswered = result.as_ref().is_err_and(|failure| failure.aws.is_none());
-        self.resting_until.set(if is_unanswered {
-            now + REST
-        } else {
-            Timestamp::MIN
-        });
-        result.inspect_err(|_| _ = self.untold.replace(news))
-    }
-
-    /// Stores the decision before it acts on it, so that no other process sends the same.
-    async fn claim_and_send(
+    pub async fn notify(
         &self,
-        news: &mut News,
-        run: Run,
+        mut pending: PendingItems,
+        coverage: Coverage,
         now: Timestamp,
-        end: Deadline,
+        deadline: Deadline,
     ) -> Result<()> {
-        let (outbox, deadline) = (&self.outbox, end.capped(TIME_LIMIT));
-        let unsent = self.unsent.take();
-        if let Err(failure) = deadline.bound(outbox.send(&unsent)).await {
-            self.unsent.replace(unsent);
-            return Err(failure);
-        }
-        let Stored { memory, version } = deadline.bound(outbox.read(None)).await?;
-        let (mut decision, mut before) = (decide(&memory, news, run, now), memory);
-        if decision.memory != before {
-            let replaced = match deadline.bound(outbox.write(&decision.memory)).await {
-                Ok(written) => written - 1,
-                Err(refusal) if refusal.aws.is_some() => return Err(refusal),
-                Err(failure) => {
-                    self.undo(&before, decision, news, end).await;
-                    return Err(failure);
-                }
-            };
-            // Parameter Store has no conditional write, but the version shows that another process
-            // wrote first. That one sends what it has claimed, so decide again from its memory.
-            // Our claim is stored already, so a failure here must not keep us from sending.
-            if replaced > version
-                && let Ok(theirs) = deadline.bound(outbox.read(Some(replaced))).await
-            {
-                before = theirs.memory;
-                decision = decide(&before, news, run, now);
-                _ = deadline.bound(outbox.write(&decision.memory)).await;
-            }
-        }
-        if decision.notifications.is_empty() {
+        pending.prepend(self.unsent.take());
+        // A scheduled run goes on without items, since a fault may have ended or a digest be due.
+        let is_skipped =
+            coverage == Coverage::Partial && (pending.is_empty() || now < self.paused_until.get());
+        self.unsent.replace(pending);
+        if is_skipped {
             return Ok(());
         }
-        let sent = deadline.bound(outbox.send(&decision.notifications)).await;
-        if sent.is_err() {
-            self.undo(&before, decision, news, end).await;
-        }
-        sent
+        let deadline = deadline.capped(TIMEOUT);
+        let result = deadline.bound(self.send_and_record(coverage, now)).await;
+        self.paused_until.set(match &result {
+            Err(failure) if failure.aws.is_none() => now + PAUSE,
+            _ => Timestamp::MIN,
+        });
+        result
     }
 
-    /// Takes a claim back, or its faults would count as told and never be. If the claim has to
-    /// stand, this process owes its notifications, in place of the news that they were made from.
-    async fn undo(&self, before: &Memory, claim: Decision, news: &mut News, end: Deadline) {
-        let undo = self.outbox.write(before);
-        if end.capped(UNDO_LIMIT).bound(undo).await.is_err() {
-            self.unsent.replace(claim.notifications);
-            *news = News::default();
+    async fn send_and_record(&self, coverage: Coverage, now: Timestamp) -> Result<()> {
+        let stored = self.read_record().await?;
+        let mut record = match &*self.unsaved.borrow() {
+            // Otherwise another process has written since, and its record is the newer.
+            Some((read, update)) if *read == stored => update.clone(),
+            _ => stored.clone(),
+        };
+        let notifications = decide(&mut record, &self.unsent.borrow(), coverage, now);
+        self.send(&notifications).await?;
+        self.unsent.take();
+
+        if record != stored {
+            self.unsaved.replace(Some((stored, record.clone())));
+            self.write_record(&record).await?;
         }
+        self.unsaved.take();
+        Ok(())
+    }
+
+    /// A missing or unreadable record counts as empty, which at worst repeats a notification.
+    async fn read_record(&self) -> Result<SentRecord> {
+        let reply = self.ssm.get_parameter().name(&self.parameter).send().await;
+        let reply = reply.map_err(|error| aws_failure("ssm:GetParameter", error));
+        let reply = found(reply.map_err(with_notifications_fix))?;
+        let record = reply.and_then(|reply| marks::load(reply.parameter()?.value()?));
+        Ok(record.unwrap_or_default())
+    }
+
+    async fn write_record(&self, record: &SentRecord) -> Result<()> {
+        let request = self.ssm.put_parameter().name(&self.parameter);
+        let reply = request
+            .set_value(marks::store(Some(record)))
+            .r#type(ParameterType::String)
+            .tier(ParameterTier::Standard)
+            .overwrite(true)
+            .send()
+            .await;
+        reply.map_err(|error| aws_failure("ssm:PutParameter", error))?;
+        Ok(())
+    }
+
+    async fn send(&self, notifications: &[Notification]) -> Result<()> {
+        let entry = |notification: &Notification| {
+            let detail = notification.detail(&self.stack, self.function);
+            PutEventsRequestEntry::builder()
+                .source(SOURCE)
+                .detail_type(notification.detail_type)
+                .detail(detail.to_string())
+                .build()
+        };
+        for chunk in notifications.chunks(EVENTS_PER_CALL) {
+            self.put_events(chunk.iter().map(entry).collect()).await?;
+        }
+        Ok(())
+    }
+
+    async fn put_events(&self, entries: Vec<PutEventsRequestEntry>) -> Result<()> {
+        let request = self.bus.put_events().set_entries(Some(entries));
+        let reply = request.send().await;
+        let reply = reply.map_err(|error| aws_failure("events:PutEvents", error))?;
+        // The call succeeds even if an entry fails.
+        let Some(code) = reply.entries().iter().find_map(|entry| entry.error_code()) else {
+            return Ok(());
+        };
+        let cause = if code.starts_with("AccessDenied") || code.starts_with("NotAuthorized") {
+            Cause::MissingIamRight
+        } else {
+            Cause::Rejected
+        };
+        Err(Failure {
+            aws: Some(Box::new(AwsError {
+                code: Some(code.to_owned()),
+                ..AwsError::default()
+            })),
+            ..Failure::new(cause, format!("events:PutEvents refused an event: {code}"))
+        })
     }
 
     /// The steps of `check`.
     pub async fn check(&self, context: &Context<'_>) {
         let subject = |step: &str| Subject::default().check(format!("notifications: {step}"));
-        let read = self.outbox.read(None).await.map(|_| "it can be read");
+        let read = self.read_record().await.map(|_| "it can be read");
         check::step(context, subject("parameter"), read);
-        let reached = self.outbox.probe().await.map(|()| "it takes our events");
+        let reached = self.probe_bus().await.map(|()| "it takes our events");
         check::step(context, subject("event bus"), reached);
         check::not_verified(context, Subject::default(), "ssm:PutParameter");
     }
+
+    /// Sends an event with no detail, which EventBridge can't accept. Any refusal but IAM's shows
+    /// that a whole event would get through.
+    async fn probe_bus(&self) -> Result<()> {
+        let incomplete = PutEventsRequestEntry::builder().source(SOURCE).build();
+        match self.put_events(vec![incomplete]).await {
+            Err(failure) if failure.cause == Cause::Rejected => Ok(()),
+            other => other,
+        }
+    }
+}
+
+/// The default advice for `ssm:GetParameter` is about the config's parameter.
+fn with_notifications_fix(failure: Failure) -> Failure {
+    if failure.cause != Cause::MissingIamRight {
+        return failure;
+    }
+    failure.with_fix("Deploy the main stack with EnableNotifications=true, which grants that")
 }

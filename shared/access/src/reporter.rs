@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use steward_core::config::Cluster;
 use steward_core::metric::Metric;
-use steward_core::notification::News;
+use steward_core::notification::PendingItems;
 use steward_core::report::{Item, Report, Subject};
 use steward_core::trouble::trouble;
 use steward_core::{Cause, Failure, Outcome};
@@ -22,7 +22,7 @@ pub struct Reporter {
     dry_clusters: RefCell<HashSet<String>>,
     collected: RefCell<Collected>,
     /// Collected only for an invocation that notifies.
-    news: RefCell<Option<News>>,
+    pending: RefCell<Option<PendingItems>>,
     /// Each cluster that is in trouble, with the kind.
     troubles: RefCell<BTreeSet<(String, &'static str)>>,
 }
@@ -43,17 +43,17 @@ impl Reporter {
             dry_run,
             dry_clusters: RefCell::default(),
             collected: RefCell::default(),
-            news: RefCell::default(),
+            pending: RefCell::default(),
             troubles: RefCell::default(),
         }
     }
 
-    pub(crate) fn collect_news(&self) {
-        self.news.replace(Some(News::default()));
+    pub(crate) fn collect_notifications(&self) {
+        self.pending.replace(Some(PendingItems::default()));
     }
 
-    pub(crate) fn take_news(&self) -> Option<News> {
-        self.news.take()
+    pub(crate) fn take_pending(&self) -> Option<PendingItems> {
+        self.pending.take()
     }
 
     pub(crate) fn take_troubles(&self) -> BTreeSet<(String, &'static str)> {
@@ -65,7 +65,7 @@ impl Reporter {
         self.dry_clusters.borrow_mut().insert(cluster.to_string());
     }
 
-    /// Returns whether it is news: work that is looked at again and again is reported once.
+    /// Returns whether the item is new: work that is looked at again and again is reported once.
     pub fn add(&self, subject: Subject, outcome: Outcome, reason: impl Into<String>) -> bool {
         self.push(outcome, Item::new(subject, outcome, reason.into()))
     }
@@ -97,8 +97,8 @@ impl Reporter {
             return false;
         }
         self.log(outcome, &item);
-        if let Some(news) = &mut *self.news.borrow_mut() {
-            news.note(outcome, &item);
+        if let Some(pending) = &mut *self.pending.borrow_mut() {
+            pending.add(outcome, &item);
         }
         if let (Some(cluster), Some(kind)) = (&item.subject.cluster, trouble(outcome)) {
             self.troubles.borrow_mut().insert((cluster.clone(), kind));

@@ -18,7 +18,6 @@ pub mod metric;
 pub mod names;
 pub mod notification;
 pub mod outcome;
-pub mod outlets;
 pub mod payload;
 pub mod report;
 pub mod requeue;

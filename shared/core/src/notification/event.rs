@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::memory::Tally;
-use super::news::Fact;
-use super::wording::{self, cut};
+use super::pending::PendingItem;
+use super::record::Digest;
+use super::text::{self, cut};
 use crate::function::Function;
 use crate::report::Subject;
 
@@ -20,10 +20,10 @@ const MAX_NAMES: usize = 20;
 const MAX_REASONS_OF_AN_OUTCOME: usize = 3;
 const MAX_REASON_BYTES: usize = 1500;
 
-/// The items of one Node or cluster that have the same outcome and reason.
+/// The report's items of one Node or cluster that have the same outcome and reason.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Line {
+struct EventItem {
     outcome: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<String>,
@@ -36,7 +36,7 @@ struct Line {
     destinations: Vec<String>,
 }
 
-impl Line {
+impl EventItem {
     fn label(&self) -> &str {
         self.cause.as_deref().unwrap_or(&self.outcome)
     }
@@ -46,23 +46,24 @@ impl Line {
         let is_repeated = previous.is_some_and(|it| it.reason == self.reason);
         let reason = (!is_repeated).then_some(self.reason.as_str());
         let names = [&self.pods[..], &self.destinations[..]].concat();
-        wording::sentence(self.label(), &names, self.count, reason)
+        text::sentence(self.label(), &names, self.count, reason)
     }
 }
 
-fn lines(facts: &[&Fact]) -> Vec<Line> {
-    let mut lines = Vec::<Line>::new();
-    for fact in facts {
-        let (item, reason) = (&fact.item, cut(&fact.item.reason, MAX_REASON_BYTES));
+fn merge(items: &[&PendingItem]) -> Vec<EventItem> {
+    let mut merged = Vec::<EventItem>::new();
+    for pending in items {
+        let (item, reason) = (&pending.item, cut(&pending.item.reason, MAX_REASON_BYTES));
         let is_alike =
-            |line: &Line| line.label() == fact.label() && line.attention == item.attention;
-        let alike: Vec<_> = (0..lines.len())
-            .filter(|at| is_alike(&lines[*at]))
+            |it: &EventItem| it.label() == pending.label() && it.attention == item.attention;
+        let alike: Vec<_> = (0..merged.len())
+            .filter(|at| is_alike(&merged[*at]))
             .collect();
-        let same = alike.iter().find(|at| lines[**at].reason == reason);
+        let same = alike.iter().find(|at| merged[**at].reason == reason);
+        // An outcome's last permitted reason also stands for any further ones.
         let position = same.or(alike.get(MAX_REASONS_OF_AN_OUTCOME - 1)).copied();
         let position = position.unwrap_or_else(|| {
-            lines.push(Line {
+            merged.push(EventItem {
                 outcome: item.outcome.to_string(),
                 cause: item.cause.as_deref().map(str::to_owned),
                 attention: item.attention,
@@ -71,83 +72,84 @@ fn lines(facts: &[&Fact]) -> Vec<Line> {
                 pods: Vec::new(),
                 destinations: Vec::new(),
             });
-            lines.len() - 1
+            merged.len() - 1
         });
-        let line = &mut lines[position];
-        line.count += 1;
-        if line.count <= MAX_NAMES {
-            line.pods.extend(item.subject.pod.clone());
-            line.destinations.extend(item.subject.destination.clone());
+        let entry = &mut merged[position];
+        entry.count += 1;
+        if entry.count <= MAX_NAMES {
+            entry.pods.extend(item.subject.pod.clone());
+            entry.destinations.extend(item.subject.destination.clone());
         }
     }
-    lines
+    merged
 }
 
-/// One event.
 #[derive(Debug)]
 pub struct Notification {
-    /// Its `detail-type`.
-    pub kind: &'static str,
+    pub detail_type: &'static str,
     attention: bool,
     dry_run: bool,
     headline: String,
     sentences: Vec<String>,
-    /// The fields that only its kind has.
+    /// The fields that only this `detail-type` has.
     fields: Value,
 }
 
 impl Notification {
-    /// For facts that are all about one Node, instance or cluster.
-    pub(super) fn of(facts: &[&Fact]) -> Self {
-        let subject = facts.first().map(|fact| fact.item.subject.clone());
+    /// The items must all be about one Node, instance or cluster.
+    pub(super) fn of(items: &[&PendingItem]) -> Self {
+        let subject = items.first().map(|it| it.item.subject.clone());
         let subject = Subject {
             pod: None,
             destination: None,
             ..subject.unwrap_or_default()
         };
-        let mut lines = lines(facts);
+        let mut merged = merge(items);
         let mut fields = json!(subject);
-        fields["items"] = json!(lines);
-        // A long description is cut, and must not lose these.
-        lines.sort_by_key(|line| !line.attention);
-        let attention = lines.iter().any(|line| line.attention);
-        let previous = iter::once(None).chain(lines.iter().map(Some));
+        fields["items"] = json!(merged);
+        // A long description is cut, and must not lose what needs a person.
+        merged.sort_by_key(|it| !it.attention);
+        let attention = merged.iter().any(|it| it.attention);
+        let previous = iter::once(None).chain(merged.iter().map(Some));
         Self {
-            kind: if attention { "Attention" } else { "Change" },
+            detail_type: if attention { "Attention" } else { "Change" },
             attention,
-            dry_run: facts.iter().all(|fact| fact.item.dry_run),
-            headline: wording::headline(&subject, lines.iter().map(Line::label)),
-            sentences: lines
+            dry_run: items.iter().all(|it| it.item.dry_run),
+            headline: text::headline(&subject, merged.iter().map(EventItem::label)),
+            sentences: merged
                 .iter()
                 .zip(previous)
-                .map(|(line, previous)| line.sentence(previous))
+                .map(|(it, previous)| it.sentence(previous))
                 .collect(),
             fields,
         }
     }
 
-    pub(super) fn digest(tally: Tally) -> Self {
-        let since = Timestamp::from_second(tally.since.saturating_mul(60)).unwrap_or_default();
-        let total: usize = tally.changes.values().chain(tally.attention.values()).sum();
+    pub(super) fn digest(digest: Digest) -> Self {
+        let since = Timestamp::from_second(digest.since.saturating_mul(60)).unwrap_or_default();
+        let total: usize = digest
+            .changes
+            .values()
+            .chain(digest.attention.values())
+            .sum();
         Self {
-            kind: "Digest",
-            attention: !tally.attention.is_empty(),
-            dry_run: !tally.live,
+            detail_type: "Digest",
+            attention: !digest.attention.is_empty(),
+            dry_run: !digest.live,
             headline: format!(
                 "a digest of {total} items since {}",
                 since.strftime("%H:%M UTC")
             ),
-            sentences: wording::digest(&tally),
+            sentences: text::digest(&digest),
             fields: json!({
                 "since": since,
-                "counts": { "changes": tally.changes, "attention": tally.attention },
-                "clusters": tally.clusters,
-                "moreClusters": tally.more_clusters,
+                "counts": { "changes": digest.changes, "attention": digest.attention },
+                "clusters": digest.clusters,
+                "moreClusters": digest.more_clusters,
             }),
         }
     }
 
-    /// Its `detail`.
     pub fn detail(&self, stack: &str, function: Function) -> Value {
         let mut detail = self.fields.clone();
         detail["version"] = json!(1);
@@ -155,9 +157,9 @@ impl Notification {
         detail["function"] = json!(function.to_string());
         detail["attention"] = json!(self.attention);
         detail["dryRun"] = json!(self.dry_run);
-        let title = wording::title(function, self.attention, self.dry_run, &self.headline);
+        let title = text::title(function, self.attention, self.dry_run, &self.headline);
         detail["title"] = json!(title);
-        detail["description"] = json!(wording::description(&self.sentences, stack));
+        detail["description"] = json!(text::description(&self.sentences, stack));
         detail
     }
 }

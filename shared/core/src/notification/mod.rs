@@ -1,17 +1,17 @@
-//! Which of an invocation's outcomes people are told, and in what words.
+//! Which of an invocation's outcomes are notified, and in what words.
 //!
-//! [`News`] collects the outcomes that may be worth telling. [`decide`] compares them with the
-//! [`Memory`] of what has been told, and gives each [`Notification`] and the next memory.
+//! [`PendingItems`] collects the items that may be worth a notification. [`decide`] compares them
+//! with the [`SentRecord`] of earlier invocations, and returns each [`Notification`] to send.
 
-mod decision;
+mod decide;
 mod event;
-mod memory;
-mod news;
+mod pending;
+mod record;
 #[cfg(test)]
 mod tests;
-mod wording;
+mod text;
 
-pub use decision::{Decision, Run, decide};
+pub use decide::{Coverage, decide};
 pub use event::{Notification, SOURCE};
-pub use memory::Memory;
-pub use news::{News, RENEWAL_REASON};
+pub use pending::{PendingItems, RENEWAL_REASON};
+pub use record::SentRecord;

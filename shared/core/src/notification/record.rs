@@ -1,4 +1,4 @@
-//! What a function remembers of its notifications, in a standard parameter of 4 KB. This is a
+//! The record of a function's sent notifications, in a standard parameter of 4 KB. This is a
 //! stored format: docs/notifications.md describes it, and every later release must read it.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,36 +16,34 @@ const MAX_NAME_BYTES: usize = 500;
 /// A fault, as the 32-bit FNV-1a hash of its description. The standard library's hash may change
 /// between releases, and so can't be stored.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(super) struct Key(String);
+pub(super) struct FaultKey(String);
 
-impl Key {
+impl FaultKey {
     pub fn of(text: &str) -> Self {
         let mix = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
         Self(format!("{:08x}", text.bytes().fold(0x811c_9dc5, mix)))
     }
 }
 
-/// All that the processes of one function share. [`crate::marks::store`] gives its text.
+/// Shared by all the processes of one function. [`crate::marks::store`] gives its text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Memory {
-    /// The faults that have been told and that a scheduled run has seen, with about when it last
-    /// did.
-    pub(super) on_schedule: BTreeMap<Key, Minute>,
-    /// Those that only an event's handling has seen.
-    pub(super) on_events: BTreeMap<Key, Minute>,
-    /// When each recent notification of a change was sent.
+pub struct SentRecord {
+    /// The notified faults that a scheduled run has reported, with about when one last did.
+    pub(super) on_schedule: BTreeMap<FaultKey, Minute>,
+    /// The notified faults that were only reported while handling events.
+    pub(super) on_events: BTreeMap<FaultKey, Minute>,
+    /// When the recent notifications of each kind were sent.
     pub(super) changes_sent: Vec<Minute>,
-    /// The same for those that need a person.
     pub(super) attention_sent: Vec<Minute>,
-    /// When the last digest was.
     pub(super) digest_sent: Minute,
-    /// What waits for the next.
-    pub(super) held: Option<Tally>,
+    /// The next digest.
+    #[serde(rename = "held")]
+    pub(super) digest: Option<Digest>,
 }
 
-impl Memory {
-    pub(super) fn knows(&self, key: &Key) -> bool {
+impl SentRecord {
+    pub(super) fn contains(&self, key: &FaultKey) -> bool {
         self.on_schedule.contains_key(key) || self.on_events.contains_key(key)
     }
 
@@ -57,19 +55,19 @@ impl Memory {
 /// The items of a storm, counted by outcome, or for a failure by cause.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Tally {
-    /// When the first came.
+pub(super) struct Digest {
+    /// When the first item was added.
     pub since: Minute,
     pub changes: BTreeMap<String, usize>,
     pub attention: BTreeMap<String, usize>,
     pub clusters: BTreeSet<String>,
     /// Some clusters' names had no room.
     pub more_clusters: bool,
-    /// Some item was not a dry run's.
+    /// At least one item was not a dry run's.
     pub live: bool,
 }
 
-impl Tally {
+impl Digest {
     pub fn add(&mut self, label: &str, item: &Item) {
         let counts = if item.attention {
             &mut self.attention

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::memory::Tally;
+use super::record::Digest;
 use crate::function::Function;
 use crate::report::Subject;
 
@@ -24,7 +24,7 @@ pub fn cut(text: &str, max_bytes: usize) -> String {
 
 /// Puts a look-alike in place of each character that could end a JSON string or a code span, or
 /// begin a mention or a link.
-fn plain(text: &str) -> String {
+fn sanitize(text: &str) -> String {
     let harmless = |character: char| match character {
         '"' | '`' => '\'',
         '\\' => '⧵',
@@ -38,14 +38,14 @@ fn plain(text: &str) -> String {
 }
 
 fn quoted(text: &str) -> String {
-    format!("`{}`", plain(text))
+    format!("`{}`", sanitize(text))
 }
 
 pub fn title(function: Function, attention: bool, dry_run: bool, headline: &str) -> String {
     let need = if attention { " needs a person" } else { "" };
     let mode = if dry_run { " (dry run)" } else { "" };
     let title = format!("{function}{mode}{need}: {headline}");
-    cut(&plain(&title), MAX_TITLE_BYTES)
+    cut(&sanitize(&title), MAX_TITLE_BYTES)
 }
 
 /// Like `worker in us-east-1/prod: fenced, pod-deleted`.
@@ -61,12 +61,12 @@ pub fn headline<'a>(subject: &Subject, labels: impl Iterator<Item = &'a str>) ->
         (Some(machine), Some(cluster)) => {
             format!("{machine} in {cluster}: {}", distinct.join(", "))
         }
-        (Some(place), None) | (None, Some(place)) => format!("{place}: {}", distinct.join(", ")),
+        (Some(name), None) | (None, Some(name)) => format!("{name}: {}", distinct.join(", ")),
         (None, None) => distinct.join(", "),
     }
 }
 
-/// `names` are the first of `count` pods or destinations, if it is about any.
+/// `names` are the first of `count` pods or destinations, and may be empty.
 pub fn sentence(label: &str, names: &[String], count: usize, reason: Option<&str>) -> String {
     let shown = &names[..names.len().min(NAMES_IN_A_SENTENCE)];
     let list = quoted(&cut(&shown.join(", "), MAX_LIST_BYTES));
@@ -81,23 +81,23 @@ pub fn sentence(label: &str, names: &[String], count: usize, reason: Option<&str
     }
 }
 
-pub fn digest(tally: &Tally) -> Vec<String> {
+pub fn digest(digest: &Digest) -> Vec<String> {
     let list = |heading: &str, counts: &BTreeMap<String, usize>| {
         let each = counts
             .iter()
             .map(|(label, count)| format!("{count} {label}"));
         let each: Vec<_> = each.collect();
-        (!each.is_empty()).then(|| format!("{heading}: {}.", plain(&each.join(", "))))
+        (!each.is_empty()).then(|| format!("{heading}: {}.", sanitize(&each.join(", "))))
     };
-    let names: Vec<_> = tally.clusters.iter().map(String::as_str).collect();
-    let others = if tally.more_clusters {
+    let names: Vec<_> = digest.clusters.iter().map(String::as_str).collect();
+    let others = if digest.more_clusters {
         " and others"
     } else {
         ""
     };
     let sentences = [
-        list("For a person", &tally.attention),
-        list("Changes", &tally.changes),
+        list("For a person", &digest.attention),
+        list("Changes", &digest.changes),
         (!names.is_empty()).then(|| format!("In {}{others}.", quoted(&names.join(", ")))),
         Some("The log has each one.".to_owned()),
     ];
