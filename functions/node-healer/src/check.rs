@@ -1,67 +1,63 @@
-//! The healer's steps of `{"action":"check"}`.
+//! What the healer needs.
 
+use std::future::ready;
+
+use futures::TryFutureExt;
 use steward_access::Context;
-use steward_access::check::{self, Need};
+use steward_access::check::{self, Checklist, ClusterNeeds, Need, StepResult};
+use steward_access::fleet::Connection;
 use steward_core::config::Cluster;
-use steward_core::ledger;
-use steward_core::report::Subject;
-use steward_core::rights::HEALER;
+use steward_core::rights;
+use steward_nodes::check::describe_instances;
 use steward_nodes::ec2;
 
 use crate::{observe, plan};
 
-/// These hold only for a cluster's own instances, and nothing but a real call tells.
-const ON_INSTANCES: [&str; 3] = [
-    "ec2:DescribeInstanceAttribute",
-    "ec2:StopInstances",
-    "ec2:TerminateInstances",
-];
-
 pub async fn check(context: &Context<'_>) {
-    let may_be_wanted = |cluster: &Cluster| {
+    check::run(context, &HealerChecklist).await;
+}
+
+struct HealerChecklist;
+
+impl Checklist for HealerChecklist {
+    fn has_work_in(&self, context: &Context<'_>, cluster: &Cluster) -> bool {
         let possible = context.config.possible_settings(cluster);
         possible.iter().any(|it| plan::is_wanted(&it.heal))
-    };
-    check::each_wanted_cluster(context, may_be_wanted, async |connection| {
-        let (subject, kube) = (Subject::cluster(&connection.cluster), &connection.kube);
-        let aws = &context.fleet.aws;
-        let step = |name: &str| subject.clone().check(name);
-        if !plan::is_wanted(&context.settings(&connection).heal) {
-            let reason = "`heal.when` is never, so it needs nothing here";
-            check::step(context, step("heal"), Ok(reason));
-            return;
+    }
+
+    fn cluster_needs<'a>(
+        &'a self,
+        context: &'a Context<'_>,
+        connection: &'a Connection,
+    ) -> ClusterNeeds<'a> {
+        if !plan::is_wanted(&context.settings(connection).heal) {
+            let nothing = StepResult::passed("`heal.when` is never, so it needs nothing here");
+            return ClusterNeeds {
+                before_login: vec![Need::new("heal", ready(nothing))],
+                ..ClusterNeeds::default()
+            };
         }
-        let described = ec2::probe(aws, &connection.cluster).await;
-        check::step(
-            context,
-            step("ec2:DescribeInstances"),
-            described.map(|()| "allowed"),
-        );
-        let checked =
-            async { observe::probe_checks(&ec2::client(aws, &connection.cluster).await?).await }
-                .await;
-        check::step(
-            context,
-            step("ec2:DescribeInstanceStatus"),
-            checked.map(|()| "allowed"),
-        );
-        let Some(user) = check::login(context, &connection).await else {
-            return;
+        let read_status = async {
+            let ec2 = ec2::client(&context.fleet.aws, &connection.cluster).await?;
+            observe::probe_checks(&ec2).await
         };
-        let needs = HEALER.iter().map(|&right| Need {
-            name: (right.resource == "configmaps").then_some(ledger::NAME),
-            ..right.into()
-        });
-        if check::rbac(context, &subject, kube, &user, &Vec::from_iter(needs)).await {
-            check::step(
-                context,
-                step("ledger"),
-                observe::ledger(kube).await.map(|_| "it opens"),
-            );
+        let read_ledger = observe::ledger(&connection.kube).map_ok(|_| "it opens");
+        ClusterNeeds {
+            before_login: vec![
+                describe_instances(context, connection),
+                Need::iam_read("ec2:DescribeInstanceStatus", read_status),
+            ],
+            rights: rights::HEALER.to_vec(),
+            after_login: vec![Need::new("ledger", read_ledger)],
         }
-    })
-    .await;
-    for right in ON_INSTANCES {
-        check::not_verified(context, Subject::default(), right);
+    }
+
+    /// These are granted only for a cluster's own instances, so only a real call would test them.
+    fn stack_needs<'a>(&'a self, _: &'a Context<'_>) -> Vec<Need<'a>> {
+        vec![
+            Need::iam_write("ec2:DescribeInstanceAttribute"),
+            Need::iam_write("ec2:StopInstances"),
+            Need::iam_write("ec2:TerminateInstances"),
+        ]
     }
 }

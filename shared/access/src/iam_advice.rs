@@ -3,7 +3,7 @@
 
 use steward_core::{Cause, Failure};
 
-/// A parameter that limits a right.
+/// A template's parameter that limits a right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Parameter {
     /// The roles under `clusters`.
@@ -16,7 +16,7 @@ pub enum Parameter {
     SecretNamePrefix,
     /// The keys of any of those secrets, and of the config.
     KmsKeyArns,
-    /// The config's place in Parameter Store.
+    /// The config's name in Parameter Store.
     ConfigParameter,
 }
 
@@ -51,8 +51,8 @@ impl Parameter {
         }
     }
 
-    /// Names this parameter as the fix, if IAM refused a call that it limits. That is for a caller
-    /// who knows better than the action's name what the call was for.
+    /// Names this parameter as the fix, if IAM refused a call that it limits. This is for a
+    /// caller that knows the call's purpose, which the action's name doesn't show.
     pub fn blame(self, failure: Failure) -> Failure {
         if failure.cause == Cause::MissingIamRight && !is_about_a_key(&failure) {
             return failure.with_fix(self.fix());
@@ -63,8 +63,10 @@ impl Parameter {
 
 /// Secrets Manager and Parameter Store pass a refusal by KMS on as their own.
 fn is_about_a_key(failure: &Failure) -> bool {
-    let said = failure.aws.as_ref().and_then(|it| it.message.as_deref());
-    said.is_some_and(|said| said.contains("Access to KMS") || said.contains("perform: kms:"))
+    let aws_message = failure.aws.as_ref().and_then(|it| it.message.as_deref());
+    aws_message.is_some_and(|aws_message| {
+        aws_message.contains("Access to KMS") || aws_message.contains("perform: kms:")
+    })
 }
 
 /// Adds the fix to IAM's refusal of `action`.
@@ -101,9 +103,9 @@ mod tests {
 
     use super::*;
 
-    fn refused(action: &str, said: &str) -> Failure {
+    fn refused(action: &str, aws_message: &str) -> Failure {
         let aws = AwsError {
-            message: Some(said.into()),
+            message: Some(aws_message.into()),
             ..AwsError::default()
         };
         let refusal = Failure {
@@ -116,7 +118,7 @@ mod tests {
     #[test]
     fn a_refusal_names_the_parameter_that_limits_the_call() {
         let get_secret = "secretsmanager:GetSecretValue";
-        for (action, said, words) in [
+        for (action, aws_message, words) in [
             ("sts:AssumeRole", "", "AccessRoleArns"),
             ("ssm:GetParameter", "", "ConfigParameter"),
             ("ssm:GetParameter", "to perform: kms:Decrypt", "KmsKeyArns"),
@@ -125,7 +127,7 @@ mod tests {
             ("ec2:StopInstances", "", "heal-self-managed.yaml"),
             ("ec2:DescribeInstances", "", "account.yaml"),
         ] {
-            let fix = refused(action, said).fix.unwrap();
+            let fix = refused(action, aws_message).fix.unwrap();
             assert!(fix.contains(words) && !fix.contains(action), "{fix}");
         }
     }
@@ -133,7 +135,7 @@ mod tests {
     #[test]
     fn a_caller_can_blame_another_parameter_but_not_for_a_key_or_an_outage() {
         let blamed = |failure| Parameter::KubeconfigSecretArns.blame(failure).message;
-        let secret = |said| blamed(refused("secretsmanager:GetSecretValue", said));
+        let secret = |aws_message| blamed(refused("secretsmanager:GetSecretValue", aws_message));
         assert!(secret("").contains("KubeconfigSecretArns") && !secret("").contains("Prefix"));
         assert!(secret("Access to KMS is not allowed").contains("KmsKeyArns"));
         assert_eq!(blamed(Failure::throttle("slow down")), "slow down");

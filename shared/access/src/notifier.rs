@@ -8,18 +8,18 @@ use std::time::Duration;
 use aws_config::retry::RetryConfig;
 use aws_sdk_eventbridge::types::PutEventsRequestEntry;
 use aws_sdk_ssm::types::{ParameterTier, ParameterType};
+use futures::TryFutureExt;
 use jiff::{SignedDuration, Timestamp};
 use steward_core::failure::{AwsError, found};
 use steward_core::function::Function;
 use steward_core::notification::{
     Coverage, Notification, PendingItems, SOURCE, SentRecord, decide,
 };
-use steward_core::report::Subject;
 use steward_core::{Cause, Failure, Result, marks};
 
 use crate::aws::Aws;
 use crate::aws_error::aws_failure;
-use crate::check;
+use crate::check::{self, Need};
 use crate::context::Context;
 use crate::deadline::Deadline;
 
@@ -168,14 +168,15 @@ impl Notifier {
         })
     }
 
-    /// The steps of `check`.
     pub async fn check(&self, context: &Context<'_>) {
-        let subject = |step: &str| Subject::default().check(format!("notifications: {step}"));
-        let read = self.read_record().await.map(|_| "it can be read");
-        check::step(context, subject("parameter"), read);
-        let reached = self.probe_bus().await.map(|()| "it takes our events");
-        check::step(context, subject("event bus"), reached);
-        check::not_verified(context, Subject::default(), "ssm:PutParameter");
+        let read = self.read_record().map_ok(|_| "it can be read");
+        let probe = self.probe_bus().map_ok(|()| "it takes our events");
+        let needs = vec![
+            Need::new("notifications: parameter", read),
+            Need::new("notifications: event bus", probe),
+            Need::iam_write("ssm:PutParameter"),
+        ];
+        check::test_stack(context, needs).await;
     }
 
     /// Sends an event with no detail, which EventBridge can't accept. Any refusal but IAM's shows

@@ -13,10 +13,8 @@ pub struct Subject {
     /// As `REGION/NAME`, or `ACCOUNT/REGION/NAME` where the config gives the account.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// A Node's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
-    /// An EC2 instance's ID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
     /// As `NAMESPACE/NAME`.
@@ -31,7 +29,6 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// A whole cluster.
     pub fn cluster(cluster: impl ToString) -> Self {
         Self {
             cluster: Some(cluster.to_string()),
@@ -39,7 +36,6 @@ impl Subject {
         }
     }
 
-    /// Narrows it to a Node.
     pub fn node(self, node: impl ToString) -> Self {
         Self {
             node: Some(node.to_string()),
@@ -47,7 +43,6 @@ impl Subject {
         }
     }
 
-    /// Narrows it to an instance.
     pub fn instance(self, instance: impl ToString) -> Self {
         Self {
             instance: Some(instance.to_string()),
@@ -55,7 +50,6 @@ impl Subject {
         }
     }
 
-    /// Narrows it to a pod.
     pub fn pod(self, pod: impl ToString) -> Self {
         Self {
             pod: Some(pod.to_string()),
@@ -63,7 +57,6 @@ impl Subject {
         }
     }
 
-    /// Narrows it to a destination.
     pub fn destination(self, destination: impl ToString) -> Self {
         Self {
             destination: Some(destination.to_string()),
@@ -71,7 +64,6 @@ impl Subject {
         }
     }
 
-    /// Narrows it to a step of `check`.
     pub fn check(self, check: impl ToString) -> Self {
         Self {
             check: Some(check.to_string()),
@@ -84,7 +76,6 @@ impl Subject {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Item {
-    /// What it is about.
     #[serde(flatten)]
     pub subject: Subject,
     /// The outcome's published name.
@@ -103,10 +94,9 @@ pub struct Item {
     /// The end of `reason` that gives the fix, where that is the same for every cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
-    /// The error code, if an AWS call failed.
+    /// The error code and request ID, if an AWS call failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aws_code: Option<String>,
-    /// That call's request ID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aws_request_id: Option<String>,
 }
@@ -152,7 +142,7 @@ impl Item {
 pub struct Report {
     /// No item is a failure.
     pub ok: bool,
-    /// Whether the stack or the payload made it a dry run for every cluster.
+    /// Whether the stack or the payload asked for a dry run for every cluster.
     pub dry_run: bool,
     /// In the order in which they happened.
     pub items: Vec<Item>,

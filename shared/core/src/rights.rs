@@ -8,7 +8,6 @@ use crate::ledger;
 /// One verb on one resource.
 #[derive(Clone, Copy, Debug)]
 pub struct Right {
-    /// Like `patch`.
     pub verb: &'static str,
     /// The API group, which is empty for the core one.
     pub group: &'static str,
@@ -16,6 +15,8 @@ pub struct Right {
     pub resource: &'static str,
     /// The one namespace in which it is needed, if that is always the same.
     pub namespace: Option<&'static str>,
+    /// The one object for which it is needed, if that is always the same.
+    pub name: Option<&'static str>,
     /// The file that grants it, where that is not the function's own.
     pub file: Option<&'static str>,
 }
@@ -28,6 +29,7 @@ impl Right {
             group,
             resource,
             namespace: None,
+            name: None,
             file: None,
         }
     }
@@ -36,6 +38,13 @@ impl Right {
         Self {
             namespace: Some(namespace),
             ..self
+        }
+    }
+
+    const fn for_ledger(self) -> Self {
+        Self {
+            name: Some(ledger::NAME),
+            ..self.within(ledger::NAMESPACE)
         }
     }
 
@@ -48,10 +57,10 @@ impl Right {
     }
 
     /// Whether its calls change an object. Reviews and token requests are sent like writes, but
-    /// only ask.
+    /// store nothing.
     pub fn stores(self) -> bool {
-        let only_asks = self.resource.ends_with("reviews") || self.resource.ends_with("/token");
-        !only_asks && !matches!(self.verb, "get" | "list" | "watch")
+        let is_query = self.resource.ends_with("reviews") || self.resource.ends_with("/token");
+        !is_query && !matches!(self.verb, "get" | "list" | "watch")
     }
 
     /// The failure of a function that lacks it. `detail` follows the resource's name.
@@ -89,29 +98,29 @@ const STORAGE: &str = "storage.k8s.io";
 /// Holds the rights and the policy that `nodes.releaseLocalVolumes` needs.
 pub const LOCAL_VOLUMES_FILE: &str = "infra/rbac/optional/local-volumes.yaml";
 
-/// To read a Node afresh before acting on it.
+/// To read a Node again before acting on it.
 pub const GET_NODE: Right = Right::new("get", "", "nodes");
 /// To index Nodes by instance, and to sweep.
 pub const LIST_NODES: Right = Right::new("list", "", "nodes");
-/// To catch that index up.
+/// To keep the index of Nodes current.
 pub const WATCH_NODES: Right = Right::new("watch", "", "nodes");
-/// To leave and lift marks.
+/// To add and remove marks.
 pub const PATCH_NODE: Right = Right::new("patch", "", "nodes");
 /// To remove a dead machine's Node.
 pub const DELETE_NODE: Right = Right::new("delete", "", "nodes");
-/// To create the empty Node that frees a deleted one's volumes.
+/// To create the empty Node that frees a deleted Node's volumes.
 pub const CREATE_NODE: Right = Right::new("create", "", "nodes")
     .granted_by("infra/empty-node.yaml, then infra/rbac/node-remover.yaml");
-/// To tell whether a kubelet is alive.
+/// To check whether a kubelet is alive.
 pub const GET_LEASE: Right =
     Right::new("get", "coordination.k8s.io", "leases").within(LEASE_NAMESPACE);
-/// To tell whether any kubelet is silent.
+/// To check whether any kubelet is silent.
 pub const LIST_LEASES: Right =
     Right::new("list", "coordination.k8s.io", "leases").within(LEASE_NAMESPACE);
 /// To read what the healer has used of its budget.
-pub const GET_LEDGER: Right = Right::new("get", "", "configmaps").within(ledger::NAMESPACE);
-/// To take a place in that budget.
-pub const PATCH_LEDGER: Right = Right::new("patch", "", "configmaps").within(ledger::NAMESPACE);
+pub const GET_LEDGER: Right = Right::new("get", "", "configmaps").for_ledger();
+/// To reserve a slot in the healer's budget.
+pub const PATCH_LEDGER: Right = Right::new("patch", "", "configmaps").for_ledger();
 /// To find a Node's pods.
 pub const LIST_PODS: Right = Right::new("list", "", "pods");
 /// To fail a pod as disrupted.
@@ -123,9 +132,9 @@ pub const DELETE_POD: Right = Right::new("delete", "", "pods");
 pub const EVICT_POD: Right = Right::new("create", "", "pods/eviction");
 /// To learn which volume a pod uses.
 pub const GET_CLAIM: Right = Right::new("get", "", "persistentvolumeclaims");
-/// To tell whether a volume is local to one Node.
+/// To check whether a volume is local to one Node.
 pub const GET_VOLUME: Right = Right::new("get", "", "persistentvolumes");
-/// To tell whether a Node has a local volume.
+/// To check whether a Node has a local volume.
 pub const LIST_VOLUMES: Right = Right::new("list", "", "persistentvolumes");
 /// To learn which volumes would limit where pods can go.
 pub const LIST_CLAIMS: Right = Right::new("list", "", "persistentvolumeclaims");
@@ -141,20 +150,20 @@ pub const GET_STATEFUL_SET: Right = Right::new("get", "apps", "statefulsets");
 /// To find the webhooks that would change a pod's replacement.
 pub const LIST_MUTATING_WEBHOOKS: Right =
     Right::new("list", ADMISSION, "mutatingwebhookconfigurations");
-/// To find those that could refuse it.
+/// To find the webhooks that could reject a pod's replacement.
 pub const LIST_VALIDATING_WEBHOOKS: Right =
     Right::new("list", ADMISSION, "validatingwebhookconfigurations");
 /// To find the pods that serve a webhook.
 pub const GET_SERVICE: Right = Right::new("get", "", "services");
-/// To tell whether a volume has detached.
+/// To check whether a volume has detached.
 pub const GET_ATTACHMENT: Right = Right::new("get", STORAGE, "volumeattachments");
 /// To index attachments by instance and by Node.
 pub const LIST_ATTACHMENTS: Right = Right::new("list", STORAGE, "volumeattachments");
-/// To catch that index up.
+/// To keep the index of attachments current.
 pub const WATCH_ATTACHMENTS: Right = Right::new("watch", STORAGE, "volumeattachments");
 /// To free a volume whose Node has gone.
 pub const DELETE_ATTACHMENT: Right = Right::new("delete", STORAGE, "volumeattachments");
-/// To say on a Node what was done to it.
+/// To record on a Node what was done to it.
 pub const CREATE_EVENT: Right = Right::new("create", "", "events").within(EVENT_NAMESPACE);
 
 /// What node-remover and node-drainer both need in every cluster.

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::LifecycleHook;
 use aws_sdk_ec2::types::Instance;
+use futures::FutureExt;
 use kube::api::ListParams;
 use steward_access::aws_error::aws_failure;
+use steward_access::check::{Need, StepResult};
 use steward_access::fleet::Connection;
-use steward_access::{Context, check, throttle};
-use steward_core::report::Subject;
+use steward_access::{Context, throttle};
 use steward_core::rights::LIST_NODES;
 use steward_core::{Cause, Failure, Result};
 use steward_nodes::node::NodeFacts;
@@ -19,7 +20,7 @@ use steward_nodes::{ec2, pages};
 
 const PAGE_SIZE: u32 = 250;
 const GROUP_TAG: &str = "aws:autoscaling:groupName";
-/// EKS puts it on the instances of a managed node group, which it drains through its own hook.
+/// EKS puts this tag on the instances of a managed node group, which it drains through its own hook.
 const MANAGED_TAG: &str = "eks:nodegroup-name";
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 const LAUNCHING: &str = "autoscaling:EC2_INSTANCE_LAUNCHING";
@@ -28,39 +29,39 @@ const ADD_THE_HOOK: &str = "Deploy infra/cloudformation/drain-hook.yaml for each
 const REMOVE_THE_HOOK: &str = "If aws-node-termination-handler completed it and has been \
     uninstalled, remove it with `aws autoscaling delete-lifecycle-hook`";
 
-/// Each group's hooks.
-type Groups = BTreeMap<String, Vec<LifecycleHook>>;
+type HooksByGroup = BTreeMap<String, Vec<LifecycleHook>>;
 
-pub async fn check(context: &Context<'_>, connection: &Connection) {
-    let cluster = Subject::cluster(&connection.cluster);
-    let (terminate, launch) = (
-        cluster.clone().check("lifecycle hook"),
-        cluster.check("launch hook"),
-    );
-    let ours = context.settings(connection).drain.hooks;
-    if ours.is_empty() {
-        check::step(
-            context,
-            terminate.clone(),
-            Ok("`drain.hooks` asks for none"),
-        );
-    }
-    match groups(context, connection).await {
-        Ok(groups) => {
-            if !ours.is_empty() {
-                check::step(context, terminate, judge(&groups, &ours));
-            }
-            for doubt in launch_hooks(&groups) {
-                check::unknown(context, launch.clone(), &doubt);
-            }
+/// `ours` are the names in `drain.hooks`.
+pub fn needs<'a>(
+    context: &'a Context<'_>,
+    connection: &'a Connection,
+    ours: Vec<String>,
+) -> [Need<'a>; 2] {
+    let groups = read_hooks(context, connection).shared();
+    let wants_no_hook = ours.is_empty();
+    let launch = groups.clone().map(move |groups| match groups {
+        Ok(groups) => launch_hooks(&groups).map(StepResult::NotVerified).collect(),
+        Err(failure) if wants_no_hook => vec![StepResult::NotVerified(failure)],
+        // The other step reports the failure.
+        Err(_) => Vec::new(),
+    });
+    let terminate = async move {
+        if wants_no_hook {
+            return StepResult::passed("`drain.hooks` asks for none");
         }
-        Err(failure) if ours.is_empty() => check::unknown(context, launch, &failure),
-        // A drain goes on without the right to describe hooks, and a group may just have gone.
-        Err(failure) if matches!(failure.cause, Cause::MissingIamRight | Cause::Rejected) => {
-            check::unknown(context, terminate, &failure);
+        match groups.await {
+            Ok(groups) => terminate_hooks(&groups, &ours).into(),
+            // A drain goes on without the right to describe hooks, and a group may just have gone.
+            Err(failure) if matches!(failure.cause, Cause::MissingIamRight | Cause::Rejected) => {
+                StepResult::NotVerified(failure)
+            }
+            Err(failure) => StepResult::Failed(failure),
         }
-        Err(failure) => context.report.fail(terminate, &failure),
-    }
+    };
+    [
+        Need::new("lifecycle hook", terminate),
+        Need::with_results("launch hook", launch),
+    ]
 }
 
 fn of_kind<'a>(
@@ -75,7 +76,7 @@ fn of_kind<'a>(
 
 /// Auto Scaling doesn't say what completes a hook. It may well be the instance's own user data, so
 /// a launch hook is named, and fails nothing.
-fn launch_hooks(groups: &Groups) -> impl Iterator<Item = Failure> {
+fn launch_hooks(groups: &HooksByGroup) -> impl Iterator<Item = Failure> {
     groups.iter().flat_map(|(group, hooks)| {
         of_kind(hooks, LAUNCHING).map(move |(name, hook)| {
             let cost = match hook.default_result() {
@@ -91,8 +92,8 @@ fn launch_hooks(groups: &Groups) -> impl Iterator<Item = Failure> {
     })
 }
 
-/// A hook is each group's own choice, so only a cluster in which none has one is at fault.
-fn judge(groups: &Groups, ours: &[String]) -> Result<String> {
+/// A hook is each group's own choice, so the step fails only if no group has ours.
+fn terminate_hooks(groups: &HooksByGroup, ours: &[String]) -> Result<String> {
     let lacking = groups.iter().filter_map(|(group, hooks)| {
         let names: Vec<_> = of_kind(hooks, TERMINATING).map(|(name, _)| name).collect();
         match &names[..] {
@@ -115,9 +116,9 @@ fn judge(groups: &Groups, ours: &[String]) -> Result<String> {
     }
 }
 
-async fn groups(context: &Context<'_>, connection: &Connection) -> Result<Groups> {
+async fn read_hooks(context: &Context<'_>, connection: &Connection) -> Result<HooksByGroup> {
     let (aws, cluster) = (&context.fleet.aws, &connection.cluster);
-    let mut groups = Groups::new();
+    let mut groups = HooksByGroup::new();
     for group in self_managed_groups(context, connection).await? {
         let reply = throttle::outlast(context.deadline.for_starting(), async || {
             let role = cluster.role.as_ref();

@@ -1,47 +1,74 @@
-//! `{"action":"check"}`: what the remover needs too, scheduled events, and Auto Scaling.
+//! What the drainer needs.
 
 mod hooks;
 
+use steward_access::Context;
 use steward_access::aws_error::aws_failure;
-use steward_access::{Context, check};
-use steward_core::config::{Settings, WhenRebalance};
-use steward_core::report::Subject;
+use steward_access::check::{self, Checklist, ClusterNeeds, Need};
+use steward_access::fleet::Connection;
+use steward_core::config::WhenRebalance;
 use steward_core::rights;
-use steward_nodes::check::{EventKind, Needs};
+use steward_nodes::check::{EventKind, Forwarding, describe_instances, queue_needs};
 use steward_nodes::ec2;
 
 use crate::execute::{COMPLETE, HEARTBEAT};
 use crate::observe;
 
+const DESCRIBE_STATUS: &str = "ec2:DescribeInstanceStatus";
+
 pub async fn check(context: &Context<'_>) {
-    steward_nodes::check::check(context, needs, async |connection, user| {
-        let ec2 = ec2::client(&context.fleet.aws, &connection.cluster).await;
-        let events = async { observe::scheduled_events(&ec2?).await }.await;
-        let subject = Subject::cluster(&connection.cluster).check("ec2:DescribeInstanceStatus");
-        if check::step(context, subject, events.map(|_| "allowed")) && user.is_some() {
-            hooks::check(context, connection).await;
-        }
-    })
-    .await;
-    let client = aws_sdk_autoscaling::Client::new(context.fleet.aws.own());
-    let any_call = client.describe_account_limits().send().await;
-    let answer = any_call.map_err(|error| aws_failure("Auto Scaling", error));
-    check::path(context, "autoscaling", answer);
-    for right in [HEARTBEAT, COMPLETE] {
-        check::not_verified(context, Subject::default(), right);
-    }
+    check::run(context, &DrainerChecklist::default()).await;
 }
 
-fn needs(settings: &Settings) -> Needs {
-    let mut events = vec![EventKind::SPOT_WARNING];
-    if !settings.drain.hooks.is_empty() {
-        events.extend([EventKind::TERMINATE_HOOK, EventKind::LAUNCH]);
+#[derive(Default)]
+struct DrainerChecklist {
+    forwarding: Forwarding,
+}
+
+impl Checklist for DrainerChecklist {
+    fn cluster_needs<'a>(
+        &'a self,
+        context: &'a Context<'_>,
+        connection: &'a Connection,
+    ) -> ClusterNeeds<'a> {
+        let drain = context.settings(connection).drain;
+        let mut events = vec![EventKind::SPOT_WARNING];
+        if !drain.hooks.is_empty() {
+            events.extend([EventKind::TERMINATE_HOOK, EventKind::LAUNCH]);
+        }
+        if drain.rebalance == WhenRebalance::Drain {
+            events.push(EventKind::REBALANCE);
+        }
+        let read_scheduled_events = async {
+            let ec2 = ec2::client(&context.fleet.aws, &connection.cluster).await?;
+            observe::scheduled_events(&ec2).await
+        };
+        let hooks = hooks::needs(context, connection, drain.hooks);
+        ClusterNeeds {
+            before_login: vec![
+                describe_instances(context, connection),
+                self.forwarding.rule_for(context, connection, events),
+                self.forwarding.bus_policy(context, connection),
+                Need::iam_read(DESCRIBE_STATUS, read_scheduled_events),
+            ],
+            rights: [rights::NODE_FUNCTIONS, rights::DRAINER].concat(),
+            // The groups are found through EC2.
+            after_login: hooks.map(|it| it.unless_failed(DESCRIBE_STATUS)).into(),
+        }
     }
-    if settings.drain.rebalance == WhenRebalance::Drain {
-        events.push(EventKind::REBALANCE);
-    }
-    Needs {
-        rights: rights::DRAINER.to_vec(),
-        events,
+
+    fn stack_needs<'a>(&'a self, context: &'a Context<'_>) -> Vec<Need<'a>> {
+        let any_call = async {
+            let client = aws_sdk_autoscaling::Client::new(context.fleet.aws.own());
+            let reply = client.describe_account_limits().send().await;
+            reply.map_err(|error| aws_failure("Auto Scaling", error))
+        };
+        let mut needs = queue_needs(context);
+        needs.extend([
+            Need::network_path("autoscaling", any_call),
+            Need::iam_write(HEARTBEAT),
+            Need::iam_write(COMPLETE),
+        ]);
+        needs
     }
 }

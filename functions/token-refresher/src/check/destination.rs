@@ -5,10 +5,9 @@ use std::collections::HashSet;
 
 use serde_json::json;
 use steward_access::Context;
-use steward_access::check::{self, Need, Policy, Trial};
+use steward_access::check::{self, AdmissionPolicy, DryRunWrite, Need, Permission, StepResult};
 use steward_access::fleet::Connection;
-use steward_access::kube::User;
-use steward_core::config::{KubernetesStore, SecretsManagerStore, Store};
+use steward_core::config::{KubernetesStore, Store};
 use steward_core::report::Subject;
 use steward_core::rights::Right;
 use steward_core::{Cause, Failure, Outcome, Result};
@@ -19,21 +18,26 @@ use crate::plan::DEFAULT_KEY_FIX;
 use crate::store::{Content, VersionCache, kubernetes};
 use crate::target::Target;
 
-const SECRET_TYPES: Policy = Policy {
+const SECRET_TYPES: AdmissionPolicy = AdmissionPolicy {
     name: "eks-steward-secret-types",
     file: "infra/secret-types.yaml",
     prevents: "create a permanent token for any ServiceAccount where it writes Secrets",
 };
+const SECRET_WRITES: [&str; 3] = [
+    "secretsmanager:CreateSecret",
+    "secretsmanager:PutSecretValue",
+    "secretsmanager:TagResource",
+];
 
-pub struct Destinations<'a> {
+pub struct DestinationChecks<'a> {
     context: &'a Context<'a>,
     versions: &'a VersionCache,
     clashes: &'a Clashes<'a>,
-    /// The clusters and namespaces in which the policy has been tried. A hub's holds many Secrets.
+    /// The clusters and namespaces in which the policy has been tried. A hub has many Secrets in one.
     tried: RefCell<HashSet<(String, String)>>,
 }
 
-impl<'a> Destinations<'a> {
+impl<'a> DestinationChecks<'a> {
     pub fn new(
         context: &'a Context<'a>,
         versions: &'a VersionCache,
@@ -47,26 +51,34 @@ impl<'a> Destinations<'a> {
         }
     }
 
-    pub async fn check(&self, target: &Target<'_>) {
-        let (report, subject) = (self.context.report, target.subject().check("destination"));
-        match self.examine(target).await {
-            Ok((outcome, reason)) => _ = report.add(subject, outcome, reason),
-            Err(failure) => report.fail(subject, &failure),
+    pub fn needs<'b>(&'b self, target: Target<'b>) -> Vec<Need<'b>> {
+        let mut needs = Vec::new();
+        if let Store::SecretsManager(store) = &target.destination.store {
+            let for_key = store.kms_key.as_ref().map(|_| "kms:GenerateDataKey");
+            needs.extend(
+                SECRET_WRITES
+                    .into_iter()
+                    .chain(for_key)
+                    .map(Need::iam_write),
+            );
         }
+        let subject = target.subject();
+        needs.push(Need::new("destination", async move {
+            self.test(&target).await.unwrap_or_else(StepResult::Failed)
+        }));
+        let needs = needs.into_iter().map(|need| need.about(subject.clone()));
+        needs.collect()
     }
 
-    async fn examine(&self, target: &Target<'_>) -> Result<(Outcome, &'static str)> {
+    async fn test(&self, target: &Target<'_>) -> Result<StepResult> {
         let context = self.context;
         self.clashes.refuse(self.versions, target).await?;
-        match &target.destination.store {
-            Store::SecretsManager(store) => self.list_writes(target, store),
-            Store::Kubernetes(store) => {
-                let host = observe::host(context, target, store).await?;
-                // A read would only repeat the failure that has been reported.
-                if !self.may_write(&host, target, store).await {
-                    let why = "the cluster that holds it has failed an earlier step";
-                    return Ok((Outcome::NotVerified, why));
-                }
+        if let Store::Kubernetes(store) = &target.destination.store {
+            let host = observe::host(context, target, store).await?;
+            // A read would only repeat the failure that has been reported.
+            if !self.may_write(&host, target, store).await {
+                let why = "the cluster that holds it has failed an earlier step";
+                return Ok(StepResult::not_verified(why));
             }
         }
         let snapshot = observe::destination(context, self.versions, target).await?;
@@ -74,26 +86,13 @@ impl<'a> Destinations<'a> {
             let report = context.report;
             report.add(target.subject(), Outcome::DefaultKey, DEFAULT_KEY_FIX);
         }
-        let reason = match snapshot.content(target) {
+        Ok(StepResult::passed(match snapshot.content(target) {
             Content::Nothing => "it is yet to be written",
             _ => "it is ours",
-        };
-        Ok((Outcome::CheckPassed, reason))
+        }))
     }
 
-    fn list_writes(&self, target: &Target<'_>, store: &SecretsManagerStore) {
-        let rights = [
-            "secretsmanager:CreateSecret",
-            "secretsmanager:PutSecretValue",
-            "secretsmanager:TagResource",
-        ];
-        let for_key = store.kms_key.as_ref().map(|_| "kms:GenerateDataKey");
-        for right in rights.into_iter().chain(for_key) {
-            check::not_verified(self.context, target.subject(), right);
-        }
-    }
-
-    /// Its items name the cluster that holds the Secret, since a fault must be mended there.
+    /// These steps name the cluster that holds the Secret, since a fault must be fixed there.
     async fn may_write(
         &self,
         host: &Connection,
@@ -103,28 +102,31 @@ impl<'a> Destinations<'a> {
         let Some(user) = check::login(self.context, host).await else {
             return false;
         };
-        let need = |verb, name| Need {
+        let permission = |verb, name| Permission {
             right: kubernetes::right(verb, &target.name, store),
             namespace: Some(&store.namespace),
             name,
         };
         // RBAC can't limit `create` to a name.
-        let (named, create) = (Some(&*target.name), need("create", None));
-        let needs = [need("get", named), need("update", named), create];
+        let (named, create) = (Some(&*target.name), permission("create", None));
+        let permissions = [
+            permission("get", named),
+            permission("update", named),
+            create,
+        ];
         let subject = Subject::cluster(&host.cluster).destination(&target.address);
-        if !check::rbac(self.context, &subject, &host.kube, &user, &needs).await {
+        if !check::rbac(self.context, &subject, &host.kube, &user, &permissions).await {
             return false;
         }
-        let place = (host.endpoint.id.clone(), store.namespace.clone());
-        let is_first = self.tried.borrow_mut().insert(place);
+        let key = (host.endpoint.id.clone(), store.namespace.clone());
+        let is_first = self.tried.borrow_mut().insert(key);
         if is_first {
-            self.try_policy(host, &user, create.right, &store.namespace)
-                .await;
+            self.try_policy(host, create.right, &store.namespace).await;
         }
         true
     }
 
-    async fn try_policy(&self, host: &Connection, user: &User, right: Right, namespace: &str) {
+    async fn try_policy(&self, host: &Connection, right: Right, namespace: &str) {
         // The policy denies every type but two, so a harmless one shows as much as a token's would.
         let secret = json!({
             "apiVersion": "v1",
@@ -132,22 +134,24 @@ impl<'a> Destinations<'a> {
             "metadata": { "name": "eks-steward-check" },
             "type": "eks-steward/check",
         });
-        let trial = Trial {
+        let write = DryRunWrite {
             right,
             path: format!("/api/v1/namespaces/{namespace}/secrets"),
             body: Some(secret),
         };
-        match SECRET_TYPES.judge(&host.kube, &trial).await {
+        let subject = Subject::cluster(&host.cluster);
+        match SECRET_TYPES.try_write(&host.kube, &write).await {
             Err(failure) if failure.cause == Cause::NotFound => {
                 let why = format!("there is no namespace {namespace}");
                 let fix = "Create the namespace, or correct the destination's `namespace`";
                 let failure = Failure::new(Cause::BadConfig, why).with_fix(fix);
-                let subject = Subject::cluster(&host.cluster).check("namespace");
-                self.context.report.fail(subject, &failure);
+                self.context
+                    .report
+                    .fail(subject.check("namespace"), &failure);
             }
-            verdict => {
-                let subject = SECRET_TYPES.subject(&host.cluster);
-                SECRET_TYPES.report(self.context, subject, &host.kube, user, verdict);
+            admission => {
+                let result = SECRET_TYPES.expect_denial(&host.kube, admission).await;
+                check::step(self.context, subject.check(SECRET_TYPES.step()), result);
             }
         }
     }

@@ -1,17 +1,20 @@
 //! Whether a cluster accepts a role's token, and whether its holder has any rights there.
 
+use std::rc::Rc;
+
+use futures::{FutureExt, TryFutureExt};
 use k8s_openapi::api::authorization::v1::{
     ResourceRule, SelfSubjectRulesReview, SelfSubjectRulesReviewSpec,
 };
 use steward_access::Context;
-use steward_access::check::{self, Need};
+use steward_access::check::{self, Need, Permission, StepResult};
+use steward_access::eks_token::Token;
 use steward_access::fleet::Connection;
 use steward_access::kube::{Kube, User};
+use steward_core::Result;
 use steward_core::config::{Environment, Identity};
 use steward_core::names::Role;
-use steward_core::report::Subject;
 use steward_core::rights::{self, GRANT_READER, READERS_GROUP, Right};
-use steward_core::{Outcome, Result};
 
 use crate::login;
 
@@ -19,44 +22,49 @@ const REVIEW: Right = Right::new("create", "authorization.k8s.io", "selfsubjectr
 /// A review covers one namespace, with the rights that hold in all. Every cluster has this one.
 const NAMESPACE: &str = "default";
 
-pub async fn check(context: &Context<'_>, source: &Connection, role: &Role) {
-    let subject = |what| Subject::cluster(&source.cluster).check(format!("{what} of {}", role.arn));
-    let minted = login::as_role(context, source, role).await;
-    let token = match minted.and_then(|it| it.untried.map_or(Ok(it.token), Err)) {
-        Ok(token) => token,
-        Err(failure) => return context.report.fail(subject("token"), &failure),
+pub fn needs<'a>(
+    context: &'a Context<'_>,
+    source: &'a Connection,
+    role: &'a Role,
+) -> [Need<'a>; 2] {
+    let accepted_token = async {
+        let minted = login::as_role(context, source, role).await?;
+        minted.untried.map_or(Ok(Rc::new(minted.token)), Err)
     };
-    check::step(context, subject("token"), Ok("accepted"));
+    let token = accepted_token.shared();
+    let is_accepted = token.clone().map_ok(|_| "accepted");
+    let has_rights = async {
+        let token = token.await.ok()?;
+        let result = test_rights(source, role, &token).await;
+        Some(result.unwrap_or_else(StepResult::NotVerified))
+    };
+    [
+        Need::new(format!("token of {}", role.arn), is_accepted),
+        Need::with_results(format!("rights of {}", role.arn), has_rights),
+    ]
+}
 
-    let observed = async {
-        let kube = login::client(source, &Identity::Role(role.clone()), &token)?;
-        Ok((kube.whoami().await?, has_a_right(&kube).await?))
-    };
-    let (report, subject) = (context.report, subject("rights"));
-    match observed.await {
-        Ok((_, true)) => _ = check::step(context, subject, Ok("it has some")),
+async fn test_rights(source: &Connection, role: &Role, token: &Token) -> Result<StepResult> {
+    let kube = login::client(source, &Identity::Role(role.clone()), token)?;
+    let user = kube.whoami().await?;
+    Ok(if has_a_right(&kube).await? {
+        StepResult::passed("it has some")
+    } else if user.is_in(READERS_GROUP) {
         // A new install is like this. So is one that binds the group in other namespaces only.
-        Ok((user, false)) if user.is_in(READERS_GROUP) => {
-            let why = format!(
-                "its token logs in, but the reader has no rights across the cluster or in the \
-                 namespace {NAMESPACE}. Other namespaces are not searched. {GRANT_READER}"
-            );
-            report.add(subject, Outcome::NotVerified, why);
-        }
-        Ok((user, false)) if is_default(source, role) || seems_meant_as_ours(&user) => {
-            let failure = check::wrong_group(&user, READERS_GROUP);
-            report.fail(subject, &failure.prefixed("the reader may do nothing"));
-        }
-        Ok((user, false)) => {
-            let why = format!(
-                "the cluster sees {}, with no right in the namespace {NAMESPACE} or across the \
-                 cluster. Other namespaces are not searched",
-                user.describe()
-            );
-            report.add(subject, Outcome::NotVerified, why);
-        }
-        Err(failure) => check::unknown(context, subject, &failure),
-    }
+        StepResult::not_verified(format!(
+            "its token logs in, but the reader has no rights across the cluster or in the \
+             namespace {NAMESPACE}. Other namespaces are not searched. {GRANT_READER}"
+        ))
+    } else if is_default(source, role) || seems_meant_as_ours(&user) {
+        let failure = check::wrong_group(&user, READERS_GROUP);
+        StepResult::Failed(failure.prefixed("the reader may do nothing"))
+    } else {
+        StepResult::not_verified(format!(
+            "the cluster sees {}, with no right in the namespace {NAMESPACE} or across the \
+             cluster. Other namespaces are not searched",
+            user.describe()
+        ))
+    })
 }
 
 fn is_default(source: &Connection, role: &Role) -> bool {
@@ -74,7 +82,7 @@ fn seems_meant_as_ours(user: &User) -> bool {
 
 async fn has_a_right(kube: &Kube) -> Result<bool> {
     // EKS's access policies show in no list of rules, and most of them allow this.
-    let list_pods = Need {
+    let list_pods = Permission {
         namespace: Some(NAMESPACE),
         ..rights::LIST_PODS.into()
     };

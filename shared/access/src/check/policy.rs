@@ -1,36 +1,33 @@
 //! Tests an admission policy with the server's dry run of a write that it should deny.
 //!
-//! The functions may not read policies. Nor would that show that one is bound, and matches them.
+//! The functions may not read policies. Nor would reading a policy show that it is bound, and
+//! that it matches the function's login.
 
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::{Method, Request};
 use serde_json::Value;
-use steward_core::report::Subject;
 use steward_core::rights::{Right, apply, group_of};
 use steward_core::{Cause, Failure, Result};
 
-use super::steps::{step, unknown};
-use crate::context::Context;
-use crate::kube::{Kube, User};
+use super::need::{Need, StepResult};
+use crate::kube::Kube;
 
 /// A webhook that hangs could otherwise use up the invocation.
-const TRIAL_LIMIT: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 
-/// One of the admission policies of `infra/`.
-pub struct Policy {
-    /// The ValidatingAdmissionPolicy's name.
+/// One of the ValidatingAdmissionPolicies of `infra/`.
+pub struct AdmissionPolicy {
     pub name: &'static str,
-    /// The file that holds it.
     pub file: &'static str,
-    /// What the function could do without it.
+    /// What the function could do without the policy.
     pub prevents: &'static str,
 }
 
 /// A write that is only ever sent as a dry run.
-pub struct Trial {
-    /// Its verb is the request's.
+pub struct DryRunWrite {
+    /// Also gives the request's method.
     pub right: Right,
     /// Like `/api/v1/nodes`.
     pub path: String,
@@ -38,16 +35,13 @@ pub struct Trial {
     pub body: Option<Value>,
 }
 
-/// What a cluster made of a trial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// It would have made the write.
-    Admitted,
-    /// The policy denied it.
+pub enum Admission {
+    Allowed,
     Denied,
 }
 
-impl Trial {
+impl DryRunWrite {
     fn request(&self) -> http::Result<Request<Vec<u8>>> {
         let (method, kind) = match self.right.verb {
             "delete" => (Method::DELETE, "application/json"),
@@ -62,51 +56,54 @@ impl Trial {
     }
 }
 
-impl Policy {
-    /// The step of `check` that is about it.
-    pub fn subject(&self, cluster: impl ToString) -> Subject {
-        Subject::cluster(cluster).check(format!("policy {}", self.name))
+impl AdmissionPolicy {
+    /// The name of its step.
+    pub fn step(&self) -> String {
+        format!("policy {}", self.name)
     }
 
-    /// A refusal by anything but this policy is a failure, since it says nothing of the policy.
-    pub async fn judge(&self, kube: &Kube, trial: &Trial) -> Result<Verdict> {
+    /// The need for this policy to deny `forbidden_write`.
+    pub fn must_deny<'a>(
+        &'a self,
+        kube: &'a Kube,
+        forbidden_write: impl Future<Output = Result<Admission>> + 'a,
+    ) -> Need<'a> {
+        Need::new(self.step(), async move {
+            self.expect_denial(kube, forbidden_write.await).await
+        })
+    }
+
+    /// A refusal by anything but this policy is an error, since it says nothing of the policy.
+    pub async fn try_write(&self, kube: &Kube, write: &DryRunWrite) -> Result<Admission> {
         let ours = format!("ValidatingAdmissionPolicy '{}'", self.name);
         let send = async {
-            let request = trial.request().map_err(kube::Error::HttpError)?;
+            let request = write.request().map_err(kube::Error::HttpError)?;
             match kube.client.request_text(request).await {
-                Ok(_) => Ok(Verdict::Admitted),
-                Err(kube::Error::Api(it)) if it.message.contains(&ours) => Ok(Verdict::Denied),
+                Ok(_) => Ok(Admission::Allowed),
+                Err(kube::Error::Api(it)) if it.message.contains(&ours) => Ok(Admission::Denied),
                 Err(error) => Err(error),
             }
         };
-        kube.call_within(TRIAL_LIMIT, trial.right, send).await
+        kube.call_within(TIMEOUT, write.right, send).await
     }
 
-    /// Reports the verdict on a write that it should deny to `user`.
-    pub fn report(
-        &self,
-        context: &Context<'_>,
-        subject: Subject,
-        kube: &Kube,
-        user: &User,
-        verdict: Result<Verdict>,
-    ) {
-        match verdict {
-            Ok(Verdict::Denied) => _ = step(context, subject, Ok("it denies a forbidden write")),
-            Ok(Verdict::Admitted) => context.report.fail(subject, &self.not_in_force(kube, user)),
-            Err(why) => unknown(context, subject, &why.prefixed("it could not be tried")),
+    pub async fn expect_denial(&self, kube: &Kube, admission: Result<Admission>) -> StepResult {
+        match admission {
+            Ok(Admission::Denied) => StepResult::passed("it denies a forbidden write"),
+            Ok(Admission::Allowed) => StepResult::Failed(self.not_enforced(kube).await),
+            Err(why) => StepResult::NotVerified(why.prefixed("it could not be tried")),
         }
     }
 
-    fn not_in_force(&self, kube: &Kube, user: &User) -> Failure {
+    async fn not_enforced(&self, kube: &Kube) -> Failure {
         let (function, group) = (kube.function, group_of(kube.function));
         let why = format!(
             "the admission policy {} does not hold {function}, which may {}",
             self.name, self.prevents
         );
-        if user.is_in(&group) {
+        let Some(user) = kube.whoami().await.ok().filter(|it| !it.is_in(&group)) else {
             return Failure::new(Cause::BadConfig, why).with_fix(apply(self.file));
-        }
+        };
         let why = format!(
             "{why}. The cluster sees {}, but not in {group}",
             user.describe()
@@ -125,14 +122,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_trial_asks_for_a_dry_run_in_its_url() {
+    fn every_write_asks_for_a_dry_run_in_its_url() {
         for (right, method) in [
             (CREATE_NODE, "POST"),
             (DISRUPT_POD, "PATCH"),
             (DELETE_CLAIM, "DELETE"),
         ] {
             let (path, body) = ("/it".into(), None);
-            let request = Trial { right, path, body }.request().unwrap();
+            let request = DryRunWrite { right, path, body }.request().unwrap();
             assert_eq!(request.method(), method);
             assert_eq!(request.uri(), "/it?dryRun=All");
             // The server reads a deletion's options from the URL only if it has no body.

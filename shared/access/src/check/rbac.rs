@@ -1,4 +1,4 @@
-//! Asks a cluster which rights a function holds. A review stores nothing.
+//! Asks a cluster who the function is, and which rights it holds. A review stores nothing.
 
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
@@ -7,60 +7,67 @@ use steward_core::report::Subject;
 use steward_core::rights::{Right, group_of};
 use steward_core::{Cause, Failure, Result};
 
-use super::steps::step;
+use super::need::{StepResult, step};
 use crate::context::Context;
+use crate::fleet::Connection;
 use crate::kube::{Kube, User};
 
 const REVIEW: Right = Right::new("create", "authorization.k8s.io", "selfsubjectaccessreviews");
 
-/// A right, and where it must hold.
+/// A right, limited to a namespace or to one object where these are set.
 #[derive(Clone, Copy)]
-pub struct Need<'a> {
-    /// The verb and the resource.
+pub struct Permission<'a> {
     pub right: Right,
-    /// Only in this namespace.
     pub namespace: Option<&'a str>,
-    /// Only for the object of this name.
     pub name: Option<&'a str>,
 }
 
-impl From<Right> for Need<'_> {
+impl From<Right> for Permission<'_> {
     fn from(right: Right) -> Self {
         Self {
             right,
             namespace: right.namespace,
-            name: None,
+            name: right.name,
         }
     }
 }
 
-impl Need<'_> {
+impl Permission<'_> {
     fn action(&self) -> String {
         format!("{} {}", self.right.verb, self.right.resource)
     }
 
     fn scope(&self) -> String {
         let name = self.name.map(|name| format!(" named {name}"));
-        let place = self.namespace.map(|namespace| format!(" in {namespace}"));
-        name.into_iter().chain(place).collect()
+        let namespace = self.namespace.map(|namespace| format!(" in {namespace}"));
+        name.into_iter().chain(namespace).collect()
     }
 }
 
-/// Reports on each right that the function needs as `user`, and returns whether it has them all.
+/// Tests the network path and the function's own login, and reports the step `login`.
+pub async fn login(context: &Context<'_>, connection: &Connection) -> Option<User> {
+    let user = connection.kube.whoami().await;
+    let result = user.clone().map(|it| format!("logged in as {}", it.name));
+    let subject = Subject::cluster(&connection.cluster).check("login");
+    step(context, subject, result);
+    user.ok()
+}
+
+/// Reports a step for each permission, and returns whether `user` has them all.
 pub async fn rbac(
     context: &Context<'_>,
     subject: &Subject,
     kube: &Kube,
     user: &User,
-    needs: &[Need<'_>],
+    permissions: &[Permission<'_>],
 ) -> bool {
     let mut lacking = Vec::new();
-    for need in needs {
-        let subject = subject.clone().check(need.action());
-        match is_allowed(kube, need).await {
-            Ok(true) => _ = step(context, subject, Ok("allowed")),
-            Ok(false) => lacking.push(need),
-            // The other reviews would only fail alike.
+    for permission in permissions {
+        let subject = subject.clone().check(permission.action());
+        match is_allowed(kube, permission).await {
+            Ok(true) => step(context, subject, StepResult::passed("allowed")),
+            Ok(false) => lacking.push(permission),
+            // The other reviews would only fail in the same way.
             Err(failure) => {
                 context.report.fail(subject, &failure);
                 return false;
@@ -70,14 +77,14 @@ pub async fn rbac(
     let group = group_of(kube.function);
     // Rights may be bound to any group, so being outside ours is a fault only if some are lacking.
     if lacking.is_empty() || user.is_in(&group) || user.is_service_account() {
-        for need in &lacking {
-            let failure = need.right.missing(kube.function, &need.scope());
-            let subject = subject.clone().check(need.action());
+        for permission in &lacking {
+            let failure = permission.right.missing(kube.function, &permission.scope());
+            let subject = subject.clone().check(permission.action());
             context.report.fail(subject, &failure);
         }
     } else {
         let mut failure = wrong_group(user, &group);
-        if lacking.len() < needs.len() {
+        if lacking.len() < permissions.len() {
             // Someone who binds a group of their own must learn what to add to it.
             let each = lacking.iter().map(|it| it.action() + &it.scope());
             let each = each.collect::<Vec<_>>().join(", ");
@@ -104,8 +111,8 @@ pub fn wrong_group(user: &User, wanted: &str) -> Failure {
 }
 
 /// Whether the client's user holds the right.
-pub async fn is_allowed(kube: &Kube, need: &Need<'_>) -> Result<bool> {
-    let right = need.right;
+pub async fn is_allowed(kube: &Kube, permission: &Permission<'_>) -> Result<bool> {
+    let right = permission.right;
     let (resource, subresource) = right
         .resource
         .split_once('/')
@@ -115,8 +122,8 @@ pub async fn is_allowed(kube: &Kube, need: &Need<'_>) -> Result<bool> {
         group: Some(right.group.into()),
         resource: Some(resource.into()),
         subresource: Some(subresource.into()),
-        namespace: need.namespace.map(Into::into),
-        name: need.name.map(Into::into),
+        namespace: permission.namespace.map(Into::into),
+        name: permission.name.map(Into::into),
         ..Default::default()
     };
     let spec = SelfSubjectAccessReviewSpec {

@@ -5,49 +5,49 @@ use std::slice;
 use serde_json::Value;
 use steward_core::names::Arn;
 
-use super::pattern::Answer;
+use super::pattern::Match;
 
 /// The one condition that template.yaml sets for an account, and that our events meet.
 const SOURCE_KEY: &str = "events:source";
 
-/// It is `Maybe` where that rests on another condition, such as the account's organization.
-pub fn admits(policy: &Value, account: &str) -> Answer {
-    let reach = |effect: &str| {
-        let statements = listed(&policy["Statement"]).iter();
+/// `Maybe` if that depends on another condition, such as the account's organization.
+pub fn admits(policy: &Value, account: &str) -> Match {
+    let best_match = |effect: &str| {
+        let statements = as_list(&policy["Statement"]).iter();
         let of_effect = statements.filter(|statement| statement["Effect"] == effect);
         let each = of_effect.map(|statement| covers(statement, account));
-        each.max().unwrap_or(Answer::No)
+        each.max().unwrap_or(Match::No)
     };
-    match reach("Deny") {
-        Answer::No => reach("Allow"),
-        Answer::Maybe | Answer::Yes => reach("Allow").min(Answer::Maybe),
+    match best_match("Deny") {
+        Match::No => best_match("Allow"),
+        Match::Maybe | Match::Yes => best_match("Allow").min(Match::Maybe),
     }
 }
 
-fn covers(statement: &Value, account: &str) -> Answer {
+fn covers(statement: &Value, account: &str) -> Match {
     let is_put = |it: &Value| matches!(it.as_str(), Some("events:PutEvents" | "events:*" | "*"));
     // IAM stores an account's ID as the ARN of its root.
     let is_theirs = |it: &str| {
         it == "*" || it == account || Arn::parse(it).is_some_and(|arn| arn.account == account)
     };
     let principal = &statement["Principal"];
-    let principals = listed(principal.get("AWS").unwrap_or(principal));
-    if !listed(&statement["Action"]).iter().any(is_put)
+    let principals = as_list(principal.get("AWS").unwrap_or(principal));
+    if !as_list(&statement["Action"]).iter().any(is_put)
         || !principals.iter().filter_map(Value::as_str).any(is_theirs)
     {
-        return Answer::No;
+        return Match::No;
     }
     let operators = statement["Condition"].as_object().into_iter().flatten();
     let mut tests = operators.filter_map(|(_, keys)| keys.as_object()).flatten();
     if tests.all(|(key, _)| key == SOURCE_KEY) {
-        Answer::Yes
+        Match::Yes
     } else {
-        Answer::Maybe
+        Match::Maybe
     }
 }
 
-/// In a policy, one value stands for a list of it.
-fn listed(value: &Value) -> &[Value] {
+/// In a policy, one value stands for a list with that value alone.
+fn as_list(value: &Value) -> &[Value] {
     value.as_array().map_or(slice::from_ref(value), |it| it)
 }
 
@@ -55,7 +55,7 @@ fn listed(value: &Value) -> &[Value] {
 mod tests {
     use serde_json::json;
 
-    use super::Answer::{Maybe, No, Yes};
+    use super::Match::{Maybe, No, Yes};
     use super::*;
 
     const ACCOUNT: &str = "111122223333";
@@ -86,7 +86,7 @@ mod tests {
     }
 
     #[test]
-    fn no_policy_admits_nobody_and_a_denial_casts_doubt() {
+    fn no_policy_admits_nobody_and_a_denial_makes_it_maybe() {
         let both = ["Allow", "Deny"].map(|effect| statement(effect, json!("*"), SOURCE_KEY));
         assert_eq!(admits(&Value::Null, ACCOUNT), No);
         assert_eq!(admits(&json!({ "Statement": both }), ACCOUNT), Maybe);

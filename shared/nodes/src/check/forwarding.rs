@@ -1,7 +1,7 @@
 //! Whether the events of a cluster in another account or region reach the stack.
 //!
-//! They need a rule there that targets the stack's default bus, and from another account that bus's
-//! consent. The work itself reads neither, so a read that fails leaves the step not verified.
+//! They need a rule there that targets the stack's default bus, and from another account a bus
+//! policy that admits it. The functions' work reads neither, so a read that fails leaves the step not verified.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,111 +13,144 @@ use serde_json::Value;
 use steward_access::Context;
 use steward_access::aws::Aws;
 use steward_access::aws_error::aws_failure;
-use steward_access::check;
+use steward_access::check::{Need, StepResult};
 use steward_access::fleet::Connection;
 use steward_core::config::Cluster;
 use steward_core::names::Region;
-use steward_core::report::Subject;
-use steward_core::{Cause, Failure, Outcome, Result};
+use steward_core::{Cause, Failure, Result};
 use tokio::sync::OnceCell;
 
 use super::bus_policy::admits;
-use super::pattern::{Answer, EventKind, takes};
+use super::pattern::{EventKind, Match, pattern_matches};
 
 const DEPLOY_THE_RULE: &str = "Deploy this release's infra/cloudformation/region.yaml in that \
     account and region, with the main stack's EventBusArn";
 
 /// A rule that targets the stack's bus.
-struct Rule {
+struct ForwardingRule {
     name: String,
     is_enabled: bool,
     pattern: Value,
 }
 
-/// An account and a region.
-type Place = (String, Region);
-/// What is read once, however many clusters wait for it.
-type Once<T> = OnceCell<Result<T>>;
+type AccountAndRegion = (String, Region);
+type ReadOnce<T> = OnceCell<Result<T>>;
 
-/// What one `check` has read of EventBridge.
+/// What one `check` has read, so that clusters share the calls.
 #[derive(Default)]
 pub struct Forwarding {
-    rules: RefCell<HashMap<Place, Rc<Once<Vec<Rule>>>>>,
-    bus_policy: Once<Value>,
+    home_account: ReadOnce<String>,
+    rules: RefCell<HashMap<AccountAndRegion, Rc<ReadOnce<Vec<ForwardingRule>>>>>,
+    bus_policy: ReadOnce<Value>,
 }
 
 impl Forwarding {
-    pub async fn check(&self, context: &Context<'_>, it: &Connection, events: &[EventKind]) {
-        let (aws, cluster, account) = (&context.fleet.aws, &it.cluster, &it.endpoint.account);
+    /// Rules that forward these events. Not reported in the stack's own account and region.
+    pub fn rule_for<'a>(
+        &'a self,
+        context: &'a Context<'_>,
+        connection: &'a Connection,
+        events: Vec<EventKind>,
+    ) -> Need<'a> {
+        Need::with_results("forwarding rule", async move {
+            self.test_rules(&context.fleet.aws, connection, &events)
+                .await
+        })
+    }
+
+    /// A bus policy that admits the cluster's account. Not reported in the stack's own account.
+    pub fn bus_policy<'a>(
+        &'a self,
+        context: &'a Context<'_>,
+        connection: &'a Connection,
+    ) -> Need<'a> {
+        Need::with_results("event bus", self.test_bus(&context.fleet.aws, connection))
+    }
+
+    async fn test_rules(
+        &self,
+        aws: &Aws,
+        connection: &Connection,
+        events: &[EventKind],
+    ) -> Option<StepResult> {
+        let (cluster, account) = (&connection.cluster, &connection.endpoint.account);
         if cluster.role.is_none() && cluster.region == aws.home {
-            return;
+            return None;
         }
-        let subject = Subject::cluster(cluster).check("forwarding rule");
-        let home_account = match aws.own_role().await {
-            Ok(role) => &role.account,
-            Err(failure) => return check::unknown(context, subject, &failure),
+        let home_account = match self.home_account(aws).await {
+            Ok(account) => account,
+            Err(failure) => return Some(StepResult::NotVerified(failure.clone())),
         };
         if account == home_account && cluster.region == aws.home {
-            return;
+            return None;
         }
         let (partition, home) = (aws.home.partition(), &aws.home);
         let bus = format!("arn:{partition}:events:{home}:{home_account}:event-bus/default");
-        let place = (account.clone(), cluster.region.clone());
-        let rules = Rc::clone(self.rules.borrow_mut().entry(place.clone()).or_default());
-        match rules.get_or_init(|| read_rules(aws, cluster, &bus)).await {
-            Ok(rules) => report(context, subject, judge_rules(rules, &place, events)),
-            Err(failure) => check::unknown(context, subject, failure),
+        let origin = (account.clone(), cluster.region.clone());
+        let rules = Rc::clone(self.rules.borrow_mut().entry(origin.clone()).or_default());
+        let rules = rules.get_or_init(|| read_rules(aws, cluster, &bus)).await;
+        Some(match rules {
+            Ok(rules) => evaluate_rules(rules, &origin, events),
+            Err(failure) => StepResult::NotVerified(failure.clone()),
+        })
+    }
+
+    async fn test_bus(&self, aws: &Aws, connection: &Connection) -> Option<StepResult> {
+        let account = &connection.endpoint.account;
+        // The rule's step has reported any failure to learn the stack's account.
+        if connection.cluster.role.is_none()
+            || self.home_account(aws).await.as_ref().ok()? == account
+        {
+            return None;
         }
-        if account != home_account {
-            let subject = Subject::cluster(cluster).check("event bus");
-            match self.bus_policy.get_or_init(|| read_bus_policy(aws)).await {
-                Ok(policy) => report(context, subject, judge_bus(policy, account)),
-                Err(failure) => check::unknown(context, subject, failure),
-            }
-        }
+        let policy = self.bus_policy.get_or_init(|| read_bus_policy(aws)).await;
+        Some(match policy {
+            Ok(policy) => evaluate_bus_policy(policy, account),
+            Err(failure) => StepResult::NotVerified(failure.clone()),
+        })
+    }
+
+    async fn home_account(&self, aws: &Aws) -> &Result<String> {
+        let read = async || Ok(aws.own_role().await?.account.clone());
+        self.home_account.get_or_init(read).await
     }
 }
 
-/// A step that has passed or is not verified, with the reason; or else its failure.
-type Finding = Result<(Outcome, String)>;
-
-fn report(context: &Context<'_>, subject: Subject, finding: Finding) {
-    match finding {
-        Ok((outcome, reason)) => _ = context.report.add(subject, outcome, reason),
-        Err(failure) => context.report.fail(subject, &failure),
-    }
-}
-
-fn judge_rules(rules: &[Rule], (account, region): &Place, events: &[EventKind]) -> Finding {
-    let fault = |why: String, fix| Err(Failure::new(Cause::BadConfig, why).with_fix(fix));
-    let answer = |rule: &Rule, kind: &EventKind| {
-        takes(&rule.pattern, &kind.common_fields(account, region.as_str()))
+fn evaluate_rules(
+    rules: &[ForwardingRule],
+    (account, region): &AccountAndRegion,
+    events: &[EventKind],
+) -> StepResult {
+    let failed =
+        |why: String, fix| StepResult::Failed(Failure::new(Cause::BadConfig, why).with_fix(fix));
+    let matches = |rule: &ForwardingRule, kind: &EventKind| {
+        pattern_matches(&rule.pattern, &kind.common_fields(account, region.as_str()))
     };
     let (enabled, disabled): (Vec<_>, Vec<_>) = rules.iter().partition(|rule| rule.is_enabled);
-    let those_that_get = |wanted: Answer| -> Vec<&EventKind> {
-        let best = |kind| enabled.iter().map(|rule| answer(rule, kind)).max();
-        let has_it = |kind: &_| best(*kind).unwrap_or(Answer::No) == wanted;
-        events.iter().filter(has_it).collect()
+    let events_with = |wanted: Match| -> Vec<&EventKind> {
+        let best = |kind| enabled.iter().map(|rule| matches(rule, kind)).max();
+        let is_wanted = |kind: &_| best(*kind).unwrap_or(Match::No) == wanted;
+        events.iter().filter(is_wanted).collect()
     };
-    let (lost, doubtful) = (those_that_get(Answer::No), those_that_get(Answer::Maybe));
-    let would_help = |rule: &&&Rule| lost.iter().any(|kind| answer(rule, kind) != Answer::No);
-    let place = format!("{account}/{region}");
+    let (lost, uncertain) = (events_with(Match::No), events_with(Match::Maybe));
+    let would_help =
+        |rule: &&&ForwardingRule| lost.iter().any(|kind| matches(rule, kind) != Match::No);
+    let origin = format!("{account}/{region}");
     if rules.is_empty() {
-        let why = format!("no rule in {place} forwards events to the stack");
-        fault(why, DEPLOY_THE_RULE)
+        let why = format!("no rule in {origin} forwards events to the stack");
+        failed(why, DEPLOY_THE_RULE)
     } else if let Some(rule) = disabled.iter().find(would_help) {
-        let why = format!("the rule {} in {place} is disabled", rule.name);
-        fault(why, "Enable the rule, with `aws events enable-rule`")
+        let why = format!("the rule {} in {origin} is disabled", rule.name);
+        failed(why, "Enable the rule, with `aws events enable-rule`")
     } else if !lost.is_empty() {
-        let why = format!("no rule in {place} forwards {}", list(&lost));
-        fault(why, DEPLOY_THE_RULE)
-    } else if !doubtful.is_empty() {
-        let kinds = list(&doubtful);
-        let why = format!("the rules in {place} have filters that may leave out some of {kinds}");
-        Ok((Outcome::NotVerified, why))
+        let why = format!("no rule in {origin} forwards {}", list(&lost));
+        failed(why, DEPLOY_THE_RULE)
+    } else if !uncertain.is_empty() {
+        let kinds = list(&uncertain);
+        let why = format!("the rules in {origin} have filters that may leave out some of {kinds}");
+        StepResult::not_verified(why)
     } else {
-        let reason = format!("{place} forwards its events to the stack");
-        Ok((Outcome::CheckPassed, reason))
+        StepResult::passed(format!("{origin} forwards its events to the stack"))
     }
 }
 
@@ -126,19 +159,16 @@ fn list(kinds: &[&EventKind]) -> String {
     each.collect::<Vec<_>>().join(", ")
 }
 
-fn judge_bus(policy: &Value, account: &str) -> Finding {
+fn evaluate_bus_policy(policy: &Value, account: &str) -> StepResult {
     match admits(policy, account) {
-        Answer::Yes => Ok((Outcome::CheckPassed, format!("it admits {account}"))),
-        Answer::Maybe => {
-            let why = format!(
-                "whether it admits {account} rests on a condition, such as its organization, that \
-                 only a real event would test"
-            );
-            Ok((Outcome::NotVerified, why))
-        }
-        Answer::No => {
+        Match::Yes => StepResult::passed(format!("it admits {account}")),
+        Match::Maybe => StepResult::not_verified(format!(
+            "whether it admits {account} rests on a condition, such as its organization, that only \
+             a real event would test"
+        )),
+        Match::No => {
             let why = format!("the stack's event bus does not admit events from {account}");
-            Err(Failure::new(Cause::BadConfig, why).with_fix(
+            StepResult::Failed(Failure::new(Cause::BadConfig, why).with_fix(
                 "Add the account to the main stack's MemberAccounts, or set its OrganizationId",
             ))
         }
@@ -146,7 +176,7 @@ fn judge_bus(policy: &Value, account: &str) -> Finding {
 }
 
 /// AWS's services send their events to the default bus, so no other bus's rules count.
-async fn read_rules(aws: &Aws, cluster: &Cluster, bus: &str) -> Result<Vec<Rule>> {
+async fn read_rules(aws: &Aws, cluster: &Cluster, bus: &str) -> Result<Vec<ForwardingRule>> {
     let (region, role) = (&cluster.region, cluster.role.as_ref());
     let client = aws.client(Client::new, region, role).await?;
     let (mut rules, mut next_token) = (Vec::new(), None);
@@ -157,10 +187,10 @@ async fn read_rules(aws: &Aws, cluster: &Cluster, bus: &str) -> Result<Vec<Rule>
         for name in page.rule_names.unwrap_or_default() {
             let rule = client.describe_rule().name(&name).send().await;
             let rule = rule.map_err(|error| aws_failure("events:DescribeRule", error))?;
-            rules.push(Rule {
+            rules.push(ForwardingRule {
                 name,
                 is_enabled: rule.state != Some(RuleState::Disabled),
-                pattern: document(rule.event_pattern())?,
+                pattern: parse_json(rule.event_pattern())?,
             });
         }
         next_token = page.next_token.filter(|token| !token.is_empty());
@@ -174,10 +204,10 @@ async fn read_bus_policy(aws: &Aws) -> Result<Value> {
     let client = aws.client(Client::new, &aws.home, None).await?;
     let bus = client.describe_event_bus().send().await;
     let bus = bus.map_err(|error| aws_failure("events:DescribeEventBus", error))?;
-    document(bus.policy())
+    parse_json(bus.policy())
 }
 
-fn document(text: Option<&str>) -> Result<Value> {
+fn parse_json(text: Option<&str>) -> Result<Value> {
     serde_json::from_str(text.unwrap_or("null")).map_err(|error| {
         let why = format!("EventBridge returned a document that is not JSON: {error}");
         Failure::new(Cause::Unavailable, why)

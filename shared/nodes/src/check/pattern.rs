@@ -1,13 +1,13 @@
-//! Whether an EventBridge rule's pattern takes every event of a kind.
+//! Whether an EventBridge rule's pattern matches every event of a kind.
 //!
 //! It reads lists of plain values, which is all that region.yaml has. It doesn't guess at more.
 
 use serde_json::{Value, json};
 
-/// An answer from a document of which only the plain forms are understood. "And" is the least of
-/// several, and "or" the greatest.
+/// `Maybe` is for a document that goes beyond the plain forms. "And" is the minimum of several, and
+/// "or" the maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Answer {
+pub enum Match {
     No,
     Maybe,
     Yes,
@@ -22,14 +22,11 @@ pub struct EventKind {
 }
 
 impl EventKind {
-    /// EC2 takes an instance back.
     pub const SPOT_WARNING: Self = Self::new("aws.ec2", "EC2 Spot Instance Interruption Warning");
-    /// That has become likely.
     pub const REBALANCE: Self = Self::new("aws.ec2", "EC2 Instance Rebalance Recommendation");
-    /// Auto Scaling waits at a hook.
     pub const TERMINATE_HOOK: Self =
         Self::new("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action");
-    /// Among these are the instances that leave a warm pool.
+    /// These include the instances that leave a warm pool.
     pub const LAUNCH: Self = Self::new("aws.autoscaling", "EC2 Instance Launch Successful");
 
     const fn new(source: &'static str, detail_type: &'static str) -> Self {
@@ -67,35 +64,35 @@ impl std::fmt::Display for EventKind {
     }
 }
 
-/// A test of any field but the `common` ones may take some of the events and leave others.
-pub fn takes(pattern: &Value, common: &Value) -> Answer {
+/// A test of any field but the `common` ones may match only some of the events.
+pub fn pattern_matches(pattern: &Value, common: &Value) -> Match {
     match pattern {
-        _ if common.is_null() => Answer::Maybe,
-        Value::Array(values) if values.contains(common) => Answer::Yes,
+        _ if common.is_null() => Match::Maybe,
+        Value::Array(values) if values.contains(common) => Match::Yes,
         // An operator, like `prefix`.
-        Value::Array(values) if values.iter().any(Value::is_object) => Answer::Maybe,
-        Value::Array(_) => Answer::No,
+        Value::Array(values) if values.iter().any(Value::is_object) => Match::Maybe,
+        Value::Array(_) => Match::No,
         Value::Object(fields) => {
             let each = fields.iter().map(|(key, wanted)| match (&**key, wanted) {
                 ("$or", Value::Array(options)) => {
-                    let each = options.iter().map(|option| takes(option, common));
-                    each.max().unwrap_or(Answer::No)
+                    let each = options.iter().map(|option| pattern_matches(option, common));
+                    each.max().unwrap_or(Match::No)
                 }
-                _ => takes(wanted, &common[key]),
+                _ => pattern_matches(wanted, &common[key]),
             });
-            each.min().unwrap_or(Answer::Maybe)
+            each.min().unwrap_or(Match::Maybe)
         }
-        _ => Answer::Maybe,
+        _ => Match::Maybe,
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Answer::{Maybe, No, Yes};
+    use super::Match::{Maybe, No, Yes};
     use super::*;
 
     #[test]
-    fn a_pattern_is_judged_only_as_far_as_it_is_plain() {
+    fn a_pattern_is_evaluated_only_as_far_as_it_is_plain() {
         let stopped = EventKind::state("stopped").common_fields("111122223333", "eu-west-1");
         let either = json!([{"source": ["aws.s3"]}, {"region": ["eu-west-1"]}]);
         for (pattern, expected) in [
@@ -109,7 +106,7 @@ mod tests {
             (json!({"detail": {"instance-id": ["i-0123abcd"]}}), Maybe),
             (json!(null), Maybe),
         ] {
-            assert_eq!(takes(&pattern, &stopped), expected, "{pattern}");
+            assert_eq!(pattern_matches(&pattern, &stopped), expected, "{pattern}");
         }
     }
 }

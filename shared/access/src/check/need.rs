@@ -1,0 +1,133 @@
+//! One step of `check`: what is needed, how to test it, and the result.
+
+use std::collections::HashSet;
+
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, ready};
+use steward_core::report::Subject;
+use steward_core::{Cause, Failure, Outcome, Result};
+
+use crate::context::Context;
+
+pub enum StepResult {
+    Passed(String),
+    /// The step could not be tested, for a reason that need not hinder the function's work.
+    NotVerified(Failure),
+    Failed(Failure),
+}
+
+impl StepResult {
+    pub fn passed(reason: impl Into<String>) -> Self {
+        Self::Passed(reason.into())
+    }
+
+    /// For a step that can't be tested though no call has failed.
+    pub fn not_verified(reason: impl Into<String>) -> Self {
+        // A `not-verified` item shows no cause.
+        Self::NotVerified(Failure::new(Cause::Unavailable, reason))
+    }
+
+    pub(super) fn is_failed(&self) -> bool {
+        matches!(self, Self::Failed(_))
+    }
+}
+
+impl<T: Into<String>> From<Result<T>> for StepResult {
+    fn from(result: Result<T>) -> Self {
+        result.map_or_else(Self::Failed, Self::passed)
+    }
+}
+
+/// Reports one step, which `subject` names.
+pub fn step(context: &Context<'_>, subject: Subject, result: impl Into<StepResult>) {
+    let report = context.report;
+    match result.into() {
+        StepResult::Passed(reason) => _ = report.add(subject, Outcome::CheckPassed, reason),
+        StepResult::NotVerified(why) => report.add_failure(subject, Outcome::NotVerified, &why),
+        StepResult::Failed(failure) => report.fail(subject, &failure),
+    }
+}
+
+/// A step's name, and a test that makes no call until the runner reaches it.
+pub struct Need<'a> {
+    step: String,
+    test: LocalBoxFuture<'a, Vec<StepResult>>,
+    subject: Option<Subject>,
+    prerequisite: Option<&'static str>,
+}
+
+impl<'a> Need<'a> {
+    pub fn new(step: impl Into<String>, test: impl Future<Output: Into<StepResult>> + 'a) -> Self {
+        Self::with_results(step, test.map(|result| [result.into()]))
+    }
+
+    /// For a test that gives any number of results. With none, the step is not reported.
+    pub fn with_results(
+        step: impl Into<String>,
+        test: impl Future<Output: IntoIterator<Item = StepResult>> + 'a,
+    ) -> Self {
+        Self {
+            step: step.into(),
+            test: test.map(Vec::from_iter).boxed_local(),
+            subject: None,
+            prerequisite: None,
+        }
+    }
+
+    /// An IAM action that `call` uses without changing anything.
+    pub fn iam_read<T>(action: &str, call: impl Future<Output = Result<T>> + 'a) -> Self {
+        Self::new(action, call.map(|reply| reply.map(|_| "allowed")))
+    }
+
+    /// An IAM action that can't be tested without changing something.
+    pub fn iam_write(action: &str) -> Self {
+        let untested = StepResult::not_verified("only a write would test this right");
+        Self::new(action, ready(untested))
+    }
+
+    /// A network path to an AWS service. `call` needs no right, since a refusal proves the path too.
+    pub fn network_path<T>(service: &str, call: impl Future<Output = Result<T>> + 'a) -> Self {
+        let test = call.map(|reply| match reply {
+            Err(failure) if failure.aws.is_none() => Err(failure),
+            _ => Ok("it answers"),
+        });
+        Self::new(format!("path to {service}"), test)
+    }
+
+    /// Reports the step for this subject, instead of the cluster or the stack that lists it.
+    pub fn about(self, subject: Subject) -> Self {
+        Self {
+            subject: Some(subject),
+            ..self
+        }
+    }
+
+    /// Skips the test if this earlier step has failed, since it would only fail in the same way.
+    pub fn unless_failed(self, step: &'static str) -> Self {
+        Self {
+            prerequisite: Some(step),
+            ..self
+        }
+    }
+
+    pub(super) async fn test(
+        self,
+        context: &Context<'_>,
+        default_subject: &Subject,
+        failed_steps: &mut HashSet<String>,
+    ) {
+        if self
+            .prerequisite
+            .is_some_and(|it| failed_steps.contains(it))
+        {
+            return;
+        }
+        let subject = self.subject.unwrap_or_else(|| default_subject.clone());
+        for result in self.test.await {
+            if result.is_failed() {
+                failed_steps.insert(self.step.clone());
+            }
+            step(context, subject.clone().check(&self.step), result);
+        }
+    }
+}
