@@ -29,7 +29,7 @@ enum Command {
     #[command(flatten)]
     Offline(offline::Command),
     #[command(flatten)]
-    Online(online::Command),
+    Online(online::OnlineCommand),
 }
 
 #[derive(Args)]

@@ -1,20 +1,19 @@
 //! Says what a failed AWS call means for the person at the terminal.
 
 use std::error::Error;
-use std::iter;
 
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use steward_core::failure::innermost;
 
 use crate::exit;
 
-/// A call that failed.
 pub struct CallError {
     pub problem: String,
     pub fix: String,
-    /// The caller's login or rights are at fault, so it says nothing of the stack.
-    pub is_callers: bool,
+    /// The caller's login or rights are at fault, so the error says nothing about the stack.
+    pub is_callers_fault: bool,
 }
 
 impl CallError {
@@ -27,10 +26,10 @@ impl CallError {
             return Self {
                 problem: format!("{action} got no answer: {}", innermost(error)),
                 fix: "Check the region and your network, and try again".into(),
-                is_callers: false,
+                is_callers_fault: false,
             };
         };
-        let (fix, is_callers) = match code {
+        let (fix, is_callers_fault) = match code {
             _ if code.starts_with("AccessDenied") => (
                 format!("Allow {action} to your own role. docs/command.md has the whole policy"),
                 true,
@@ -58,7 +57,7 @@ impl CallError {
         Self {
             problem: format!("{action} answered {code}: {details}"),
             fix,
-            is_callers,
+            is_callers_fault,
         }
     }
 }
@@ -67,10 +66,4 @@ impl From<CallError> for exit::Error {
     fn from(error: CallError) -> Self {
         Self::NoAnswer(format!("{}\n{}.", error.problem, error.fix))
     }
-}
-
-/// The outer layers of an SDK error say only "dispatch failure". The last says what happened.
-pub fn innermost(error: &(dyn Error + 'static)) -> String {
-    let chain = iter::successors(Some(error), |&error| error.source());
-    chain.last().unwrap_or(error).to_string()
 }

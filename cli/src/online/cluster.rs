@@ -18,7 +18,7 @@ pub struct Id {
 }
 
 impl Id {
-    /// Takes only the full form.
+    /// Accepts only the full form.
     pub fn parse(text: &str) -> Option<Self> {
         let (account, rest) = text.split_once('/')?;
         let (region, name) = rest.split_once('/')?;
@@ -46,13 +46,13 @@ impl Id {
         self.name == ANY
     }
 
-    /// The shortest form that tells it from all the others, and so suits `--cluster`.
+    /// The shortest form that distinguishes it from all the others, and so suits `--cluster`.
     pub fn short<'a>(&self, all: impl IntoIterator<Item = &'a Self>) -> String {
-        let is_namesake = |other: &&Self| other.name == self.name && *other != self;
-        let namesakes: Vec<_> = all.into_iter().filter(is_namesake).collect();
-        if self.is_listing() || namesakes.iter().any(|it| it.region == self.region) {
+        let has_same_name = |other: &&Self| other.name == self.name && *other != self;
+        let same_name: Vec<_> = all.into_iter().filter(has_same_name).collect();
+        if self.is_listing() || same_name.iter().any(|it| it.region == self.region) {
             self.to_string()
-        } else if namesakes.is_empty() {
+        } else if same_name.is_empty() {
             self.name.clone()
         } else {
             format!("{}/{}", self.region, self.name)
@@ -74,12 +74,12 @@ impl Serialize for Id {
 
 /// One `--cluster`. It prints as it was typed.
 #[derive(Clone, Debug)]
-pub struct Selector {
+pub struct ClusterSelector {
     typed: String,
     wanted: ClusterName,
 }
 
-impl Selector {
+impl ClusterSelector {
     /// A listing matches if the cluster could be in it.
     pub fn matches(&self, cluster: &Id) -> bool {
         let ClusterName {
@@ -96,11 +96,11 @@ impl Selector {
 }
 
 /// Without any `--cluster`, every cluster is selected.
-pub fn is_selected(cluster: &Id, selectors: &[Selector]) -> bool {
+pub fn is_selected(cluster: &Id, selectors: &[ClusterSelector]) -> bool {
     selectors.is_empty() || selectors.iter().any(|it| it.matches(cluster))
 }
 
-impl FromStr for Selector {
+impl FromStr for ClusterSelector {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -123,7 +123,7 @@ impl FromStr for Selector {
     }
 }
 
-impl fmt::Display for Selector {
+impl fmt::Display for ClusterSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.typed)
     }
@@ -142,7 +142,7 @@ mod tests {
     #[test]
     fn a_cluster_can_be_named_in_four_ways() {
         let matches = |text: &str| {
-            text.parse::<Selector>()
+            text.parse::<ClusterSelector>()
                 .unwrap()
                 .matches(&id("eu-west-1/web"))
         };
@@ -154,7 +154,7 @@ mod tests {
             !matches("we") && !matches("us-east-1/web") && !matches("111122223333/eu-west-1/web")
         );
         for text in ["", "*", "prod/web", "a/eu-west-1/web", "a/b/c/d"] {
-            assert!(text.parse::<Selector>().is_err(), "{text}");
+            assert!(text.parse::<ClusterSelector>().is_err(), "{text}");
         }
     }
 

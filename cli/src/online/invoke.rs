@@ -17,43 +17,43 @@ use steward_core::report::{Item, Report, Subject};
 use steward_core::{Cause, Failure, Outcome};
 
 use super::aws_error::CallError;
-use super::stack::{Deployed, Stack};
-use super::survey::Question;
+use super::stack::{DeployedFunction, Stack};
+use super::stack_report::Operation;
 use crate::exit::Result;
 
-/// What we wait beyond a function's own time-out, for its cold start and for Lambda's word on it.
+/// Added to a function's own timeout, for its cold start and for Lambda to report that timeout.
 const MARGIN: Duration = Duration::from_secs(30);
-/// The cause of a failure that no function reported, since it gave no report.
+/// The cause of a failure that stands in for a function's missing report.
 const NO_REPORT: &str = "NoReport";
 
-/// It fails if the caller may not ask, or if Lambda took none of the calls.
+/// Fails if the caller may not invoke a function, or if Lambda accepted none of the calls.
 pub async fn all(
     aws: &SdkConfig,
     stack: &Stack,
-    question: Question,
+    operation: Operation,
     spinner: &ProgressBar,
-) -> Result<Vec<(Deployed, Report)>> {
+) -> Result<Vec<(DeployedFunction, Report)>> {
     let client = aws_sdk_lambda::Client::new(aws);
     let waiting = RefCell::new(Vec::from_iter(
         stack.functions.iter().map(|it| it.function.to_string()),
     ));
     let show = || spinner.set_message(format!("Waiting for {}", waiting.borrow().join(", ")));
     show();
-    let ask = async |deployed: &Deployed| {
-        let reply = one(&client, deployed, question).await;
+    let invoke = async |deployed: &DeployedFunction| {
+        let reply = invoke_one(&client, deployed, operation).await;
         waiting
             .borrow_mut()
             .retain(|it| *it != deployed.function.to_string());
         show();
         reply
     };
-    let replies = join_all(stack.functions.iter().map(ask)).await;
+    let replies = join_all(stack.functions.iter().map(invoke)).await;
 
     let none_ran = replies.iter().all(|reply| reply.is_err());
     let with_report =
-        |(deployed, reply): (&Deployed, std::result::Result<_, CallError>)| match reply {
+        |(deployed, reply): (&DeployedFunction, std::result::Result<_, CallError>)| match reply {
             Ok(report) => Ok((deployed.clone(), report)),
-            Err(error) if error.is_callers || none_ran => Err(error.into()),
+            Err(error) if error.is_callers_fault || none_ran => Err(error.into()),
             Err(error) => Ok((deployed.clone(), no_report(error.problem, error.fix))),
         };
     stack
@@ -64,41 +64,41 @@ pub async fn all(
         .collect()
 }
 
-async fn one(
+async fn invoke_one(
     client: &aws_sdk_lambda::Client,
-    deployed: &Deployed,
-    question: Question,
+    deployed: &DeployedFunction,
+    operation: Operation,
 ) -> std::result::Result<Report, CallError> {
-    let limits = TimeoutConfig::builder()
+    let timeouts = TimeoutConfig::builder()
         .disable_read_timeout()
         .operation_attempt_timeout(deployed.timeout + MARGIN);
     // A call whose reply was lost may still be running, and a retry would run it twice.
     let once = Builder::new()
         .retry_config(RetryConfig::disabled())
-        .timeout_config(limits.build());
+        .timeout_config(timeouts.build());
     let call = client
         .invoke()
         .function_name(&deployed.lambda)
-        .payload(Blob::new(payload(question, deployed.function).to_string()));
+        .payload(Blob::new(payload(operation, deployed.function).to_string()));
     let reply = call.customize().config_override(once).send().await;
     let reply = reply.map_err(|error| CallError::new("lambda:InvokeFunction", &error))?;
     let body = reply.payload().map_or(&[][..], Blob::as_ref);
-    Ok(read(body, &deployed.log_group))
+    Ok(parse_reply(body, &deployed.log_group))
 }
 
-fn payload(question: Question, function: Function) -> Value {
-    let action = match (question, function) {
-        (Question::Check, _) => return json!({ "action": "check" }),
-        (Question::Plan, Function::NodeRemover | Function::NodeDrainer) => "sweep",
-        (Question::Plan, Function::NodeHealer) => "heal",
-        (Question::Plan, Function::TokenRefresher) => "refresh",
+fn payload(operation: Operation, function: Function) -> Value {
+    let action = match (operation, function) {
+        (Operation::Check, _) => return json!({ "action": "check" }),
+        (Operation::Plan, Function::NodeRemover | Function::NodeDrainer) => "sweep",
+        (Operation::Plan, Function::NodeHealer) => "heal",
+        (Operation::Plan, Function::TokenRefresher) => "refresh",
     };
     json!({ "action": action, "dryRun": true })
 }
 
-/// A failed run has its report as the error's message. After a crash or a time-out, the message is
+/// A failed run has its report as the error's message. After a crash or a timeout, the message is
 /// Lambda's own.
-fn read(body: &[u8], log_group: &str) -> Report {
+fn parse_reply(body: &[u8], log_group: &str) -> Report {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Failed {
@@ -141,7 +141,7 @@ mod tests {
     #[test]
     fn a_plan_is_a_dry_run_for_every_function() {
         for function in Function::ALL {
-            assert_eq!(payload(Question::Plan, function)["dryRun"], true);
+            assert_eq!(payload(Operation::Plan, function)["dryRun"], true);
         }
     }
 
@@ -149,12 +149,12 @@ mod tests {
     fn a_reply_without_a_report_is_a_failure() {
         let timed_out = r#"{"errorType":"Sandbox.Timedout","errorMessage":"Task timed out"}"#;
         for body in [timed_out, "null", "", r#"{"ok":true}"#] {
-            let report = read(body.as_bytes(), "logs");
+            let report = parse_reply(body.as_bytes(), "logs");
             assert!(!report.ok);
             assert_eq!(report.items[0].cause.as_deref(), Some(NO_REPORT));
         }
         assert_eq!(
-            read(timed_out.as_bytes(), "logs").items[0].problem(),
+            parse_reply(timed_out.as_bytes(), "logs").items[0].problem(),
             "Task timed out"
         );
     }

@@ -10,16 +10,16 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use steward_core::failure::innermost;
 use steward_core::names;
 
-use super::aws_error::innermost;
 use crate::exit::{Error, Result};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// One page of a log search can take most of a minute.
-const ATTEMPT_LIMIT: Duration = Duration::from_secs(60);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Loads the credentials now, so that a missing login is told from a failed call.
+/// Loads the credentials now, so that a missing login is not mistaken for a failed call.
 pub async fn log_in(profile: Option<&str>, region: Option<&str>) -> Result<SdkConfig> {
     let from_variable = env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty());
     let chosen = profile.or(from_variable.as_deref());
@@ -30,12 +30,12 @@ pub async fn log_in(profile: Option<&str>, region: Option<&str>) -> Result<SdkCo
     let http = aws_smithy_http_client::Builder::new()
         .tls_provider(Provider::Rustls(CryptoMode::Ring))
         .build_https();
-    let limits = TimeoutConfig::builder()
-        .connect_timeout(CONNECT_LIMIT)
-        .operation_attempt_timeout(ATTEMPT_LIMIT);
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .operation_attempt_timeout(ATTEMPT_TIMEOUT);
     let mut loader = aws_config::defaults(BehaviorVersion::latest())
         .http_client(http.clone())
-        .timeout_config(limits.build());
+        .timeout_config(timeouts.build());
     if let Some(name) = profile {
         loader = loader.profile_name(name);
     }
@@ -75,7 +75,7 @@ pub async fn log_in(profile: Option<&str>, region: Option<&str>) -> Result<SdkCo
     Ok(aws.into_builder().credentials_provider(provider).build())
 }
 
-/// The SDK passes over a profile that doesn't exist, and goes on to other credentials.
+/// The SDK would ignore a profile that doesn't exist, and fall back to other credentials.
 async fn require_profile(name: &str) -> Result<()> {
     let (disk, variables, files) = Default::default();
     let profiles = aws_config::profile::load(&disk, &variables, &files, None).await;

@@ -12,7 +12,7 @@ use steward_core::instance::InstanceId;
 use steward_core::report::Subject;
 
 use super::aws_error::CallError;
-use super::stack::{Deployed, Stack};
+use super::stack::{DeployedFunction, Stack};
 use crate::exit;
 
 /// A week of a line a minute, from each of two functions.
@@ -21,7 +21,7 @@ const MAX_LINES: usize = 20_000;
 const MAX_PAGES: usize = 500;
 /// Kubernetes' limit on a Node's name.
 const MAX_NAME: usize = 253;
-/// So many of the longest names fit the 1,024 characters of a filter pattern.
+/// This many of the longest names fit the 1,024 characters of a filter pattern.
 const NAMES_IN_A_PATTERN: usize = 3;
 
 /// A Node's name or an instance's ID. It has no character that means anything in a filter pattern.
@@ -55,7 +55,7 @@ impl FromStr for Name {
     }
 }
 
-/// The time that lies a `--since` back.
+/// The time at which `--since` starts.
 #[derive(Clone, Copy, Debug)]
 pub struct Since(pub Timestamp);
 
@@ -73,10 +73,9 @@ impl FromStr for Since {
     }
 }
 
-/// One line that a function logged.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Line {
+pub struct LogLine {
     pub timestamp: Timestamp,
     /// Known from the line's log stream.
     #[serde(skip)]
@@ -103,29 +102,29 @@ pub struct Invocation {
 }
 
 #[derive(Default)]
-pub struct Found {
-    pub lines: Vec<Line>,
+pub struct SearchResult {
+    pub lines: Vec<LogLine>,
     /// A limit ended the search before the log did.
     pub truncated: bool,
 }
 
-/// The lines that have the name, and those that have only the other name of the same machine.
-pub async fn about(
+/// Finds the lines that have the name, and the lines that have only the other name of the same machine.
+pub async fn search(
     aws: &SdkConfig,
     stack: &Stack,
     name: &Name,
     since: Timestamp,
     spinner: &ProgressBar,
-) -> exit::Result<Found> {
-    let mut search = Search {
+) -> exit::Result<SearchResult> {
+    let mut search = LogSearch {
         client: aws_sdk_cloudwatchlogs::Client::new(aws),
         stack,
         since,
         spinner,
         pages: 0,
-        found: Found::default(),
+        found: SearchResult::default(),
     };
-    // A Node can be named after its instance, so the name is looked for as either.
+    // A Node can be named after its instance, so the name is searched for in both fields.
     let direct = pattern([("node", name), ("instance", name)]);
     search.run(&direct, |_| true).await?;
 
@@ -134,7 +133,7 @@ pub async fn about(
     } else {
         "instance"
     };
-    let other_name = |line: &Line| {
+    let other_name = |line: &LogLine| {
         let Subject { node, instance, .. } = &line.subject;
         if name.is_instance() { node } else { instance }
             .as_ref()?
@@ -159,16 +158,16 @@ fn pattern<'a>(any_of: impl IntoIterator<Item = (&'a str, &'a Name)>) -> String 
     )
 }
 
-struct Search<'a> {
+struct LogSearch<'a> {
     client: aws_sdk_cloudwatchlogs::Client,
     stack: &'a Stack,
     since: Timestamp,
     spinner: &'a ProgressBar,
     pages: usize,
-    found: Found,
+    found: SearchResult,
 }
 
-impl Search<'_> {
+impl LogSearch<'_> {
     async fn run(&mut self, pattern: &str, keep: impl Fn(&Subject) -> bool) -> exit::Result<()> {
         let functions = &self.stack.functions;
         for group in BTreeSet::from_iter(functions.iter().map(|it| &it.log_group)) {
@@ -205,7 +204,10 @@ impl Search<'_> {
                     }
                     Err(error) => return Err(CallError::new("logs:FilterLogEvents", &error).into()),
                 };
-                let lines = page.events().iter().filter_map(|it| read(it, &writers));
+                let lines = page
+                    .events()
+                    .iter()
+                    .filter_map(|it| parse_line(it, &writers));
                 self.found
                     .lines
                     .extend(lines.filter(|it| keep(&it.subject)));
@@ -220,11 +222,12 @@ impl Search<'_> {
 }
 
 /// In a group that functions share, Lambda names a stream `DATE/FUNCTION[VERSION]ID`.
-fn read(event: &FilteredLogEvent, writers: &[&Deployed]) -> Option<Line> {
+fn parse_line(event: &FilteredLogEvent, writers: &[&DeployedFunction]) -> Option<LogLine> {
     let stream = event.log_stream_name().unwrap_or_default();
-    let wrote_it =
-        |it: &&&Deployed| writers.len() == 1 || stream.contains(&format!("/{}[", it.lambda));
-    Some(Line {
+    let wrote_it = |it: &&&DeployedFunction| {
+        writers.len() == 1 || stream.contains(&format!("/{}[", it.lambda))
+    };
+    Some(LogLine {
         function: writers
             .iter()
             .find(wrote_it)

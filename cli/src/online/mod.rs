@@ -1,18 +1,18 @@
-//! The commands that ask a deployed stack.
+//! The commands that query a deployed stack.
 //!
 //! Each takes the caller's [`login`] and finds the [`stack`]. `check` and `plan` then [`invoke`]
-//! its functions and join their reports in a [`survey`]. `explain` reads its [`logs`] and sorts
-//! the lines into a [`story`] for each Node. [`layout`] turns either into text.
+//! its functions and merge their reports into a [`stack_report`]. `explain` reads its [`logs`]
+//! and makes an [`explanation`], with a timeline for each Node. [`layout`] turns either into text.
 
 mod aws_error;
 mod cluster;
+mod explanation;
 mod invoke;
 mod layout;
 mod login;
 mod logs;
 mod stack;
-mod story;
-mod survey;
+mod stack_report;
 
 use std::io::Write;
 
@@ -20,20 +20,20 @@ use aws_config::SdkConfig;
 use clap::{Args, Subcommand};
 use indicatif::ProgressBar;
 
-use self::cluster::Selector;
+use self::cluster::ClusterSelector;
+use self::explanation::Explanation;
 use self::logs::{Name, Since};
 use self::stack::Stack;
-use self::story::Explanation;
-use self::survey::{Question, Survey};
+use self::stack_report::{Operation, StackReport};
 use crate::exit::{Error, Result, Verdict};
 use crate::terminal;
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum OnlineCommand {
     /// Test every deployed function's config, rights and logins. Changes nothing
-    Check(Target),
+    Check(StackArgs),
     /// Show what the deployed functions would change now. Changes nothing
-    Plan(Target),
+    Plan(StackArgs),
     /// Show what was done to a Node, from the stack's logs
     Explain {
         /// A Node's name, or an EC2 instance's ID
@@ -43,12 +43,12 @@ pub enum Command {
         #[arg(long, default_value = "24h", value_name = "DURATION")]
         since: Since,
         #[command(flatten)]
-        target: Target,
+        args: StackArgs,
     },
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct StackArgs {
     /// The stack's name
     #[arg(long, default_value = "eks-steward", value_name = "NAME")]
     stack: String,
@@ -57,19 +57,15 @@ pub struct Target {
     profile: Option<String>,
     /// Show only this cluster: NAME, REGION/NAME, ACCOUNT/REGION/NAME or an ARN. Can be repeated
     #[arg(long = "cluster", value_name = "CLUSTER")]
-    clusters: Vec<Selector>,
+    clusters: Vec<ClusterSelector>,
 }
 
-impl Command {
+impl OnlineCommand {
     pub async fn run(self, region: Option<&str>, json: bool) -> Result<Verdict> {
         let passed = match self {
-            Self::Check(target) => ask(Question::Check, &target, region, json).await,
-            Self::Plan(target) => ask(Question::Plan, &target, region, json).await,
-            Self::Explain {
-                name,
-                since,
-                target,
-            } => explain(name, since, &target, region, json).await,
+            Self::Check(args) => check_or_plan(Operation::Check, &args, region, json).await,
+            Self::Plan(args) => check_or_plan(Operation::Plan, &args, region, json).await,
+            Self::Explain { name, since, args } => explain(name, since, &args, region, json).await,
         };
         match passed {
             Ok(true) => Ok(Verdict::Passed),
@@ -81,7 +77,7 @@ impl Command {
     }
 }
 
-impl Target {
+impl StackArgs {
     async fn open(&self, region: Option<&str>) -> Result<(SdkConfig, Stack, ProgressBar)> {
         // Before the spinner starts, since a credential process may ask for a code.
         let aws = login::log_in(self.profile.as_deref(), region).await?;
@@ -92,37 +88,37 @@ impl Target {
     }
 }
 
-async fn ask(
-    question: Question,
-    target: &Target,
+async fn check_or_plan(
+    operation: Operation,
+    args: &StackArgs,
     region: Option<&str>,
     json: bool,
 ) -> Result<bool> {
-    let (aws, stack, spinner) = target.open(region).await?;
-    let replies = invoke::all(&aws, &stack, question, &spinner).await?;
+    let (aws, stack, spinner) = args.open(region).await?;
+    let replies = invoke::all(&aws, &stack, operation, &spinner).await?;
     drop(spinner);
-    let survey = Survey::new(stack.id, replies, &target.clusters)?;
+    let report = StackReport::new(stack.id, replies, &args.clusters)?;
     if json {
-        terminal::print_json(&survey)?;
+        terminal::print_json(&report)?;
     } else {
-        let is_brief = target.clusters.is_empty();
-        let text = layout::survey(&survey, question, is_brief);
+        let is_brief = args.clusters.is_empty();
+        let text = layout::overview(&report, operation, is_brief);
         anstream::stdout().write_all(text.as_bytes())?;
     }
-    Ok(survey.ok)
+    Ok(report.ok)
 }
 
 async fn explain(
     name: Name,
     since: Since,
-    target: &Target,
+    args: &StackArgs,
     region: Option<&str>,
     json: bool,
 ) -> Result<bool> {
-    let (aws, stack, spinner) = target.open(region).await?;
-    let found = logs::about(&aws, &stack, &name, since.0, &spinner).await?;
+    let (aws, stack, spinner) = args.open(region).await?;
+    let found = logs::search(&aws, &stack, &name, since.0, &spinner).await?;
     drop(spinner);
-    let explanation = Explanation::new(stack.id, name, since.0, found, &target.clusters)?;
+    let explanation = Explanation::new(stack.id, name, since.0, found, &args.clusters)?;
     if json {
         terminal::print_json(&explanation)?;
     } else {

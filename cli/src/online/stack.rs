@@ -18,13 +18,13 @@ const LONGEST_TIMEOUT_SECONDS: i32 = 900;
 pub struct Stack {
     pub id: Id,
     /// In the order of [`Function::ALL`].
-    pub functions: Vec<Deployed>,
+    pub functions: Vec<DeployedFunction>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Deployed {
+pub struct DeployedFunction {
     pub function: Function,
-    /// Its name in Lambda.
+    /// The function's name in Lambda.
     pub lambda: String,
     pub timeout: Duration,
     pub log_group: String,
@@ -62,7 +62,7 @@ fn choose(all: &[FunctionConfiguration], name: &str, region: &str) -> Result<Sta
     Ok(Stack { id, functions })
 }
 
-fn deployed(lambda: &FunctionConfiguration, stack: &str) -> Result<Deployed, String> {
+fn deployed(lambda: &FunctionConfiguration, stack: &str) -> Result<DeployedFunction, String> {
     let name = lambda.function_name().unwrap_or_default();
     let Some(kind) = variable(lambda, "FUNCTION") else {
         return Err(format!(
@@ -79,7 +79,7 @@ fn deployed(lambda: &FunctionConfiguration, stack: &str) -> Result<Deployed, Str
     };
     let seconds = lambda.timeout().unwrap_or(LONGEST_TIMEOUT_SECONDS);
     let log_group = lambda.logging_config().and_then(|it| it.log_group());
-    Ok(Deployed {
+    Ok(DeployedFunction {
         function,
         lambda: name.to_owned(),
         timeout: Duration::from_secs(seconds.unsigned_abs().into()),
@@ -99,9 +99,9 @@ fn missing(all: &[FunctionConfiguration], name: &str, region: &str) -> String {
             Vec::from_iter(others).join(", ")
         )
     };
-    let is_sealed =
+    let is_encrypted =
         |it: &FunctionConfiguration| it.environment().is_some_and(|it| it.error().is_some());
-    if all.iter().any(is_sealed) {
+    if all.iter().any(is_encrypted) {
         fix += "\nSome functions' variables could not be read. If it is one of them, you need \
                 kms:Decrypt on their key.";
     }
@@ -143,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn a_function_of_another_release_is_not_passed_over() {
+    fn a_function_of_another_release_is_not_ignored() {
         let error = |kind| {
             let all = [lambda("123456789012/us-east-1/a", kind)];
             choose(&all, "a", "us-east-1").unwrap_err()

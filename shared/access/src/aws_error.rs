@@ -8,7 +8,7 @@ use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_types::request_id::RequestId;
 use hyper_util::client::legacy;
-use steward_core::failure::AwsError;
+use steward_core::failure::{AwsError, innermost};
 use steward_core::{Cause, Failure};
 
 use crate::iam_advice;
@@ -81,9 +81,4 @@ fn unanswered(action: &str, error: &(dyn Error + 'static)) -> Failure {
         let message = format!("{action} connected, but got no answer: {why}");
         Failure::new(Cause::Unavailable, message)
     }
-}
-
-/// The outer layers of a transport error say only "dispatch failure". The last says what happened.
-pub(crate) fn innermost(error: &(dyn Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), innermost)
 }

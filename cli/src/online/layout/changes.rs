@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::page::{NORMAL, Page, grouped, listed};
-use crate::online::survey::{Finding, Survey};
+use crate::online::stack_report::{Finding, StackReport};
 use crate::terminal::{CHANGE, FAINT, STRONG};
 
-pub fn show(page: &mut Page, survey: &Survey) {
-    let mut shown: Vec<_> = survey.items.iter().filter(|it| belongs(it)).collect();
+pub fn show(page: &mut Page, report: &StackReport) {
+    let mut shown: Vec<_> = report.items.iter().filter(|it| belongs(it)).collect();
     shown.sort_by_key(|it| {
         (
             &it.cluster,
@@ -19,7 +19,7 @@ pub fn show(page: &mut Page, survey: &Survey) {
         let name = in_cluster[0]
             .cluster
             .as_ref()
-            .map(|it| survey.short_name(it));
+            .map(|it| report.short_name(it));
         page.gap();
         page.line(
             &[(CHANGE, "~ ")],

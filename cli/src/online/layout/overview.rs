@@ -3,57 +3,62 @@
 use anstyle::Style;
 
 use super::page::{NORMAL, Page, listed};
-use super::{changes, trouble};
-use crate::online::survey::{ClusterTally, Question, Survey, Tally};
+use super::{changes, problems};
+use crate::online::stack_report::{ClusterCounts, ItemCounts, Operation, StackReport};
 use crate::terminal::{BAD, CHANGE, FAINT, GOOD, STRONG, WARNING, counted};
 
-/// A brief page cuts long lists of failures short.
-pub fn survey(survey: &Survey, question: Question, is_brief: bool) -> String {
+/// A brief page shortens long lists of failures.
+pub fn overview(report: &StackReport, operation: Operation, is_brief: bool) -> String {
     let mut page = Page::default();
-    let stack = &survey.stack;
-    let functions = listed(survey.functions.iter().map(|it| &it.function), usize::MAX);
+    let stack = &report.stack;
+    let functions = listed(report.functions.iter().map(|it| &it.function), usize::MAX);
     let about = format!("in {}, {}: {functions}", stack.account, stack.region);
     page.line(&[(STRONG, &stack.name), (NORMAL, " ")], FAINT, &about);
     page.gap();
-    clusters(&mut page, survey, question);
-    if question == Question::Plan {
-        changes::show(&mut page, survey);
+    clusters(&mut page, report, operation);
+    if operation == Operation::Plan {
+        changes::show(&mut page, report);
     }
-    trouble::show(&mut page, survey, is_brief);
+    problems::show(&mut page, report, is_brief);
     page.gap();
-    for asked in survey.functions.iter().filter(|it| it.omitted > 0) {
-        let (function, items) = (&asked.function, counted(asked.omitted, "item"));
+    for status in report.functions.iter().filter(|it| it.omitted > 0) {
+        let (function, items) = (&status.function, counted(status.omitted, "item"));
         let text =
             format!("The report of {function} was full, and left out {items}. Its log has all.");
         page.line(&[(WARNING, "! ")], NORMAL, &text);
     }
-    summary(&mut page, survey, question);
+    summary(&mut page, report, operation);
     page.finish()
 }
 
-fn clusters(page: &mut Page, survey: &Survey, question: Question) {
-    if survey.clusters.is_empty() {
+fn clusters(page: &mut Page, report: &StackReport, operation: Operation) {
+    if report.clusters.is_empty() {
         return;
     }
-    let last = match question {
-        Question::Check => "CHECKS",
-        Question::Plan => "PLAN",
+    let last = match operation {
+        Operation::Check => "CHECKS",
+        Operation::Plan => "PLAN",
     };
     let heading = ["  CLUSTER", "REGION", "ACCOUNT", last].map(|it| (FAINT, it.to_owned()));
     let mut rows = vec![heading.to_vec()];
-    for ClusterTally { cluster, tally } in &survey.clusters {
-        let skipped = survey.items.iter().find(|it| {
+    for ClusterCounts { cluster, counts } in &report.clusters {
+        let skipped = report.items.iter().find(|it| {
             it.item.outcome == "skipped"
                 && it.item.subject.node.is_none()
                 && it.cluster.as_ref() == Some(cluster)
         });
         let ((style, sign), result) = match skipped {
-            Some(it) if tally.failed == 0 => ((FAINT, "-"), format!("skipped: {}", it.item.reason)),
-            _ if tally.failed == 0 && !survey.is_complete => (
+            Some(it) if counts.failed == 0 => {
+                ((FAINT, "-"), format!("skipped: {}", it.item.reason))
+            }
+            _ if counts.failed == 0 && !report.is_complete => (
                 (WARNING, "?"),
-                format!("{}, but not every function looked", result(tally, question)),
+                format!(
+                    "{}, but not every function reported",
+                    result(counts, operation)
+                ),
             ),
-            _ => (mark(tally), result(tally, question)),
+            _ => (mark(counts), result(counts, operation)),
         };
         rows.push(vec![
             (style, format!("{sign} {}", cluster.name)),
@@ -65,71 +70,73 @@ fn clusters(page: &mut Page, survey: &Survey, question: Question) {
     page.table(&rows);
 }
 
-fn mark(tally: &Tally) -> (Style, &'static str) {
-    match tally {
-        Tally { failed: 1.., .. } => (BAD, "✗"),
-        Tally { attention: 1.., .. } => (WARNING, "!"),
-        Tally { changes: 1.., .. } => (CHANGE, "~"),
+fn mark(counts: &ItemCounts) -> (Style, &'static str) {
+    match counts {
+        ItemCounts { failed: 1.., .. } => (BAD, "✗"),
+        ItemCounts { attention: 1.., .. } => (WARNING, "!"),
+        ItemCounts { changes: 1.., .. } => (CHANGE, "~"),
         _ => (GOOD, "✓"),
     }
 }
 
-fn result(tally: &Tally, question: Question) -> String {
-    let verb = if tally.attention == 1 {
+fn result(counts: &ItemCounts, operation: Operation) -> String {
+    let verb = if counts.attention == 1 {
         "needs"
     } else {
         "need"
     };
     let parts = [
-        (tally.failed, format!("{} failed", tally.failed)),
-        (tally.changes, counted(tally.changes, "change")),
+        (counts.failed, format!("{} failed", counts.failed)),
+        (counts.changes, counted(counts.changes, "change")),
         (
-            tally.attention,
-            format!("{} {verb} a person", tally.attention),
+            counts.attention,
+            format!("{} {verb} a person", counts.attention),
         ),
-        (tally.passed, format!("{} passed", tally.passed)),
+        (counts.passed, format!("{} passed", counts.passed)),
     ];
-    let said: Vec<_> = parts
+    let shown: Vec<_> = parts
         .into_iter()
         .filter(|(count, _)| *count > 0)
         .map(|(_, text)| text)
         .collect();
-    match question {
-        _ if !said.is_empty() => said.join(", "),
-        Question::Check => "none".into(),
-        Question::Plan => "no change".into(),
+    match operation {
+        _ if !shown.is_empty() => shown.join(", "),
+        Operation::Check => "none".into(),
+        Operation::Plan => "no change".into(),
     }
 }
 
-fn summary(page: &mut Page, survey: &Survey, question: Question) {
-    let mut total = Tally::default();
-    survey.items.iter().for_each(|it| total.count(it));
-    let all = counted(survey.clusters.len(), "cluster");
-    let failing = survey
+fn summary(page: &mut Page, report: &StackReport, operation: Operation) {
+    let mut total = ItemCounts::default();
+    report.items.iter().for_each(|it| total.count(it));
+    let all = counted(report.clusters.len(), "cluster");
+    let failing = report
         .clusters
         .iter()
-        .filter(|it| it.tally.failed > 0)
+        .filter(|it| it.counts.failed > 0)
         .count();
-    let place = match failing {
-        0 if survey.ok => format!("in {all}"),
+    let scope = match failing {
+        0 if report.ok => format!("in {all}"),
         0 => "for the stack as a whole".into(),
         _ => format!("in {failing} of {all}"),
     };
     // The count of steps that passed is in the table, and would bury the rest.
-    let news = result(&Tally { passed: 0, ..total }, question);
-    let text = match (question, survey.ok) {
-        (Question::Check, _) if total.failed + total.attention == 0 => {
+    let notable = result(&ItemCounts { passed: 0, ..total }, operation);
+    let text = match (operation, report.ok) {
+        (Operation::Check, _) if total.failed + total.attention == 0 => {
             format!(
-                "The check {} {place}.",
-                if survey.ok { "passed" } else { "failed" }
+                "The check {} {scope}.",
+                if report.ok { "passed" } else { "failed" }
             )
         }
-        (Question::Check, true) => format!("The check passed {place}, but {news}."),
-        (Question::Check, false) => format!("The check failed {place}: {news}."),
-        (Question::Plan, true) => format!("The plan for {all}: {news}. This was a dry run."),
-        (Question::Plan, false) => format!("The plan failed {place}: {news}. This was a dry run."),
+        (Operation::Check, true) => format!("The check passed {scope}, but {notable}."),
+        (Operation::Check, false) => format!("The check failed {scope}: {notable}."),
+        (Operation::Plan, true) => format!("The plan for {all}: {notable}. This was a dry run."),
+        (Operation::Plan, false) => {
+            format!("The plan failed {scope}: {notable}. This was a dry run.")
+        }
     };
-    let (style, sign) = if survey.ok {
+    let (style, sign) = if report.ok {
         mark(&total)
     } else {
         (BAD, "✗")
@@ -144,11 +151,11 @@ mod tests {
 
     use super::*;
     use crate::online::layout::page::WIDTH;
-    use crate::online::survey::tests::{self as fixture, failed, passed};
+    use crate::online::stack_report::tests::{self as fixture, failed, passed};
 
-    fn page(items: Vec<Value>, omitted: usize, question: Question) -> String {
-        let answer = fixture::survey(items, omitted, &[]).unwrap();
-        strip_str(&survey(&answer, question, true)).to_string()
+    fn page(items: Vec<Value>, omitted: usize, operation: Operation) -> String {
+        let report = fixture::stack_report(items, omitted, &[]).unwrap();
+        strip_str(&overview(&report, operation, true)).to_string()
     }
 
     fn fleet() -> impl Iterator<Item = String> {
@@ -166,7 +173,7 @@ mod tests {
         let items = fleet()
             .flat_map(|it| [passed(&it), untested(&it)])
             .collect();
-        let page = page(items, 0, Question::Check);
+        let page = page(items, 0, Operation::Check);
         let lines: Vec<_> = page.lines().collect();
         assert!(lines.len() <= 24, "{page}");
         assert_eq!(lines[3], "✓ c10      us-east-1  123456789012  1 passed");
@@ -182,7 +189,11 @@ mod tests {
             item
         };
         let both = |it: String| [refused(&it, "get pods"), refused(&it, "get nodes")];
-        let page = page(fleet().take(2).flat_map(both).collect(), 0, Question::Check);
+        let page = page(
+            fleet().take(2).flat_map(both).collect(),
+            0,
+            Operation::Check,
+        );
         let expected = "
 ✗ MissingRbac in 2 clusters
   c22, c23
@@ -201,7 +212,7 @@ mod tests {
         let each = |it: String| {
             Vec::from_iter((0..13).map(|number| failed(Some(&it), &reason(&it, number))))
         };
-        let page = page(fleet().flat_map(each).collect(), 7, Question::Check);
+        let page = page(fleet().flat_map(each).collect(), 7, Operation::Check);
         assert!(page.lines().count() < 60, "{page}");
         assert!(page.lines().all(|it| it.chars().count() <= WIDTH), "{page}");
         assert!(
@@ -213,7 +224,7 @@ mod tests {
     #[test]
     fn of_long_reasons_that_differ_by_cluster_one_is_the_example() {
         let long = |it: String| failed(Some(&it), &format!("Run `{it} {}`", "-x ".repeat(80)));
-        let page = page(fleet().map(long).collect(), 0, Question::Check);
+        let page = page(fleet().map(long).collect(), 0, Operation::Check);
         assert_eq!(page.matches("`us-east-1/").count(), 1, "{page}");
         assert!(
             page.contains("13 more; --cluster NAME shows them"),
@@ -222,10 +233,10 @@ mod tests {
     }
 
     #[test]
-    fn a_cluster_is_not_called_healthy_while_a_function_has_not_looked() {
-        let mut answer = fixture::survey(vec![passed("us-east-1/a")], 0, &[]).unwrap();
-        answer.is_complete = false;
-        let page = strip_str(&survey(&answer, Question::Check, true)).to_string();
+    fn a_cluster_is_not_called_healthy_while_a_function_has_not_reported() {
+        let mut report = fixture::stack_report(vec![passed("us-east-1/a")], 0, &[]).unwrap();
+        report.is_complete = false;
+        let page = strip_str(&overview(&report, Operation::Check, true)).to_string();
         assert!(page.contains("\n? a ") && !page.contains("✓ a"), "{page}");
     }
 
@@ -255,7 +266,7 @@ mod tests {
 
 ! The plan for 1 cluster: 3 changes, 1 needs a person. This was a dry run.
 ";
-        let page = page(items, 0, Question::Plan);
+        let page = page(items, 0, Operation::Plan);
         assert!(page.ends_with(expected), "{page}");
     }
 }

@@ -9,11 +9,11 @@ use tabwriter::TabWriter;
 use crate::terminal::plain;
 
 pub const WIDTH: usize = 110;
-/// What a wrapped text is given however much stands to its left.
-const LEAST_ROOM: usize = 40;
+/// The width of a wrapped text, however far it is indented.
+const MIN_TEXT_WIDTH: usize = 40;
 pub const NORMAL: Style = Style::new();
 
-pub type Cell<'a> = (Style, &'a str);
+pub type StyledText<'a> = (Style, &'a str);
 
 #[derive(Default)]
 pub struct Page(String);
@@ -27,12 +27,12 @@ impl Page {
     }
 
     /// A text, wrapped so that it stays to the right of the cells that lead it.
-    pub fn line(&mut self, lead: &[Cell<'_>], style: Style, text: &str) {
+    pub fn line(&mut self, lead: &[StyledText<'_>], style: Style, text: &str) {
         let indent: usize = lead
             .iter()
             .map(|(_, text)| plain(text).chars().count())
             .sum();
-        let room = WIDTH.saturating_sub(indent).max(LEAST_ROOM);
+        let room = WIDTH.saturating_sub(indent).max(MIN_TEXT_WIDTH);
         let mut lead: String = lead.iter().map(|&cell| paint(cell)).collect();
         for line in text.split('\n').flat_map(|line| wrap(&plain(line), room)) {
             self.0 += format!("{lead}{style}{line}{style:#}").trim_end();
@@ -56,7 +56,7 @@ impl Page {
     }
 }
 
-fn paint((style, text): Cell<'_>) -> String {
+fn paint((style, text): StyledText<'_>) -> String {
     format!("{style}{}{style:#}", plain(text))
 }
 
@@ -80,7 +80,7 @@ fn wrap(text: &str, room: usize) -> Vec<String> {
     lines
 }
 
-/// An error's message, with room for the word in front of it.
+/// An error's message, with room for `error: ` in front.
 pub fn message(text: &str) -> String {
     let lines = text
         .lines()
@@ -88,11 +88,11 @@ pub fn message(text: &str) -> String {
     Vec::from_iter(lines).join("\n")
 }
 
-/// Names between commas, up to a number.
-pub fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>, most: usize) -> String {
+/// Joins the first `limit` names with commas, and counts the rest.
+pub fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>, limit: usize) -> String {
     let names: Vec<_> = names.into_iter().collect();
-    let shown = Vec::from_iter(names.iter().take(most).map(AsRef::as_ref)).join(", ");
-    match names.len().saturating_sub(most) {
+    let shown = Vec::from_iter(names.iter().take(limit).map(AsRef::as_ref)).join(", ");
+    match names.len().saturating_sub(limit) {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }

@@ -3,16 +3,16 @@
 use jiff::Timestamp;
 
 use super::page::{NORMAL, Page, listed};
-use crate::online::story::{Event, Explanation, Machine, Story};
+use crate::online::explanation::{Explanation, MachineNames, Timeline, TimelineEvent};
 use crate::terminal::{BAD, CHANGE, FAINT, STRONG, WARNING};
 
 pub fn timeline(explanation: &Explanation) -> String {
     let mut page = Page::default();
     for each in &explanation.nodes {
-        story(&mut page, each);
+        show_node(&mut page, each);
     }
     if explanation.nodes.is_empty() {
-        nothing(&mut page, explanation);
+        show_not_found(&mut page, explanation);
     }
     if explanation.truncated {
         let text = "The log was too long to read to its end, so the latest lines may be missing. \
@@ -23,8 +23,8 @@ pub fn timeline(explanation: &Explanation) -> String {
     page.finish()
 }
 
-fn story(page: &mut Page, Story { machine, events }: &Story) {
-    let Machine {
+fn show_node(page: &mut Page, Timeline { machine, events }: &Timeline) {
+    let MachineNames {
         cluster,
         node,
         instance,
@@ -34,17 +34,17 @@ fn story(page: &mut Page, Story { machine, events }: &Story) {
         (Some(node), None) => format!("Node {node}"),
         (None, instance) => format!("Instance {}", instance.as_deref().unwrap_or_default()),
     };
-    let place = cluster
+    let location = cluster
         .as_ref()
         .map(|it| format!("in {}, {}, {}", it.name, it.region, it.account));
     page.gap();
     page.line(
         &[(STRONG, &title), (NORMAL, " ")],
         NORMAL,
-        &place.unwrap_or_default(),
+        &location.unwrap_or_default(),
     );
 
-    let function = |event: &Event| event.function.clone().unwrap_or_default();
+    let function = |event: &TimelineEvent| event.function.clone().unwrap_or_default();
     let function_width = events
         .iter()
         .map(|it| function(it).len())
@@ -59,16 +59,16 @@ fn story(page: &mut Page, Story { machine, events }: &Story) {
             page.line(&[(NORMAL, "  ")], FAINT, &format!("{last_day}, UTC"));
         }
         let style = match event {
-            Event { cause: Some(_), .. } => BAD,
-            Event {
+            TimelineEvent { cause: Some(_), .. } => BAD,
+            TimelineEvent {
                 attention: true, ..
             } => WARNING,
-            Event { dry_run: true, .. } => FAINT,
+            TimelineEvent { dry_run: true, .. } => FAINT,
             _ => CHANGE,
         };
         let sign = match event {
-            Event { cause: Some(_), .. } => '✗',
-            Event {
+            TimelineEvent { cause: Some(_), .. } => '✗',
+            TimelineEvent {
                 attention: true, ..
             } => '!',
             _ => ' ',
@@ -92,7 +92,7 @@ fn story(page: &mut Page, Story { machine, events }: &Story) {
     }
 }
 
-fn sentence(event: &Event) -> String {
+fn sentence(event: &TimelineEvent) -> String {
     let mark = if event.dry_run { "[dry run] " } else { "" };
     if event.pods.is_empty() {
         format!("{mark}{}", event.reason)
@@ -105,7 +105,7 @@ fn sentence(event: &Event) -> String {
     }
 }
 
-fn repeats(event: &Event) -> String {
+fn repeats(event: &TimelineEvent) -> String {
     let mut text = format!(
         "{} times, the last at {}",
         event.count,
@@ -120,7 +120,7 @@ fn repeats(event: &Event) -> String {
     text
 }
 
-fn nothing(
+fn show_not_found(
     page: &mut Page,
     Explanation {
         stack, name, since, ..
@@ -160,7 +160,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::online::story::tests::explain;
+    use crate::online::explanation::tests::explain;
 
     #[test]
     fn a_timeline_has_pods_by_name_and_marks_dry_runs_and_repeats() {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::pending::PendingItem;
 use super::record::Digest;
-use super::text::{self, cut};
+use super::wording::{self, cut};
 use crate::function::Function;
 use crate::report::Subject;
 
@@ -46,7 +46,7 @@ impl EventItem {
         let is_repeated = previous.is_some_and(|it| it.reason == self.reason);
         let reason = (!is_repeated).then_some(self.reason.as_str());
         let names = [&self.pods[..], &self.destinations[..]].concat();
-        text::sentence(self.label(), &names, self.count, reason)
+        wording::sentence(self.label(), &names, self.count, reason)
     }
 }
 
@@ -115,7 +115,7 @@ impl Notification {
             detail_type: if attention { "Attention" } else { "Change" },
             attention,
             dry_run: items.iter().all(|it| it.item.dry_run),
-            headline: text::headline(&subject, merged.iter().map(EventItem::label)),
+            headline: wording::headline(&subject, merged.iter().map(EventItem::label)),
             sentences: merged
                 .iter()
                 .zip(previous)
@@ -140,7 +140,7 @@ impl Notification {
                 "a digest of {total} items since {}",
                 since.strftime("%H:%M UTC")
             ),
-            sentences: text::digest(&digest),
+            sentences: wording::digest(&digest),
             fields: json!({
                 "since": since,
                 "counts": { "changes": digest.changes, "attention": digest.attention },
@@ -157,9 +157,9 @@ impl Notification {
         detail["function"] = json!(function.to_string());
         detail["attention"] = json!(self.attention);
         detail["dryRun"] = json!(self.dry_run);
-        let title = text::title(function, self.attention, self.dry_run, &self.headline);
+        let title = wording::title(function, self.attention, self.dry_run, &self.headline);
         detail["title"] = json!(title);
-        detail["description"] = json!(text::description(&self.sentences, stack));
+        detail["description"] = json!(wording::description(&self.sentences, stack));
         detail
     }
 }

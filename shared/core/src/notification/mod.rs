@@ -9,7 +9,7 @@ mod pending;
 mod record;
 #[cfg(test)]
 mod tests;
-mod text;
+mod wording;
 
 pub use decide::{Coverage, decide};
 pub use event::{Notification, SOURCE};

@@ -1,10 +1,10 @@
-//! Sorts log lines into one story for each Node. It is also the JSON of `explain`.
+//! Sorts log lines into one timeline for each Node. This is also the JSON of `explain`.
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::cluster::{Id, Selector, is_selected};
-use super::logs::{Found, Invocation, Line, Name};
+use super::cluster::{ClusterSelector, Id, is_selected};
+use super::logs::{Invocation, LogLine, Name, SearchResult};
 use crate::exit::{Error, Result};
 
 #[derive(Debug, Serialize)]
@@ -14,20 +14,20 @@ pub struct Explanation {
     pub since: Timestamp,
     pub truncated: bool,
     /// In the order of their first lines.
-    pub nodes: Vec<Story>,
+    pub nodes: Vec<Timeline>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Story {
+pub struct Timeline {
     #[serde(flatten)]
-    pub machine: Machine,
-    pub events: Vec<Event>,
+    pub machine: MachineNames,
+    pub events: Vec<TimelineEvent>,
 }
 
-/// What is known of whom a line is about. A Node's name alone is not enough: other clusters may
+/// The names that a log line gives its machine. A Node's name alone is not enough: other clusters may
 /// have it too, and a later instance may take it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Machine {
+pub struct MachineNames {
     pub cluster: Option<Id>,
     pub node: Option<String>,
     pub instance: Option<String>,
@@ -36,7 +36,7 @@ pub struct Machine {
 /// One thing that happened, to any number of pods, any number of times in a row.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Event {
+pub struct TimelineEvent {
     pub time: Timestamp,
     pub function: Option<String>,
     pub outcome: String,
@@ -49,9 +49,9 @@ pub struct Event {
     pub last_time: Timestamp,
     pub last_reason: String,
     #[serde(skip)]
-    first_in: Invocation,
+    first_invocation: Invocation,
     #[serde(skip)]
-    last_in: Invocation,
+    last_invocation: Invocation,
 }
 
 impl Explanation {
@@ -59,11 +59,11 @@ impl Explanation {
         stack: Id,
         name: Name,
         since: Timestamp,
-        found: Found,
-        selectors: &[Selector],
+        found: SearchResult,
+        selectors: &[ClusterSelector],
     ) -> Result<Self> {
-        let mut nodes = stories(&stack, found.lines);
-        // The search for an instance's Node also finds that Node's namesakes.
+        let mut nodes = timelines(&stack, found.lines);
+        // The search for an instance's Node also finds other Nodes of the same name.
         nodes.retain(|it| it.machine.has_name(name.as_str()) || it.machine.node.is_none());
         let mut clusters: Vec<_> = nodes
             .iter()
@@ -71,7 +71,8 @@ impl Explanation {
             .collect();
         clusters.sort();
         clusters.dedup();
-        let is_unmatched = |it: &&Selector| !clusters.iter().any(|cluster| it.matches(cluster));
+        let is_unmatched =
+            |it: &&ClusterSelector| !clusters.iter().any(|cluster| it.matches(cluster));
         if let Some(selector) = selectors.iter().find(is_unmatched)
             && !clusters.is_empty()
         {
@@ -97,8 +98,8 @@ impl Explanation {
     }
 }
 
-impl Machine {
-    fn of(line: &Line, stack: &Id) -> Self {
+impl MachineNames {
+    fn of(line: &LogLine, stack: &Id) -> Self {
         Self {
             cluster: line.subject.cluster.as_ref().map(|it| stack.cluster(it)),
             node: line.subject.node.clone(),
@@ -112,24 +113,24 @@ impl Machine {
             .any(|it| it.as_deref() == Some(name))
     }
 
-    fn is_whole(&self) -> bool {
+    fn is_complete(&self) -> bool {
         self.cluster.is_some() && self.node.is_some() && self.instance.is_some()
     }
 
-    fn could_be(&self, whole: &Self) -> bool {
-        (self.cluster.is_none() || self.cluster == whole.cluster)
-            && (self.node.is_none() || self.node == whole.node)
-            && (self.instance.is_none() || self.instance == whole.instance)
+    fn could_be(&self, complete: &Self) -> bool {
+        (self.cluster.is_none() || self.cluster == complete.cluster)
+            && (self.node.is_none() || self.node == complete.node)
+            && (self.instance.is_none() || self.instance == complete.instance)
     }
 }
 
-fn stories(stack: &Id, mut lines: Vec<Line>) -> Vec<Story> {
+fn timelines(stack: &Id, mut lines: Vec<LogLine>) -> Vec<Timeline> {
     lines.sort_by_key(|line| line.timestamp);
     let named: Vec<_> = lines
         .iter()
-        .map(|line| (Machine::of(line, stack), line))
+        .map(|line| (MachineNames::of(line, stack), line))
         .collect();
-    let mut sorted = Vec::<(&Machine, Vec<&Line>)>::new();
+    let mut sorted = Vec::<(&MachineNames, Vec<&LogLine>)>::new();
     for (machine, line) in &named {
         let machine = completed(machine, line, &named).unwrap_or(machine);
         match sorted.iter_mut().find(|(known, _)| *known == machine) {
@@ -137,40 +138,41 @@ fn stories(stack: &Id, mut lines: Vec<Line>) -> Vec<Story> {
             None => sorted.push((machine, vec![line])),
         }
     }
-    let story = |(machine, lines): (&Machine, Vec<&Line>)| Story {
+    let timeline = |(machine, lines): (&MachineNames, Vec<&LogLine>)| Timeline {
         machine: machine.clone(),
-        events: fold_repeats(gather_pods(&lines)),
+        events: fold_repeats(merge_pods(&lines)),
     };
-    sorted.into_iter().map(story).collect()
+    sorted.into_iter().map(timeline).collect()
 }
 
-/// The one machine that a line with only some of its names can be about. An instance's ID is
-/// unique, but a Node's name tells only within an invocation.
+/// The only machine that a line with incomplete names can be about. An instance's ID is unique, but
+/// a Node's name identifies a machine only within one invocation.
 fn completed<'a>(
-    partial: &Machine,
-    line: &Line,
-    named: &'a [(Machine, &Line)],
-) -> Option<&'a Machine> {
-    if partial.is_whole() {
+    partial: &MachineNames,
+    line: &LogLine,
+    named: &'a [(MachineNames, &LogLine)],
+) -> Option<&'a MachineNames> {
+    if partial.is_complete() {
         return None;
     }
     let is_unique = partial.instance.is_some() || partial.cluster.is_some();
-    let mut fitting = named.iter().filter(|(whole, other)| {
-        whole.is_whole()
-            && partial.could_be(whole)
+    let mut candidates = named.iter().filter(|(complete, other)| {
+        complete.is_complete()
+            && partial.could_be(complete)
             && (is_unique || other.invocation == line.invocation)
     });
-    let (first, _) = fitting.next()?;
-    fitting.all(|(other, _)| other == first).then_some(first)
+    let (first, _) = candidates.next()?;
+    candidates.all(|(other, _)| other == first).then_some(first)
 }
 
-/// Each pod has a line of its own. Those of one invocation that say the same become one event.
-fn gather_pods(lines: &[&Line]) -> Vec<Event> {
-    let mut events = Vec::<Event>::new();
+/// Each pod has a line of its own. An invocation's lines with the same outcome and reason
+/// become one event.
+fn merge_pods(lines: &[&LogLine]) -> Vec<TimelineEvent> {
+    let mut events = Vec::<TimelineEvent>::new();
     for line in lines {
-        let is_alike = |it: &&mut Event| {
+        let is_alike = |it: &&mut TimelineEvent| {
             !it.pods.is_empty()
-                && it.first_in == line.invocation
+                && it.first_invocation == line.invocation
                 && (&it.outcome, &it.reason) == (&line.outcome, &line.reason)
         };
         if let Some(pod) = &line.subject.pod
@@ -180,7 +182,7 @@ fn gather_pods(lines: &[&Line]) -> Vec<Event> {
             event.pods.sort();
             continue;
         }
-        events.push(Event {
+        events.push(TimelineEvent {
             time: line.timestamp,
             function: line.function.clone(),
             outcome: line.outcome.clone(),
@@ -192,24 +194,26 @@ fn gather_pods(lines: &[&Line]) -> Vec<Event> {
             count: 1,
             last_time: line.timestamp,
             last_reason: line.reason.clone(),
-            first_in: line.invocation.clone(),
-            last_in: line.invocation.clone(),
+            first_invocation: line.invocation.clone(),
+            last_invocation: line.invocation.clone(),
         });
     }
     events
 }
 
-/// Folds what a function says on run after run. Once it has had news, the same words are news
-/// again: a Node that is fenced, restored and fenced shows all three.
-fn fold_repeats(events: Vec<Event>) -> Vec<Event> {
-    let mut folded = Vec::<Event>::new();
+/// Folds the events that a function repeats on every invocation. Any other event ends the series, so
+/// a Node that is fenced, restored and fenced again shows all three.
+fn fold_repeats(events: Vec<TimelineEvent>) -> Vec<TimelineEvent> {
+    let mut folded = Vec::<TimelineEvent>::new();
     for event in events {
-        let is_same_voice =
-            |it: &Event| (&it.function, it.dry_run) == (&event.function, event.dry_run);
-        let newest = folded.iter().rfind(|it| is_same_voice(it));
+        let is_same_source =
+            |it: &TimelineEvent| (&it.function, it.dry_run) == (&event.function, event.dry_run);
+        let newest = folded.iter().rfind(|it| is_same_source(it));
         let repeated = folded.iter().rposition(|it| {
-            let had_news = |news: &Event| news.time > it.last_time && news.first_in != it.last_in;
-            is_same_voice(it) && event.repeats(it) && !newest.is_some_and(had_news)
+            let ends_series = |other: &TimelineEvent| {
+                other.time > it.last_time && other.first_invocation != it.last_invocation
+            };
+            is_same_source(it) && event.repeats(it) && !newest.is_some_and(ends_series)
         });
         match repeated {
             Some(position) => {
@@ -217,7 +221,7 @@ fn fold_repeats(events: Vec<Event>) -> Vec<Event> {
                 earlier.count += 1;
                 earlier.last_time = event.time;
                 earlier.last_reason = event.reason;
-                earlier.last_in = event.first_in;
+                earlier.last_invocation = event.first_invocation;
             }
             None => folded.push(event),
         }
@@ -225,7 +229,7 @@ fn fold_repeats(events: Vec<Event>) -> Vec<Event> {
     folded
 }
 
-impl Event {
+impl TimelineEvent {
     /// A reason may count pods or minutes, and is still the same reason.
     fn repeats(&self, earlier: &Self) -> bool {
         fn words(reason: &str) -> impl Iterator<Item = &str> {
@@ -258,12 +262,12 @@ pub mod tests {
             line.as_object_mut()
                 .unwrap()
                 .extend(fields.as_object().unwrap().clone());
-            Line {
+            LogLine {
                 function: Some("node-remover".into()),
                 ..serde_json::from_value(line).unwrap()
             }
         };
-        let found = Found {
+        let found = SearchResult {
             lines: lines.iter().enumerate().map(line).collect(),
             truncated: false,
         };
@@ -279,21 +283,21 @@ pub mod tests {
     }
 
     fn outline(explanation: &Explanation) -> Vec<String> {
-        let event = |it: &Event| format!("{}*{}", it.outcome, it.count);
-        let story = |it: &Story| Vec::from_iter(it.events.iter().map(event)).join(" ");
-        explanation.nodes.iter().map(story).collect()
+        let event = |it: &TimelineEvent| format!("{}*{}", it.outcome, it.count);
+        let timeline = |it: &Timeline| Vec::from_iter(it.events.iter().map(event)).join(" ");
+        explanation.nodes.iter().map(timeline).collect()
     }
 
     #[test]
-    fn runs_that_say_the_same_are_folded_until_there_is_news() {
-        let said = |run, outcome| (run, json!({ "message": outcome }));
+    fn repeated_events_are_folded_until_another_comes() {
+        let line = |run, outcome| (run, json!({ "message": outcome }));
         let lines = [
-            said("1", "fenced"),
-            said("1", "waiting"),
-            said("2", "fenced"),
-            said("2", "waiting"),
-            said("3", "restored"),
-            said("4", "fenced"),
+            line("1", "fenced"),
+            line("1", "waiting"),
+            line("2", "fenced"),
+            line("2", "waiting"),
+            line("3", "restored"),
+            line("4", "fenced"),
         ];
         assert_eq!(
             outline(&explain("worker", &lines)),
@@ -319,7 +323,7 @@ pub mod tests {
     }
 
     #[test]
-    fn namesakes_are_kept_apart_and_partial_lines_join_their_own() {
+    fn nodes_of_one_name_are_kept_apart_and_partial_lines_join_their_own() {
         let lines = [
             ("1", json!({"message": "fenced"})),
             (

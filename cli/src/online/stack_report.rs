@@ -1,35 +1,35 @@
-//! The functions' reports as one answer. It is also the JSON of `check` and `plan`.
+//! The functions' reports, merged into one. This is also the JSON of `check` and `plan`.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use steward_core::report::{Item, Report};
 
-use super::cluster::{Id, Selector, is_selected};
-use super::stack::Deployed;
+use super::cluster::{ClusterSelector, Id, is_selected};
+use super::stack::DeployedFunction;
 use crate::exit::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Question {
+pub enum Operation {
     Check,
     Plan,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Survey {
+pub struct StackReport {
     pub stack: Id,
     pub ok: bool,
-    /// No function failed before it got to any cluster, as with a crash or a bad config.
+    /// No function failed before it reached any cluster, as with a crash or a bad config.
     #[serde(skip)]
     pub is_complete: bool,
-    pub functions: Vec<Asked>,
+    pub functions: Vec<FunctionStatus>,
     /// Sorted by name.
-    pub clusters: Vec<ClusterTally>,
+    pub clusters: Vec<ClusterCounts>,
     pub items: Vec<Finding>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Asked {
+pub struct FunctionStatus {
     pub function: String,
     pub lambda: String,
     pub ok: bool,
@@ -37,22 +37,22 @@ pub struct Asked {
 }
 
 #[derive(Debug, Serialize)]
-pub struct ClusterTally {
+pub struct ClusterCounts {
     pub cluster: Id,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub counts: ItemCounts,
 }
 
 /// How many items there are of each kind.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Tally {
+pub struct ItemCounts {
     pub passed: usize,
     pub changes: usize,
     pub attention: usize,
     pub failed: usize,
 }
 
-impl Tally {
+impl ItemCounts {
     pub fn count(&mut self, finding: &Finding) {
         self.passed += usize::from(finding.item.outcome == "ok");
         self.changes += usize::from(finding.is_change());
@@ -86,7 +86,7 @@ impl Finding {
         self.item.cause.is_some()
     }
 
-    /// Failures are counted apart.
+    /// Failures are counted separately.
     pub fn needs_a_person(&self) -> bool {
         self.item.attention && !self.is_failure()
     }
@@ -100,17 +100,17 @@ impl Finding {
     }
 }
 
-impl Survey {
+impl StackReport {
     /// What concerns the whole stack is kept whichever clusters are selected.
     pub fn new(
         stack: Id,
-        replies: Vec<(Deployed, Report)>,
-        selectors: &[Selector],
+        replies: Vec<(DeployedFunction, Report)>,
+        selectors: &[ClusterSelector],
     ) -> Result<Self> {
         let (mut functions, mut items) = (Vec::new(), Vec::new());
-        let has_looked =
+        let reached_clusters =
             |it: &Report| it.ok || it.items.iter().any(|it| it.subject.cluster.is_some());
-        let is_complete = replies.iter().all(|(_, report)| has_looked(report));
+        let is_complete = replies.iter().all(|(_, report)| reached_clusters(report));
         for (deployed, report) in replies {
             let function = deployed.function.to_string();
             let (start, is_whole) = (items.len(), report.omitted == 0);
@@ -119,7 +119,7 @@ impl Survey {
             let fails_here = |it: &Finding| it.is_failure() && is_shown(it, selectors);
             // A failure that a full report left out may be a selected cluster's.
             let ok = report.ok || (is_whole && !items[start..].iter().any(fails_here));
-            functions.push(Asked {
+            functions.push(FunctionStatus {
                 function,
                 lambda: deployed.lambda,
                 ok,
@@ -131,15 +131,18 @@ impl Survey {
         }
         items.retain(|it| is_shown(it, selectors));
 
-        let mut tallies = BTreeMap::<Id, Tally>::new();
+        let mut by_cluster = BTreeMap::<Id, ItemCounts>::new();
         for finding in &items {
             if let Some(cluster) = finding.one_cluster() {
-                tallies.entry(cluster.clone()).or_default().count(finding);
+                by_cluster
+                    .entry(cluster.clone())
+                    .or_default()
+                    .count(finding);
             }
         }
-        let clusters = tallies
+        let clusters = by_cluster
             .into_iter()
-            .map(|(cluster, tally)| ClusterTally { cluster, tally });
+            .map(|(cluster, counts)| ClusterCounts { cluster, counts });
         Ok(Self {
             stack,
             ok: functions.iter().all(|it| it.ok),
@@ -150,22 +153,22 @@ impl Survey {
         })
     }
 
-    /// The name that a sentence gives a cluster.
+    /// The shortest name that is unambiguous in this report.
     pub fn short_name(&self, cluster: &Id) -> String {
         cluster.short(self.clusters.iter().map(|it| &it.cluster))
     }
 }
 
-fn is_shown(finding: &Finding, selectors: &[Selector]) -> bool {
+fn is_shown(finding: &Finding, selectors: &[ClusterSelector]) -> bool {
     finding
         .cluster
         .as_ref()
         .is_none_or(|it| is_selected(it, selectors))
 }
 
-/// A bad config or a failed listing may be why a cluster is missing. Then that failure is the
-/// answer, and the command line is not blamed.
-fn require_match(selector: &Selector, items: &[Finding]) -> Result<()> {
+/// A bad config or a failed listing may be why a cluster is missing. Then that failure is
+/// reported instead of a usage error.
+fn require_match(selector: &ClusterSelector, items: &[Finding]) -> Result<()> {
     let mut known: Vec<_> = items.iter().filter_map(Finding::one_cluster).collect();
     let may_hide_it = |it: &Finding| {
         it.is_failure()
@@ -210,11 +213,15 @@ pub mod tests {
         json!({"cluster": cluster, "outcome": "failed", "cause": "MissingRbac", "reason": reason})
     }
 
-    /// Of a stack that has only the remover.
-    pub fn survey(items: Vec<Value>, omitted: usize, selectors: &[&str]) -> Result<Survey> {
+    /// The report of a stack that has only the remover.
+    pub fn stack_report(
+        items: Vec<Value>,
+        omitted: usize,
+        selectors: &[&str],
+    ) -> Result<StackReport> {
         let ok = items.iter().all(|it| it.get("cause").is_none());
         let report = json!({"ok": ok, "dryRun": true, "items": items, "omitted": omitted});
-        let remover = Deployed {
+        let remover = DeployedFunction {
             function: Function::NodeRemover,
             lambda: "remover".into(),
             timeout: Duration::ZERO,
@@ -222,7 +229,7 @@ pub mod tests {
         };
         let selectors: Vec<_> = selectors.iter().map(|it| it.parse().unwrap()).collect();
         let replies = vec![(remover, serde_json::from_value(report).unwrap())];
-        Survey::new(
+        StackReport::new(
             Id::parse("123456789012/us-east-1/steward").unwrap(),
             replies,
             &selectors,
@@ -232,15 +239,15 @@ pub mod tests {
     #[test]
     fn a_cluster_is_one_with_or_without_the_stacks_account() {
         let items = vec![passed("us-east-1/a"), passed("123456789012/us-east-1/a")];
-        let clusters = survey(items, 0, &[]).unwrap().clusters;
-        assert_eq!((clusters.len(), clusters[0].tally.passed), (1, 2));
+        let clusters = stack_report(items, 0, &[]).unwrap().clusters;
+        assert_eq!((clusters.len(), clusters[0].counts.passed), (1, 2));
     }
 
     #[test]
     fn only_a_failure_that_may_concern_the_selected_cluster_fails_it() {
         let is_ok = |cluster, omitted| {
             let items = vec![passed("us-east-1/a"), failed(cluster, "no")];
-            survey(items, omitted, &["us-east-1/a"]).unwrap().ok
+            stack_report(items, omitted, &["us-east-1/a"]).unwrap().ok
         };
         assert!(is_ok(Some("us-east-1/b"), 0) && is_ok(Some("eu-west-1/*"), 0));
         assert!(!is_ok(None, 0) && !is_ok(Some("us-east-1/*"), 0));
@@ -249,13 +256,13 @@ pub mod tests {
 
     #[test]
     fn an_unknown_cluster_is_an_error_unless_a_failure_may_hide_it() {
-        let error = survey(vec![passed("us-east-1/a")], 0, &["a", "b"]).unwrap_err();
+        let error = stack_report(vec![passed("us-east-1/a")], 0, &["a", "b"]).unwrap_err();
         assert_eq!(
             error.to_string(),
             "the stack has no cluster b\nGive --cluster one of these: a."
         );
         assert!(
-            !survey(vec![failed(None, "bad config")], 0, &["b"])
+            !stack_report(vec![failed(None, "bad config")], 0, &["b"])
                 .unwrap()
                 .ok
         );

@@ -1,5 +1,5 @@
 //! The sections for what was not verified, what needs a person, and what failed. One mistake fails
-//! many steps in many clusters, so whatever is the same is said once.
+//! many steps in many clusters, so whatever is the same is shown once.
 
 use std::collections::BTreeSet;
 
@@ -7,22 +7,22 @@ use anstyle::Style;
 
 use super::page::{NORMAL, Page, WIDTH, grouped, listed};
 use crate::online::cluster::Id;
-use crate::online::survey::{Finding, Survey};
+use crate::online::stack_report::{Finding, StackReport};
 use crate::terminal::{BAD, FAINT, GOOD, STRONG, WARNING, counted};
 
 /// How many sets of clusters a brief page gives for one fix, and how many problems for each set.
 const BRIEF: usize = 3;
-const MOST_CLUSTER_NAMES: usize = 30;
+const MAX_CLUSTER_NAMES: usize = 30;
 const SEE_ALL: &str = "--cluster NAME shows them";
 
 /// The worst comes last, where a terminal leaves it in sight.
-pub fn show(page: &mut Page, survey: &Survey, is_brief: bool) {
-    let most = if is_brief { BRIEF } else { usize::MAX };
+pub fn show(page: &mut Page, report: &StackReport, is_brief: bool) {
+    let limit = if is_brief { BRIEF } else { usize::MAX };
     let mut sections = Sections {
         page,
-        survey,
+        report,
         is_brief,
-        most,
+        limit,
     };
     sections.not_verified();
     sections.by_kind((FAINT, "- "), |it| it.item.outcome == "nothing-found");
@@ -32,16 +32,16 @@ pub fn show(page: &mut Page, survey: &Survey, is_brief: bool) {
 
 struct Sections<'a> {
     page: &'a mut Page,
-    survey: &'a Survey,
+    report: &'a StackReport,
     is_brief: bool,
-    most: usize,
+    limit: usize,
 }
 
 impl Sections<'_> {
-    /// A brief page gives one example of what is said of the same steps in several places.
+    /// A brief page gives one example where the same steps have several reasons.
     fn not_verified(&mut self) {
         let all = self
-            .survey
+            .report
             .items
             .iter()
             .filter(|it| it.item.outcome == "not-verified");
@@ -52,7 +52,7 @@ impl Sections<'_> {
             for alike in kind.iter().take(examples) {
                 let mut text = String::from("Not verified");
                 let clusters = clusters_of(alike);
-                if !clusters.contains(&None) && clusters.len() < self.survey.clusters.len() {
+                if !clusters.contains(&None) && clusters.len() < self.report.clusters.len() {
                     text += &format!(" in {}", self.names(&clusters));
                 }
                 let checks = checks_of(alike);
@@ -70,7 +70,7 @@ impl Sections<'_> {
 
     fn by_kind(&mut self, (style, sign): (Style, &str), belongs: impl Fn(&Finding) -> bool) {
         let kind = |it: &&Finding| it.item.cause.as_ref().unwrap_or(&it.item.outcome).clone();
-        let mut all: Vec<_> = self.survey.items.iter().filter(|it| belongs(it)).collect();
+        let mut all: Vec<_> = self.report.items.iter().filter(|it| belongs(it)).collect();
         all.sort_by_key(|it| (kind(it), &it.cluster));
         for of_kind in grouped(all, kind) {
             let clusters = clusters_of(&of_kind).into_iter().flatten();
@@ -98,26 +98,26 @@ impl Sections<'_> {
         let blocks = grouped(problems, |alike| clusters_of(alike));
         // Where a reason has its own cluster's commands in it, one cluster serves as an example.
         let is_long = |it: &&Finding| it.item.problem().len() > 2 * WIDTH;
-        let most_blocks = if self.is_brief && findings.iter().any(is_long) {
+        let max_blocks = if self.is_brief && findings.iter().any(is_long) {
             1
         } else {
-            self.most
+            self.limit
         };
-        for block in blocks.iter().take(most_blocks) {
+        for block in blocks.iter().take(max_blocks) {
             let names = self.names(&clusters_of(&block[0]));
             self.page.line(&[(NORMAL, "  ")], STRONG, &names);
             let lines = grouped(block.concat(), |it| problem(it));
             // What concerns the whole stack has no --cluster to show the rest.
-            let most = if block[0][0].cluster.is_some() {
-                self.most
+            let limit = if block[0][0].cluster.is_some() {
+                self.limit
             } else {
                 usize::MAX
             };
-            for alike in lines.iter().take(most) {
+            for alike in lines.iter().take(limit) {
                 self.page
                     .line(&[(NORMAL, "    ")], NORMAL, &sentence(alike));
             }
-            if let more @ 1.. = lines.len().saturating_sub(most) {
+            if let more @ 1.. = lines.len().saturating_sub(limit) {
                 self.page.line(
                     &[(NORMAL, "    ")],
                     FAINT,
@@ -127,7 +127,7 @@ impl Sections<'_> {
         }
         let rest: Vec<_> = blocks
             .into_iter()
-            .skip(most_blocks)
+            .skip(max_blocks)
             .flatten()
             .flatten()
             .collect();
@@ -147,8 +147,8 @@ impl Sections<'_> {
 
     fn names(&self, clusters: &BTreeSet<Option<&Id>>) -> String {
         let name =
-            |it: &Option<&Id>| it.map_or("the stack".into(), |it| self.survey.short_name(it));
-        listed(clusters.iter().map(name), MOST_CLUSTER_NAMES)
+            |it: &Option<&Id>| it.map_or("the stack".into(), |it| self.report.short_name(it));
+        listed(clusters.iter().map(name), MAX_CLUSTER_NAMES)
     }
 }
 
