@@ -24,8 +24,8 @@ pub struct Timeline {
     pub events: Vec<TimelineEvent>,
 }
 
-/// The names that a log line gives its machine. A Node's name alone is not enough: other clusters may
-/// have it too, and a later instance may take it.
+/// The names that a log line gives its machine. A Node's name alone is not enough: other clusters
+/// may have it too, and a later instance may take it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct MachineNames {
     pub cluster: Option<Id>,
@@ -201,8 +201,8 @@ fn merge_pods(lines: &[&LogLine]) -> Vec<TimelineEvent> {
     events
 }
 
-/// Folds the events that a function repeats on every invocation. Any other event ends the series, so
-/// a Node that is fenced, restored and fenced again shows all three.
+/// Folds the events that a function repeats on every invocation. Any other event ends the series,
+/// so a Node that is fenced, restored and fenced again shows all three.
 fn fold_repeats(events: Vec<TimelineEvent>) -> Vec<TimelineEvent> {
     let mut folded = Vec::<TimelineEvent>::new();
     for event in events {

@@ -108,7 +108,8 @@ pub struct SearchResult {
     pub truncated: bool,
 }
 
-/// Finds the lines that have the name, and the lines that have only the other name of the same machine.
+/// Finds the lines that have the name, and the lines that have only the other name of the same
+/// machine.
 pub async fn search(
     aws: &SdkConfig,
     stack: &Stack,

@@ -159,7 +159,8 @@ pub(crate) fn problem<'a>(message: &'a str, fix: Option<&str>) -> &'a str {
     before_fix.unwrap_or(message)
 }
 
-/// The last of an error's sources. The outer layers of a transport error say only "dispatch failure".
+/// The last of an error's sources. The outer layers of a transport error say only "dispatch
+/// failure".
 pub fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), innermost)
 }

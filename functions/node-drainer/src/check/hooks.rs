@@ -20,7 +20,8 @@ use steward_nodes::{ec2, pages};
 
 const PAGE_SIZE: u32 = 250;
 const GROUP_TAG: &str = "aws:autoscaling:groupName";
-/// EKS puts this tag on the instances of a managed node group, which it drains through its own hook.
+/// EKS puts this tag on the instances of a managed node group, which it drains through its own
+/// hook.
 const MANAGED_TAG: &str = "eks:nodegroup-name";
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 const LAUNCHING: &str = "autoscaling:EC2_INSTANCE_LAUNCHING";

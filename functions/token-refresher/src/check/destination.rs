@@ -33,7 +33,8 @@ pub struct DestinationChecks<'a> {
     context: &'a Context<'a>,
     versions: &'a VersionCache,
     clashes: &'a Clashes<'a>,
-    /// The clusters and namespaces in which the policy has been tried. A hub has many Secrets in one.
+    /// The clusters and namespaces in which the policy has been tried. A hub has many Secrets in
+    /// one.
     tried: RefCell<HashSet<(String, String)>>,
 }
 

@@ -85,7 +85,8 @@ impl<'a> Need<'a> {
         Self::new(action, ready(untested))
     }
 
-    /// A network path to an AWS service. `call` needs no right, since a refusal proves the path too.
+    /// A network path to an AWS service. `call` needs no right, since a refusal proves the path
+    /// too.
     pub fn network_path<T>(service: &str, call: impl Future<Output = Result<T>> + 'a) -> Self {
         let test = call.map(|reply| match reply {
             Err(failure) if failure.aws.is_none() => Err(failure),

@@ -1,7 +1,8 @@
 //! Whether the events of a cluster in another account or region reach the stack.
 //!
 //! They need a rule there that targets the stack's default bus, and from another account a bus
-//! policy that admits it. The functions' work reads neither, so a read that fails leaves the step not verified.
+//! policy that admits it. The functions' work reads neither, so a read that fails leaves the step
+//! not verified.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -74,7 +75,7 @@ impl Forwarding {
         events: &[EventKind],
     ) -> Option<StepResult> {
         let (cluster, account) = (&connection.cluster, &connection.endpoint.account);
-        if cluster.role.is_none() && cluster.region == aws.home {
+        if is_at_home(aws, cluster) {
             return None;
         }
         let home_account = match self.home_account(aws).await {
@@ -98,7 +99,7 @@ impl Forwarding {
     async fn test_bus(&self, aws: &Aws, connection: &Connection) -> Option<StepResult> {
         let account = &connection.endpoint.account;
         // The rule's step has reported any failure to learn the stack's account.
-        if connection.cluster.role.is_none()
+        if is_at_home(aws, &connection.cluster)
             || self.home_account(aws).await.as_ref().ok()? == account
         {
             return None;
@@ -114,6 +115,11 @@ impl Forwarding {
         let read = async || Ok(aws.own_role().await?.account.clone());
         self.home_account.get_or_init(read).await
     }
+}
+
+/// Whether the config alone shows that the cluster is in the stack's account and region.
+fn is_at_home(aws: &Aws, cluster: &Cluster) -> bool {
+    cluster.role.is_none() && cluster.region == aws.home
 }
 
 fn evaluate_rules(
