@@ -1,8 +1,8 @@
 //! The public address of an AWS service, by the SDK's own rules for each region.
 //!
-//! Some addresses are names rather than places to call: EKS accepts a token only for the standard
-//! STS host. So the resolver is told the region and nothing else, whatever endpoint override, FIPS
-//! or dual-stack setting the function's own calls follow.
+//! Some addresses are identifiers and are never called: EKS accepts a token only for the standard
+//! STS host. So the resolver is given only the region, whatever endpoint override, FIPS or
+//! dual-stack setting the function's own calls follow.
 
 use aws_sdk_sts::config::endpoint::{DefaultResolver, EndpointFuture, Params, ResolveEndpoint};
 use futures::FutureExt;
