@@ -1,5 +1,7 @@
 //! One error type for everything that can go wrong outside the process.
 
+use crate::text::truncate;
+
 /// The result of anything that makes a call, or reads what a user wrote.
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -97,16 +99,9 @@ pub struct AwsError {
 impl Failure {
     /// A failure that no AWS service reported.
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        let mut message = message.into();
-        if message.len() > MAX_MESSAGE_BYTES {
-            message = format!(
-                "{}…",
-                &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]
-            );
-        }
         Self {
             cause,
-            message,
+            message: truncate(&message.into(), MAX_MESSAGE_BYTES),
             fix: None,
             aws: None,
             is_throttle: false,

@@ -22,6 +22,7 @@ pub mod payload;
 pub mod report;
 pub mod requeue;
 pub mod rights;
+pub mod text;
 pub mod trouble;
 
 pub use failure::{Cause, Failure, Result};

@@ -2,15 +2,16 @@
 
 use serde_json::{Map, Value};
 
+use crate::text::truncate;
 use crate::{Cause, Failure, Result};
 
 /// The largest batch that Lambda takes from SQS.
 const MAX_RECORDS: usize = 10_000;
-/// More lists and mappings than that batch has. Parsed, each takes hundreds of bytes, so 6 MB of
-/// small ones would fill a function's memory.
+/// More lists and mappings than that batch has. Once parsed, each takes hundreds of bytes, so 6 MB
+/// of small ones would fill a function's memory.
 const MAX_BRACKETS: usize = 10 * MAX_RECORDS;
-/// How many characters of a bad value an error repeats.
-const MAX_QUOTED: usize = 60;
+/// How much of a bad value an error repeats.
+const MAX_QUOTED_BYTES: usize = 60;
 
 /// What a payload asks for.
 #[derive(Debug, PartialEq)]
@@ -28,14 +29,12 @@ pub enum Request {
 /// An invocation's payload.
 #[derive(Debug, PartialEq)]
 pub struct Payload {
-    /// What it asks for.
     pub request: Request,
-    /// Its `dryRun`, which can switch writes off but never on.
+    /// A payload can switch writes off, but never on.
     pub dry_run: bool,
 }
 
 impl Payload {
-    /// From its JSON text.
     pub fn read(text: &str) -> Result<Self> {
         let bad = |why: String| Failure::new(Cause::BadPayload, why);
         let brackets = text.bytes().filter(|byte| matches!(byte, b'{' | b'['));
@@ -64,7 +63,7 @@ impl Payload {
             }
         };
         let action = fields.remove("action");
-        // A misspelt dryRun must not pass for a real run.
+        // A misspelt dryRun must not start a live run.
         let is_dry_run = |key: &&String| key.replace(['_', '-'], "").eq_ignore_ascii_case("dryrun");
         let is_unknown = |key: &&String| action.is_some() || is_dry_run(key);
         if let Some(key) = fields.keys().find(is_unknown) {
@@ -73,7 +72,7 @@ impl Payload {
                 quote(&key.as_str().into())
             ));
         }
-        // Each record gets a log line and a place in the reply.
+        // Each record gets a log line and an item in the reply.
         let records = fields.get("Records").and_then(Value::as_array);
         if records.is_some_and(|records| records.len() > MAX_RECORDS) {
             return bad(format!(
@@ -95,11 +94,7 @@ impl Payload {
 }
 
 fn quote(value: &Value) -> String {
-    let text = value.to_string();
-    match text.char_indices().nth(MAX_QUOTED) {
-        Some((cut, _)) => format!("{}…", &text[..cut]),
-        None => text,
-    }
+    truncate(&value.to_string(), MAX_QUOTED_BYTES)
 }
 
 #[cfg(test)]
