@@ -71,7 +71,7 @@ pub fn refuse_newcomer(
 
 #[cfg(test)]
 mod tests {
-    use steward_core::config::Source;
+    use steward_core::config::ClusterRef;
 
     use super::*;
     use crate::plan::scene::{Scene, cluster, role};
@@ -80,7 +80,7 @@ mod tests {
     fn two_rules_collide_only_if_both_cover_the_cluster() {
         let mut scene = Scene::new(role(), "token");
         let mut second = scene.rule.clone();
-        second.sources = Some(vec![Source::Group("blue".into())]);
+        second.sources = Some(vec![ClusterRef::Group("blue".into())]);
         let rules = [scene.rule.clone(), second];
         assert_eq!(refuse_two_rules(&scene.target(), &rules), Ok(()));
 

@@ -95,7 +95,7 @@ fn is_withheld(place: &Place, config: &Config) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use steward_core::config::Source;
+    use steward_core::config::ClusterRef;
     use steward_core::{Cause, Failure};
 
     use super::*;
@@ -186,7 +186,9 @@ mod tests {
         let withheld = reason(&rule);
         assert!(withheld.contains("unknown top-level key") && !withheld.contains("delete"));
 
-        rule.sources = Some(vec![Source::Cluster(cluster("dev", "us-east-1").into())]);
+        rule.sources = Some(vec![ClusterRef::Cluster(
+            cluster("dev", "us-east-1").into(),
+        )]);
         assert!(reason(&rule).contains("no entry of `tokens` has it"));
     }
 }

@@ -41,7 +41,7 @@ impl<'a> Suspect<'a> {
 #[cfg(test)]
 mod tests {
     use steward_core::Cause;
-    use steward_core::config::Source;
+    use steward_core::config::ClusterRef;
 
     use super::*;
     use crate::plan::scene::{Scene, cluster, endpoint, role};
@@ -49,7 +49,7 @@ mod tests {
     #[test]
     fn a_suspect_clashes_if_its_tags_bring_it_under_a_rule_or_are_unknown() {
         let mut scene = Scene::new(role(), "token");
-        scene.rule.sources = Some(vec![Source::Group("blue".into())]);
+        scene.rule.sources = Some(vec![ClusterRef::Group("blue".into())]);
         let mut other = cluster("dev", "us-east-1");
         assert!(Suspect::new(&other, [&scene.rule].into_iter()).is_none());
 

@@ -8,11 +8,13 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
-use super::settings::{WhenKarpenter, WhenRebalance, WhenStopped, WhenToHeal};
+use super::settings::{PartialDrainSettings, PartialHealSettings, PartialNodeSettings};
 use super::tokens::Format;
 
 pub type Text = Option<String>;
-pub type Pairs = Option<BTreeMap<String, String>>;
+pub type TextMap = Option<BTreeMap<String, String>>;
+/// A `nodes`, `drain` or `heal` mapping, whose keys are declared in `settings`.
+pub type RawSection = serde_json::Map<String, serde_json::Value>;
 
 /// The JSON Schema of the document, for editors.
 pub fn schema() -> serde_json::Value {
@@ -23,27 +25,30 @@ pub fn schema() -> serde_json::Value {
         .to_value()
 }
 
-macro_rules! sections {
-    ($($section:item)*) => {$(
+macro_rules! mappings {
+    ($($mapping:item)*) => {$(
         #[derive(Default, Deserialize, JsonSchema)]
         #[serde(rename_all = "camelCase")]
         #[schemars(deny_unknown_fields)]
-        $section
+        $mapping
     )*};
 }
 
-sections! {
+mappings! {
     /// The CONFIG document of eks-steward.
     pub struct Document {
         /// The clusters to look after, in addition to those in CLUSTERS.
         pub clusters: Option<Vec<ClusterEntry>>,
-        pub nodes: Option<Nodes>,
-        pub drain: Option<Drain>,
-        pub heal: Option<Heal>,
+        #[schemars(with = "Option<PartialNodeSettings>")]
+        pub nodes: Option<RawSection>,
+        #[schemars(with = "Option<PartialDrainSettings>")]
+        pub drain: Option<RawSection>,
+        #[schemars(with = "Option<PartialHealSettings>")]
+        pub heal: Option<RawSection>,
         /// Without this, every EKS cluster gets the token of TOKEN_ROLE_ARN in the two default
         /// destinations.
         pub tokens: Option<Vec<TokenEntry>>,
-        // No such key is allowed. The parser sets this if someone has written one all the same.
+        // The key is not allowed here. The parser sets this if the document has it anyway.
         #[schemars(skip)]
         pub dry_run: Text,
     }
@@ -53,7 +58,7 @@ sections! {
         /// The cluster's name or ARN.
         pub name: Text,
         /// Selects the EKS clusters that have all of these tags.
-        pub tags: Pairs,
+        pub tags: TextMap,
         /// Default: the function's own.
         pub region: Text,
         /// With `tags`: the regions to search.
@@ -73,60 +78,14 @@ sections! {
         #[schemars(with = "Option<bool>")]
         pub dry_run: Text,
         /// Overrides the top-level `nodes` for these clusters, key by key.
-        pub nodes: Option<Nodes>,
+        #[schemars(with = "Option<PartialNodeSettings>")]
+        pub nodes: Option<RawSection>,
         /// Overrides the top-level `drain` for these clusters, key by key.
-        pub drain: Option<Drain>,
+        #[schemars(with = "Option<PartialDrainSettings>")]
+        pub drain: Option<RawSection>,
         /// Overrides the top-level `heal` for these clusters, key by key.
-        pub heal: Option<Heal>,
-    }
-
-    /// Settings of node-remover.
-    pub struct Nodes {
-        /// What to do with the Node of a stopped instance. Default: fence.
-        #[schemars(with = "Option<WhenStopped>")]
-        pub stopped: Text,
-        /// How long to wait for volumes to detach before deleting the Node anyway. Default: 2m.
-        pub volume_wait: Text,
-        /// How many Nodes whose instance EC2 has forgotten one sweep may delete. Default: 10.
-        #[schemars(with = "Option<u16>")]
-        pub max_unknown_deletions: Text,
-        /// The StorageClasses whose local volumes' claims are deleted when their machine is
-        /// terminated, so that a StatefulSet's pod starts afresh. Default: none.
-        pub release_local_volumes: Option<Vec<String>>,
-    }
-
-    /// Settings of node-drainer.
-    pub struct Drain {
-        /// The names of the Auto Scaling hooks that are ours. Default: [eks-steward-drain].
-        pub hooks: Option<Vec<String>>,
-        /// How long after a hook fires it is completed, drained or not. Default: 15m.
-        pub deadline: Text,
-        /// Whether to drain the Nodes of Karpenter and EKS Auto Mode. Default: leave.
-        #[schemars(with = "Option<WhenKarpenter>")]
-        pub karpenter: Text,
-        /// How long before an instance's scheduled event its Node is drained, or off. Default: 2h.
-        pub maintenance_lead: Text,
-        /// What to do on a Spot rebalance recommendation. Default: ignore.
-        #[schemars(with = "Option<WhenRebalance>")]
-        pub rebalance: Text,
-    }
-
-    /// Settings of node-healer. Each limit is for one cluster.
-    pub struct Heal {
-        /// When a machine whose Lease is silent is switched off. Default: impaired.
-        #[schemars(with = "Option<WhenToHeal>")]
-        pub when: Text,
-        /// How long the Lease must have been silent. Default: 3m.
-        pub silent_for: Text,
-        /// How many machines may be going down at a time. Default: 1.
-        #[schemars(with = "Option<u8>")]
-        pub max_at_once: Text,
-        /// How many may be switched off in any hour. Default: 3.
-        #[schemars(with = "Option<u8>")]
-        pub max_per_hour: Text,
-        /// None is switched off while more than this share of the running Nodes is silent.
-        /// Default: 20%.
-        pub max_silent: Text,
+        #[schemars(with = "Option<PartialHealSettings>")]
+        pub heal: Option<RawSection>,
     }
 
     /// One identity's token, for some clusters, in some places.
@@ -166,7 +125,7 @@ sections! {
         pub external_id: Text,
         /// The KMS key with which the secret is created.
         pub kms_key: Text,
-        pub tags: Pairs,
+        pub tags: TextMap,
         /// Default: 10m for a role's token, half its lifetime for a ServiceAccount's.
         pub refresh_every: Text,
     }
@@ -185,8 +144,8 @@ sections! {
         /// With the format argocd: the cluster's name in Argo CD. Takes {cluster}, {region} and
         /// {account}. Default: {cluster}.
         pub cluster_name: Text,
-        pub labels: Pairs,
-        pub annotations: Pairs,
+        pub labels: TextMap,
+        pub annotations: TextMap,
         /// Default: 5m for a role's token, half its lifetime for a ServiceAccount's.
         pub refresh_every: Text,
     }

@@ -1,8 +1,8 @@
 //! Reads the document, and finds every unknown key, repeated key and misplaced list in one pass.
 //!
 //! The text is parsed twice. The first parse shows where the lists and mappings are, but turns
-//! `1.30` into a number. Guided by it, the second takes each value as text, and steps over a
-//! malformed one instead of ending there.
+//! `1.30` into a number. Guided by that outline, the second reads each value as text, and skips a
+//! malformed value instead of failing.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -10,20 +10,25 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use serde_saphyr::DuplicateKeyPolicy;
+use serde_saphyr::{DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Options};
 
 use super::document::{Document, schema};
 use super::faults::{Faults, Section};
-use super::yaml::{MAX_BYTES, explain, options, without_empty_documents};
 
+/// A document's size limit.
+pub const MAX_BYTES: usize = 64 * 1024;
+const MAX_DEPTH: usize = 16;
+/// Counted after aliases are expanded.
+const MAX_VALUES: usize = 20_000;
+const MAX_EXPANDED_BYTES: usize = 16 * MAX_BYTES;
 /// What word processors and chat programs turn quotes into. YAML takes them for part of the text.
 const CURLY_QUOTES: [char; 8] = ['“', '”', '„', '‘', '’', '‚', '«', '»'];
 
-/// A malformed section comes back empty, with its faults noted. Malformed `clusters` leave nothing
-/// to go on.
+/// A malformed section is returned empty, and its faults are recorded. Malformed YAML or `clusters`
+/// gives `None`.
 pub fn read(text: &str, faults: &mut Faults) -> Option<Document> {
     let document = read_document(text, faults);
-    // Text that is pasted from a web page has these. They look like spaces, but not to YAML.
+    // Text from a web page can have no-break spaces, which YAML does not treat as spaces.
     if document.is_none()
         && let Some(index) = text.lines().position(|line| line.contains('\u{a0}'))
     {
@@ -53,7 +58,7 @@ fn read_document(text: &str, faults: &mut Faults) -> Option<Document> {
     let reader = Reader {
         outline: &outline,
         schema: &schema(),
-        place: String::new(),
+        path: String::new(),
         level: Level::Top,
         faults,
     };
@@ -66,7 +71,7 @@ fn read_document(text: &str, faults: &mut Faults) -> Option<Document> {
     faults.check("CONFIG", serde_json::from_value(tree))
 }
 
-/// Where a value is, as far as that decides the section of its keys.
+/// Where a value is in the document, which decides the section that its faults belong to.
 #[derive(Clone, Copy, PartialEq)]
 enum Level {
     Top,
@@ -85,11 +90,11 @@ impl Level {
     }
 }
 
-/// Reads one value, with all its scalars as text. It gives `None` for one that is malformed.
+/// Reads one value, with all its scalars as text. A malformed value gives `None`.
 struct Reader<'a> {
     outline: &'a Value,
     schema: &'a Value,
-    place: String,
+    path: String,
     level: Level,
     faults: &'a mut Faults,
 }
@@ -122,14 +127,14 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
             _ => {
                 let text = String::deserialize(yaml)?;
                 // An annotation may be prose, in which such quotes are meant.
-                if !self.place.contains(".annotations.") {
-                    refuse_curly_quotes(&self.place, &text, self.faults);
+                if !self.path.contains(".annotations.") {
+                    refuse_curly_quotes(&self.path, &text, self.faults);
                 }
                 return Ok(Some(text.into()));
             }
         };
         IgnoredAny::deserialize(yaml)?;
-        Ok(self.faults.refuse(&self.place, why))
+        Ok(self.faults.refuse(&self.path, why))
     }
 }
 
@@ -150,11 +155,11 @@ impl<'de> Visitor<'de> for Reader<'_> {
         let mut items = Vec::new();
         loop {
             let outline = &self.outline[items.len()];
-            let place = format!("{}[{}]", self.place, items.len());
+            let path = format!("{}[{}]", self.path, items.len());
             let reader = Reader {
                 outline,
                 schema: &schema["items"],
-                place,
+                path,
                 level,
                 faults,
             };
@@ -170,19 +175,19 @@ impl<'de> Visitor<'de> for Reader<'_> {
         let (mut fields, mut seen, mut is_well_formed) = (Map::new(), HashSet::new(), true);
         let mut may_mean_dry_run = false;
         while let Some(key) = yaml.next_key::<String>()? {
-            let place = if self.level == Level::Top {
+            let path = if self.level == Level::Top {
                 key.clone()
             } else {
-                format!("{}.{key}", self.place)
+                format!("{}.{key}", self.path)
             };
             let section = self.level.section_of(&key);
             self.faults.section = section;
-            refuse_curly_quotes(&place, &key, self.faults);
+            refuse_curly_quotes(&path, &key, self.faults);
             let schema = keys.map_or(Some(&self.schema["additionalProperties"]), |keys| {
                 keys.get(&key)
             });
             let outline = self.outline.get(&key).filter(|_| seen.insert(key.clone()));
-            let is_dry_run = !matches!(self.level, Level::Within(_)) && reads_as_dry_run(&key);
+            let is_dry_run = !matches!(self.level, Level::Within(_)) && resembles_dry_run(&key);
             let why = match (schema, outline) {
                 (None, _) if is_dry_run && self.level == Level::Top => {
                     "unknown key; use the stack's DryRun, or `dryRun` in a `clusters` entry".into()
@@ -201,7 +206,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
                     let reader = Reader {
                         outline,
                         schema,
-                        place,
+                        path,
                         level,
                         faults: self.faults,
                     };
@@ -216,11 +221,11 @@ impl<'de> Visitor<'de> for Reader<'_> {
                     continue;
                 }
             };
-            self.faults.add(&place, why);
+            self.faults.add(&path, why);
             may_mean_dry_run |= is_dry_run && outline != Some(&Value::Bool(false));
             yaml.next_value::<IgnoredAny>()?;
         }
-        // Whoever asks for a dry run gets one, even if the way of asking is at fault.
+        // A mistyped or malformed `dryRun` is a fault, but still starts a dry run.
         if may_mean_dry_run {
             fields.insert("dryRun".into(), "true".into());
         }
@@ -229,15 +234,15 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 }
 
-fn reads_as_dry_run(key: &str) -> bool {
+fn resembles_dry_run(key: &str) -> bool {
     key.replace(['_', '-', ' '], "")
         .eq_ignore_ascii_case("dryrun")
 }
 
-fn refuse_curly_quotes(place: &str, text: &str, faults: &mut Faults) {
+fn refuse_curly_quotes(path: &str, text: &str, faults: &mut Faults) {
     if text.starts_with(CURLY_QUOTES) {
         let why = format!("{text:?} has curly quotes, which count as text; use straight ones");
-        faults.add(place, why);
+        faults.add(path, why);
     }
 }
 
@@ -246,5 +251,72 @@ fn empty(schema: &Value) -> Value {
         Value::Array(Vec::new())
     } else {
         Value::Object(Map::new())
+    }
+}
+
+fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
+    let budget = serde_saphyr::budget! {
+        max_depth: MAX_DEPTH,
+        max_nodes: MAX_VALUES,
+        max_total_scalar_bytes: MAX_EXPANDED_BYTES,
+        // A fleet may share one anchor, and the limits above already bound what aliases expand to.
+        enforce_alias_anchor_ratio: false
+    };
+    serde_saphyr::options! {
+        budget: budget,
+        with_snippet: false,
+        // Otherwise the parser refuses over 32 lines of comments in a row, in some places.
+        emit_comments: false,
+        strict_booleans: true,
+        // A short hash like 12e45678 looks like a number too large to hold.
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        // Otherwise `!Ref x` reads as `x`.
+        reject_unsupported_tags: true,
+        duplicate_keys: duplicate_keys
+    }
+}
+
+/// Blanks each `---` that has only comments before it or after it, since the parser would count an
+/// empty document there. Lines keep their numbers.
+fn without_empty_documents(text: &str) -> String {
+    let is_marker = |line: &str| matches!(before_comment(line), "---" | "...");
+    let is_content = |line: &&str| !is_marker(line) && !before_comment(line).is_empty();
+    let mut lines: Vec<_> = text.trim_start_matches('\u{feff}').split('\n').collect();
+    let first = lines.iter().position(is_content).unwrap_or_default();
+    let last = lines.iter().rposition(is_content).unwrap_or_default();
+    for (number, line) in lines.iter_mut().enumerate() {
+        if is_marker(line) && !(first..=last).contains(&number) {
+            *line = "";
+        }
+    }
+    lines.join("\n")
+}
+
+fn before_comment(line: &str) -> &str {
+    line.split('#').next().unwrap_or_default().trim_end()
+}
+
+/// The YAML parser's error, in a user's terms.
+fn explain(error: Error) -> String {
+    let line = error.location().map_or(1, |location| location.line());
+    match error {
+        Error::AliasError { error, .. } => explain(*error),
+        Error::UnsupportedTag { tag, .. } => format!(
+            "{tag} at line {line} is a YAML tag, and nothing here fills it in. Write the value \
+             itself, in quotes if it starts with !"
+        ),
+        Error::MultipleDocuments { .. } => {
+            format!("a second document starts near line {line}; remove the --- between them")
+        }
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+            format!(
+                "{error}. With its aliases expanded, it must be at most {MAX_DEPTH} deep, and of \
+                 {MAX_VALUES} values and {MAX_EXPANDED_BYTES} bytes"
+            )
+        }
+        _ => format!(
+            "{error}. It must be YAML or JSON: indent with spaces, and put straight quotes around \
+             text that has any of {{}}[]:,*&@%, like '{{cluster}}-auth'"
+        ),
     }
 }

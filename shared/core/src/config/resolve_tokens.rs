@@ -1,17 +1,17 @@
-//! The `tokens` section: identities, destinations and periods.
+//! Resolves the `tokens` section: identities, destinations, periods, and conflicts between rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::SignedDuration;
 
 use super::cluster::Cluster;
 use super::document::{
-    DestinationEntry, Kubernetes, Pairs, SecretsManager, ServiceAccount, Text, TokenEntry,
+    DestinationEntry, Kubernetes, SecretsManager, ServiceAccount, Text, TextMap, TokenEntry,
 };
 use super::faults::Section;
-use super::resolver::Resolver;
-use super::syntax::*;
+use super::resolve::Resolver;
 use super::tokens::*;
+use super::values::*;
 use crate::function::Function;
 use crate::names::ClusterName;
 
@@ -24,7 +24,7 @@ impl Resolver<'_> {
             || self.environment.token_role.is_some();
         let entries: Vec<_> = match entries {
             // With the refresher switched off, nothing is published, and no rule lacks an identity
-            // or clashes.
+            // or conflicts.
             _ if !wanted => Vec::new(),
             Some(entries) => entries
                 .into_iter()
@@ -34,25 +34,25 @@ impl Resolver<'_> {
             None => vec![("the default token".to_owned(), TokenEntry::default())],
         };
         // The unknown key may be a mistyped `tokens`, or a `to` that has lost its indent.
-        let is_in_doubt = self.faults.any_in(Section::Unknown);
-        let rules = entries.into_iter().filter_map(|(place, entry)| {
-            let is_withheld = is_in_doubt && entry.to.is_none();
-            let mut rule = self.token(&place, entry)?;
+        let has_unknown_key = self.faults.any_in(Section::Unknown);
+        let rules = entries.into_iter().filter_map(|(path, entry)| {
+            let is_withheld = has_unknown_key && entry.to.is_none();
+            let mut rule = self.token(&path, entry)?;
             if is_withheld {
-                // The rule itself stays, so that its role is still kept from namesakes.
+                // The rule itself stays, so that its role is still checked for conflicts.
                 rule.destinations.clear();
             }
-            Some((rule, place))
+            Some((rule, path))
         });
         let rules: Vec<_> = rules.collect();
-        self.find_clashes(&rules);
+        self.refuse_token_conflicts(&rules);
         self.config.tokens = rules.into_iter().map(|(rule, _)| rule).collect();
 
         // A refresher that ran with nothing to publish would report healthy tokens while they
-        // lapse.
+        // expire.
         let rules = &self.config.tokens;
         let is_idle = rules.iter().all(|rule| rule.destinations.is_empty());
-        if is_in_doubt && is_idle && !rules.is_empty() {
+        if has_unknown_key && is_idle && !rules.is_empty() {
             self.faults.add(
                 "tokens",
                 "the unknown key may be this one mistyped, so no token is published; fix it",
@@ -60,7 +60,35 @@ impl Resolver<'_> {
         }
     }
 
-    fn token(&mut self, place: &str, entry: TokenEntry) -> Option<TokenRule> {
+    /// Refuses the conflicts that don't depend on what discovery finds. The refresher refuses the
+    /// others at run time.
+    fn refuse_token_conflicts(&mut self, rules: &[(TokenRule, String)]) {
+        // Tags are not known yet, so a listed cluster counts only in its entries' groups.
+        let listed = self
+            .config
+            .clusters
+            .iter()
+            .map(|cluster| (cluster.clone(), cluster.groups.clone()));
+        let mut found = conflicts_among(&listed.collect::<Vec<_>>(), rules);
+        // Tags may select a single cluster, and two entries the same one, so each placeholder is
+        // tried alone.
+        for discovery in &self.config.discoveries {
+            for selector in &discovery.selectors {
+                let placeholder = discovery.anywhere();
+                let groups = placeholder
+                    .groups_if_selected(&selector.tags)
+                    .unwrap_or_default();
+                found.extend(conflicts_among(&[(placeholder, groups)], rules));
+            }
+        }
+        for (_, path) in rules {
+            // One missing placeholder conflicts once for each cluster.
+            let own = found.iter().filter(|(at, _)| at == path).take(3);
+            own.for_each(|(_, conflict)| self.faults.add(path, conflict));
+        }
+    }
+
+    fn token(&mut self, path: &str, entry: TokenEntry) -> Option<TokenRule> {
         let identity = match (
             entry.role,
             entry.service_account,
@@ -68,21 +96,21 @@ impl Resolver<'_> {
         ) {
             (Some(_), Some(_), _) => self
                 .faults
-                .refuse(place, "give a `role` or a `serviceAccount`, not both"),
-            (role @ Some(_), None, _) => self
-                .role(place, role, entry.external_id)
-                .map(Identity::Role),
+                .refuse(path, "give a `role` or a `serviceAccount`, not both"),
+            (role @ Some(_), None, _) => {
+                self.role(path, role, entry.external_id).map(Identity::Role)
+            }
             (None, ..) if entry.external_id.is_some() => {
-                self.faults.refuse(place, "`externalId` needs a `role`")
+                self.faults.refuse(path, "`externalId` needs a `role`")
             }
             (None, Some(account), _) => {
-                self.service_account(&format!("{place}.serviceAccount"), account)
+                self.service_account(&format!("{path}.serviceAccount"), account)
             }
             (None, None, Some(default)) => {
                 self.role_arn("TOKEN_ROLE_ARN", default).map(Identity::Role)
             }
             (None, None, None) => self.faults.refuse(
-                place,
+                path,
                 "it has no identity; set TOKEN_ROLE_ARN, a `role` or a `serviceAccount`",
             ),
         };
@@ -95,27 +123,27 @@ impl Resolver<'_> {
                 role.arn
             );
             self.faults
-                .add(place, format!("{why}; publish a role meant for readers"));
+                .add(path, format!("{why}; publish a role meant for readers"));
         }
         let has_no_clusters = entry.clusters.as_ref().is_some_and(Vec::is_empty);
         let has_no_destinations = entry.to.as_ref().is_some_and(Vec::is_empty);
         if has_no_clusters || has_no_destinations {
             self.faults.add(
-                place,
+                path,
                 "`clusters` and `to` each need at least one item; leave one out for its default",
             );
         }
         let sources = entry.clusters.map(|names| {
             names
                 .iter()
-                .filter_map(|name| self.source(&format!("{place}.clusters"), name, is_role))
+                .filter_map(|name| self.cluster_ref(&format!("{path}.clusters"), name, is_role))
                 .collect()
         });
         let mut destinations = Vec::new();
         let entries = entry.to.unwrap_or_else(default_destinations);
         for (position, entry) in entries.into_iter().enumerate() {
-            let place = format!("{place}.to[{position}]");
-            destinations.extend(self.destination(&place, entry, &identity));
+            let path = format!("{path}.to[{position}]");
+            destinations.extend(self.destination(&path, entry, &identity));
         }
         Some(TokenRule {
             sources,
@@ -124,19 +152,18 @@ impl Resolver<'_> {
         })
     }
 
-    fn service_account(&mut self, place: &str, account: ServiceAccount) -> Option<Identity> {
-        let lifetime = self.duration(
-            &format!("{place}.lifetime"),
-            account.lifetime,
-            MINUTE * 60..=MAX_LIFETIME,
-        );
+    fn service_account(&mut self, path: &str, account: ServiceAccount) -> Option<Identity> {
+        let lifetime = account.lifetime.and_then(|text| {
+            let lifetime = parse_duration(&text, MINUTE * 60, MAX_LIFETIME);
+            self.faults.check(&format!("{path}.lifetime"), lifetime)
+        });
         let (Some(namespace), Some(name)) = (account.namespace, account.name) else {
             return self
                 .faults
-                .refuse(place, "give its `namespace` and its `name`");
+                .refuse(path, "give its `namespace` and its `name`");
         };
-        self.conforms(&format!("{place}.namespace"), &namespace, &NAMESPACE);
-        self.conforms(&format!("{place}.name"), &name, &OBJECT_NAME);
+        self.check_syntax(&format!("{path}.namespace"), &namespace, &NAMESPACE);
+        self.check_syntax(&format!("{path}.name"), &name, &OBJECT_NAME);
         Some(Identity::ServiceAccount {
             namespace,
             name,
@@ -144,7 +171,7 @@ impl Resolver<'_> {
         })
     }
 
-    fn source(&mut self, place: &str, name: &str, is_role: bool) -> Option<Source> {
+    fn cluster_ref(&mut self, path: &str, name: &str, is_role: bool) -> Option<ClusterRef> {
         let (clusters, discoveries) = (&self.config.clusters, &self.config.discoveries);
         let selectors = discoveries.iter().flat_map(|found| &found.selectors);
         let by_tags = selectors.filter_map(|selector| selector.group.as_ref());
@@ -152,24 +179,24 @@ impl Resolver<'_> {
         if by_tags.chain(listed).any(|group| group == name) {
             if clusters.iter().any(|cluster| cluster.name == name) {
                 return self.faults.refuse(
-                    place,
+                    path,
                     format!("{name:?} is both a cluster and a group; rename the group"),
                 );
             }
-            return Some(Source::Group(name.into()));
+            return Some(ClusterRef::Group(name.into()));
         }
-        let cluster = self.listed(place, name)?;
+        let cluster = self.listed(path, name)?;
         if is_role && cluster.kubeconfig_secret.is_some() {
             return self.faults.refuse(
-                place,
+                path,
                 format!("{name} is self-managed, so give it a `serviceAccount` token"),
             );
         }
-        Some(Source::Cluster(cluster.into()))
+        Some(ClusterRef::Cluster(cluster.into()))
     }
 
-    fn listed(&mut self, place: &str, text: &str) -> Option<Cluster> {
-        let wanted: ClusterName = self.faults.check(place, text.trim().parse())?;
+    fn listed(&mut self, path: &str, text: &str) -> Option<Cluster> {
+        let wanted: ClusterName = self.faults.check(path, text.trim().parse())?;
         let named = self.config.clusters.iter().filter(|cluster| {
             cluster.name == wanted.name
                 && wanted
@@ -193,11 +220,11 @@ impl Resolver<'_> {
         match named[..] {
             [only] => Some(only.clone()),
             [] => self.faults.refuse(
-                place,
+                path,
                 format!("{text:?} is not under `clusters`; list it, or use its `group`"),
             ),
             [one, other, ..] => self.faults.refuse(
-                place,
+                path,
                 format!("{text:?} could be {one} or {other}; use its ARN"),
             ),
         }
@@ -205,45 +232,45 @@ impl Resolver<'_> {
 
     fn destination(
         &mut self,
-        place: &str,
+        path: &str,
         entry: DestinationEntry,
         identity: &Option<Identity>,
     ) -> Option<Destination> {
         match (entry.secrets_manager, entry.kubernetes) {
             (Some(entry), None) => {
-                Some(self.secrets_manager(&format!("{place}.secretsManager"), entry, identity))
+                Some(self.secrets_manager(&format!("{path}.secretsManager"), entry, identity))
             }
             (None, Some(entry)) => {
-                Some(self.kubernetes(&format!("{place}.kubernetes"), entry, identity))
+                Some(self.kubernetes(&format!("{path}.kubernetes"), entry, identity))
             }
             _ => self
                 .faults
-                .refuse(place, "give either `secretsManager` or `kubernetes`"),
+                .refuse(path, "give either `secretsManager` or `kubernetes`"),
         }
     }
 
     fn secrets_manager(
         &mut self,
-        place: &str,
+        path: &str,
         entry: SecretsManager,
         identity: &Option<Identity>,
     ) -> Destination {
         let name = entry.name.unwrap_or(DEFAULT_SECRET_NAME.into());
-        self.template(&format!("{place}.name"), &name, &SECRET_NAME);
+        self.check_template(&format!("{path}.name"), &name, &SECRET_NAME);
         let region = entry
             .region
-            .and_then(|text| self.region(&format!("{place}.region"), &text));
+            .and_then(|text| self.region(&format!("{path}.region"), &text));
         if let Some(key) = &entry.kms_key {
-            self.conforms(&format!("{place}.kmsKey"), key, &KMS_KEY);
+            self.check_syntax(&format!("{path}.kmsKey"), key, &KMS_KEY);
         }
         let store = SecretsManagerStore {
             region: region.unwrap_or(self.home.clone()),
-            role: self.role(place, entry.role, entry.external_id),
+            role: self.role(path, entry.role, entry.external_id),
             kms_key: entry.kms_key,
-            tags: self.pairs(&format!("{place}.tags"), entry.tags, &TAG_KEY, &TAG_VALUE),
+            tags: self.pairs(&format!("{path}.tags"), entry.tags, &TAG_KEY, &TAG_VALUE),
         };
         let period = self.period(
-            place,
+            path,
             entry.refresh_every,
             identity,
             MIN_SECRETS_MANAGER_PERIOD,
@@ -257,46 +284,50 @@ impl Resolver<'_> {
 
     fn kubernetes(
         &mut self,
-        place: &str,
+        path: &str,
         entry: Kubernetes,
         identity: &Option<Identity>,
     ) -> Destination {
         const CLUSTER_API_NAME: &str = "{cluster}-kubeconfig";
-        let format = self
-            .choice(&format!("{place}.format"), entry.format)
+        let format = entry
+            .format
+            .and_then(|text| {
+                self.faults
+                    .check(&format!("{path}.format"), parse_choice(&text))
+            })
             .unwrap_or_default();
         let default_name = match format {
             Format::ClusterApi => CLUSTER_API_NAME,
             _ => DEFAULT_KUBERNETES_NAME,
         };
         let name = entry.name.unwrap_or(default_name.into());
-        self.template(&format!("{place}.name"), &name, &OBJECT_NAME);
+        self.check_template(&format!("{path}.name"), &name, &OBJECT_NAME);
         if format == Format::ClusterApi && !name.ends_with("-kubeconfig") {
             self.faults.add(
-                &format!("{place}.name"),
+                &format!("{path}.name"),
                 format!("Cluster API looks for {CLUSTER_API_NAME}; use that"),
             );
         }
         if let Some(cluster_name) = &entry.cluster_name {
-            self.cluster_name(&format!("{place}.clusterName"), cluster_name, format);
+            self.cluster_name(&format!("{path}.clusterName"), cluster_name, format);
         }
         let store = KubernetesStore {
             hub: entry
                 .cluster
-                .and_then(|name| self.listed(&format!("{place}.cluster"), &name)),
+                .and_then(|name| self.listed(&format!("{path}.cluster"), &name)),
             namespace: entry.namespace.unwrap_or(DEFAULT_NAMESPACE.into()),
             format,
             cluster_name: entry.cluster_name,
-            labels: self.pairs(&format!("{place}.labels"), entry.labels, &KEY, &LABEL_VALUE),
+            labels: self.pairs(&format!("{path}.labels"), entry.labels, &KEY, &LABEL_VALUE),
             annotations: self.pairs(
-                &format!("{place}.annotations"),
+                &format!("{path}.annotations"),
                 entry.annotations,
                 &KEY,
                 &ANY_TEXT,
             ),
         };
-        self.conforms(&format!("{place}.namespace"), &store.namespace, &NAMESPACE);
-        let period = self.period(place, entry.refresh_every, identity, MINUTE);
+        self.check_syntax(&format!("{path}.namespace"), &store.namespace, &NAMESPACE);
+        let period = self.period(path, entry.refresh_every, identity, MINUTE);
         Destination {
             name,
             period,
@@ -304,50 +335,53 @@ impl Resolver<'_> {
         }
     }
 
-    fn cluster_name(&mut self, place: &str, template: &str, format: Format) {
+    fn cluster_name(&mut self, path: &str, template: &str, format: Format) {
         // Argo CD takes any text, so a mistyped placeholder would pass for a part of the name.
         let name = expand(template, "name", self.home, "111122223333");
         if format != Format::Argocd {
             self.faults.add(
-                place,
+                path,
                 "only Argo CD reads it; add `format: argocd`, or remove it",
             );
         } else if name.trim().is_empty() || name.contains(['{', '}']) {
             let fix = "use text, with {cluster}, {region} or {account} if you like";
             self.faults
-                .add(place, format!("{template:?} is not allowed; {fix}"));
+                .add(path, format!("{template:?} is not allowed; {fix}"));
         } else {
-            self.template(place, template, &ANY_TEXT);
+            self.check_template(path, template, &ANY_TEXT);
         }
     }
 
     fn period(
         &mut self,
-        place: &str,
+        path: &str,
         text: Text,
         identity: &Option<Identity>,
-        least: SignedDuration,
+        shortest: SignedDuration,
     ) -> SignedDuration {
-        let place = format!("{place}.refreshEvery");
+        let path = format!("{path}.refreshEvery");
         let (lifetime, default) = match identity {
             Some(Identity::ServiceAccount { lifetime, .. }) => (*lifetime, *lifetime / 2),
-            Some(Identity::Role(_)) => (ROLE_TOKEN_LIFETIME, least.max(MINUTE * 5)),
-            None => (MAX_LIFETIME, least),
+            Some(Identity::Role(_)) => (ROLE_TOKEN_LIFETIME, shortest.max(MINUTE * 5)),
+            None => (MAX_LIFETIME, shortest),
         };
-        let period = self
-            .duration(&place, text, MINUTE..=MAX_LIFETIME)
+        let period = text
+            .and_then(|text| {
+                self.faults
+                    .check(&path, parse_duration(&text, MINUTE, MAX_LIFETIME))
+            })
             .unwrap_or(default);
-        let most = lifetime - RENEWAL_MARGIN;
-        if period < least {
+        let longest = lifetime - RENEWAL_MARGIN;
+        if period < shortest {
             self.faults.add(
-                &place,
-                format!("it would fill Secrets Manager's version quota; use at least {least:#}"),
+                &path,
+                format!("it would fill Secrets Manager's version quota; use at least {shortest:#}"),
             );
-        } else if period > most {
+        } else if period > longest {
             let why = format!("a token that lives {lifetime:#} could lapse");
             self.faults.add(
-                &place,
-                format!("{why}; use at most {most:#}, or a longer-lived ServiceAccount token"),
+                &path,
+                format!("{why}; use at most {longest:#}, or a longer-lived ServiceAccount token"),
             );
         }
         period
@@ -355,29 +389,29 @@ impl Resolver<'_> {
 
     fn pairs(
         &mut self,
-        place: &str,
-        pairs: Pairs,
+        path: &str,
+        pairs: TextMap,
         keys: &Syntax,
         values: &Syntax,
     ) -> BTreeMap<String, String> {
         let pairs = pairs.unwrap_or_default();
         for (key, value) in &pairs {
-            let place = format!("{place}.{key}");
+            let path = format!("{path}.{key}");
             if key.starts_with("eks-steward/") || key.starts_with("aws:") {
                 self.faults
-                    .add(&place, "this prefix is reserved; choose another key");
+                    .add(&path, "this prefix is reserved; choose another key");
             }
-            self.conforms(&place, key, keys);
-            self.template(&place, value, values);
+            self.check_syntax(&path, key, keys);
+            self.check_template(&path, value, values);
         }
         pairs
     }
 
-    fn template(&mut self, place: &str, template: &str, syntax: &Syntax) {
+    fn check_template(&mut self, path: &str, template: &str, syntax: &Syntax) {
         if !syntax.allows(&expand(template, "name", self.home, "111122223333")) {
             let why = syntax.explain(template);
             self.faults.add(
-                place,
+                path,
                 format!("{why}, with {{cluster}}, {{region}} or {{account}} if you like"),
             );
         }
@@ -396,47 +430,36 @@ fn default_destinations() -> Vec<DestinationEntry> {
     vec![in_aws, in_cluster]
 }
 
-#[cfg(test)]
-mod tests {
-    use super::super::resolve::resolve;
-    use super::super::tests::environment;
-    use super::*;
-
-    /// The `clusterName` of a Kubernetes destination with these keys, or the config's faults.
-    fn cluster_name(keys: &str) -> Result<Option<String>, String> {
-        let document = format!("tokens: [{{to: [{{kubernetes: {{{keys}}}}}]}}]");
-        let home = "us-east-1".parse().unwrap();
-        let (config, faults) = resolve(&environment("a"), Some(&document), &home);
-        if let Some(failure) = faults.failure() {
-            return Err(failure.message);
-        }
-        match &config.tokens[0].destinations[0].store {
-            Store::Kubernetes(store) => Ok(store.cluster_name.clone()),
-            Store::SecretsManager(_) => panic!("not in Kubernetes"),
-        }
-    }
-
-    #[test]
-    fn a_cluster_name_is_any_text_with_placeholders() {
-        assert_eq!(cluster_name("format: argocd"), Ok(None));
-        for name in ["{cluster}-{region}", "Zürich {account}", "007"] {
-            let keys = format!("format: argocd, clusterName: '{name}'");
-            assert_eq!(cluster_name(&keys), Ok(Some(name.into())));
-        }
-    }
-
-    #[test]
-    fn a_cluster_name_that_is_blank_mistyped_or_unread_is_refused() {
-        for (keys, words) in [
-            ("format: argocd, clusterName: ' '", "is not allowed"),
-            ("format: argocd, clusterName: '{regoin}'", "is not allowed"),
-            ("clusterName: web", "add `format: argocd`"),
-        ] {
-            let message = cluster_name(keys).unwrap_err();
-            assert!(
-                message.contains(".clusterName") && message.contains(words),
-                "{message}"
-            );
+/// Finds two tokens with one destination, and one role for two clusters of the same name. Takes each
+/// cluster with its groups, and returns each conflict with its rule's path.
+fn conflicts_among<'a>(
+    clusters: &[(Cluster, Vec<String>)],
+    rules: &'a [(TokenRule, String)],
+) -> Vec<(&'a str, String)> {
+    let (mut writers, mut signers, mut conflicts) = (HashMap::new(), HashMap::new(), Vec::new());
+    for (rule, path) in rules {
+        for (cluster, _) in clusters
+            .iter()
+            .filter(|(cluster, groups)| rule.covers(cluster, groups))
+        {
+            if let Identity::Role(role) = &rule.identity
+                && let Some(other) =
+                    signers.insert((role.arn_without_path(), &cluster.name), cluster)
+                && other != cluster
+            {
+                conflicts.push((path.as_str(), namesakes(role, other, cluster)));
+            }
+            for destination in &rule.destinations {
+                let address =
+                    destination.address(cluster, cluster.account.as_deref().unwrap_or("<account>"));
+                if let Some((first, other)) = writers.insert(address.clone(), (path, cluster)) {
+                    let conflict = format!(
+                        "{address} would be written for {cluster}, and by {first} for {other}"
+                    );
+                    conflicts.push((path.as_str(), format!("{conflict}. {GIVE_OWN_NAMES}")));
+                }
+            }
         }
     }
+    conflicts
 }

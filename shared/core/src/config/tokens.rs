@@ -1,4 +1,4 @@
-//! Which token goes where.
+//! Token rules: whose token is published, for which clusters, and where.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,35 +21,31 @@ pub const DEFAULT_KUBERNETES_NAME: &str = "cluster-auth";
 pub const ROLE_TOKEN_LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 /// 144 versions a day, which is what AWS's advice on Secrets Manager allows.
 pub const MIN_SECRETS_MANAGER_PERIOD: SignedDuration = SignedDuration::from_mins(10);
-/// What a token must have left when it falls due: enough for three missed runs and a late one.
+/// What a token must have left when its renewal is due: enough for three missed runs and a late one.
 pub const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(5);
 
-/// One entry of `tokens`: one identity's token, for some clusters, in some places.
+/// One entry of `tokens`: one identity's token, for some clusters, in some destinations.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TokenRule {
     /// `None` is every cluster that the identity can log in to.
-    pub sources: Option<Vec<Source>>,
-    /// Whose token it is.
+    pub sources: Option<Vec<ClusterRef>>,
     pub identity: Identity,
-    /// Where each cluster's token is published.
     pub destinations: Vec<Destination>,
 }
 
 /// One item of a rule's `clusters`.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
-    /// A listed cluster.
+pub enum ClusterRef {
     Cluster(Box<Cluster>),
-    /// Every cluster in the group of this name.
     Group(String),
 }
 
 impl TokenRule {
-    /// Whether it publishes a token of this cluster, which is in these groups.
+    /// Whether the rule publishes a token of this cluster, which is in these groups.
     pub fn covers(&self, cluster: &Cluster, groups: &[String]) -> bool {
-        let named = |source: &Source| match source {
-            Source::Cluster(named) => named.is(cluster),
-            Source::Group(group) => groups.contains(group),
+        let named = |source: &ClusterRef| match source {
+            ClusterRef::Cluster(named) => named.is(cluster),
+            ClusterRef::Group(group) => groups.contains(group),
         };
         let can_log_in =
             cluster.kubeconfig_secret.is_none() || !matches!(self.identity, Identity::Role(_));
@@ -57,7 +53,7 @@ impl TokenRule {
         can_log_in && sources.is_none_or(|sources| sources.iter().any(named))
     }
 
-    /// Whether it covers the cluster under some tags, for when the real ones are unknown.
+    /// Whether the rule covers the cluster under some tags, for when the real ones are unknown.
     pub fn may_cover(&self, cluster: &Cluster) -> bool {
         let by_tags = cluster
             .selectors
@@ -68,24 +64,22 @@ impl TokenRule {
     }
 }
 
-/// Whom a token's reader logs in as.
+/// The identity that a token authenticates.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Identity {
     /// An IAM role, which only EKS clusters accept.
     Role(Role),
     /// A ServiceAccount of the token's cluster.
     ServiceAccount {
-        /// Its namespace.
         namespace: String,
-        /// Its name.
         name: String,
-        /// What to ask for. The cluster may grant less.
+        /// The lifetime to request. The cluster may grant less.
         lifetime: SignedDuration,
     },
 }
 
 impl Identity {
-    /// How long its tokens are asked to live.
+    /// The lifetime that is requested for a token.
     pub fn lifetime(&self) -> SignedDuration {
         match self {
             Self::Role(_) => ROLE_TOKEN_LIFETIME,
@@ -110,48 +104,38 @@ impl fmt::Display for Identity {
 pub struct Destination {
     /// May hold `{cluster}`, `{region}` and `{account}`.
     pub name: String,
-    /// How old its token may get before it is replaced.
+    /// How old the token may get before it is replaced.
     pub period: SignedDuration,
-    /// What holds it.
     pub store: Store,
 }
 
-/// The kinds of destination.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Store {
-    /// A Secrets Manager secret.
     SecretsManager(SecretsManagerStore),
-    /// A Kubernetes Secret.
     Kubernetes(KubernetesStore),
 }
 
-/// The settings of a destination in Secrets Manager.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SecretsManagerStore {
-    /// The secret's region.
     pub region: Region,
-    /// The role to write it with, for a secret in another account.
+    /// The role to write with, for a secret in another account.
     pub role: Option<Role>,
-    /// The key that it is created with. It doesn't apply to a secret that exists.
+    /// Applies only when the secret is created.
     pub kms_key: Option<String>,
-    /// Its tags besides ours. Their values may hold placeholders.
+    /// Added to our own tags. Their values may hold placeholders.
     pub tags: BTreeMap<String, String>,
 }
 
-/// The settings of a destination in Kubernetes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct KubernetesStore {
     /// `None` is the token's own cluster.
     pub hub: Option<Cluster>,
-    /// The Secret's namespace.
     pub namespace: String,
-    /// Which keys it has.
     pub format: Format,
     /// What Argo CD calls the cluster, if not by its own name. May hold placeholders.
     pub cluster_name: Option<String>,
-    /// Its labels besides ours. Their values may hold placeholders.
+    /// Added to our own labels and annotations. Their values may hold placeholders.
     pub labels: BTreeMap<String, String>,
-    /// Its annotations besides ours, likewise.
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -186,7 +170,7 @@ pub fn expand(template: &str, cluster: &str, region: &Region, account: &str) -> 
 }
 
 impl Destination {
-    /// Its name for this cluster's token.
+    /// The destination's name for this cluster's token.
     pub fn name_for(&self, cluster: &Cluster, account: &str) -> String {
         let name = match self.store {
             Store::SecretsManager(_) => cluster.name.clone(),
@@ -195,8 +179,8 @@ impl Destination {
         expand(&self.name, &name, &cluster.region, account)
     }
 
-    /// The whole address: what reports call the destination, and equal only where two would
-    /// collide.
+    /// The destination's full name in reports. Two addresses are equal only if the destinations
+    /// would collide.
     pub fn address(&self, cluster: &Cluster, account: &str) -> String {
         let name = self.name_for(cluster, account);
         match &self.store {

@@ -1,11 +1,10 @@
-//! What a `clusters` entry's `dryRun`, `nodes`, `drain` and `heal` come to for one cluster.
+//! How the `dryRun`, `nodes`, `drain` and `heal` of `clusters` entries combine for one cluster.
 
-use super::section_tests::{after, assert_stops};
-use super::tests::{assert_refused, load, parse};
+use super::faults::{after, assert_stops};
 use super::*;
 use crate::function::Function::{NodeDrainer, NodeHealer, NodeRemover};
 
-/// Of the cluster of this name at home, listed or not, which has each of these tags as `TAG=y`.
+/// The settings of a cluster in the stack's region, listed or not, with each tag as `TAG=y`.
 fn settings(config: &Config, name: &str, tags: &[&str]) -> Settings {
     let mut listed = config.clusters.iter().cloned();
     let cluster = listed.find(|cluster| cluster.name == name);
@@ -79,7 +78,7 @@ fn a_name_beats_tags_for_the_keys_that_it_sets() {
 }
 
 #[test]
-fn an_entry_has_no_say_in_another_region_or_account() {
+fn an_entry_does_not_apply_in_another_region_or_account() {
     let config = parse(
         "clusters:
           - {tags: {p: y}}
@@ -112,7 +111,7 @@ fn a_cluster_that_is_named_twice_has_the_keys_of_both_unless_they_disagree() {
 }
 
 #[test]
-fn a_bad_value_is_reported_at_its_place_and_stops_only_its_function() {
+fn a_bad_value_is_reported_at_its_path_and_stops_only_its_function() {
     let document = "clusters: [{name: a}, {tags: {p: y}, drain: {deadline: 9h}}]";
     assert_refused(document, "clusters[1].drain.deadline: it must be from");
     assert_stops(&[NodeDrainer], &[document]);
@@ -136,7 +135,7 @@ fn an_unknown_top_level_key_restrains_the_overrides_too() {
     }
 }
 
-/// Whether `a` and `b` are dry runs, once a process has read each document in turn.
+/// Whether `a` and `b` are dry runs, once a process has read the documents in order.
 fn are_dry(edits: &[&str]) -> [bool; 2] {
     let config = after(NodeRemover, edits).unwrap().config;
     ["a", "b"].map(|name| settings(&config, name, &[]).dry_run)
@@ -186,7 +185,7 @@ fn a_top_level_dry_run_is_a_fault_and_is_obeyed_everywhere() {
 }
 
 #[test]
-fn a_dry_run_whose_cluster_is_in_doubt_is_for_them_all() {
+fn a_dry_run_whose_cluster_is_unclear_applies_to_every_cluster() {
     for keys in [
         "region: eu-west1x",
         "regoin: eu-west-1",
@@ -207,7 +206,7 @@ fn a_role_in_the_stacks_own_account_leads_to_the_same_cluster() {
     let environment = Environment {
         token_role: None,
         stack: "123456789012/us-east-1/eks-steward".into(),
-        ..super::tests::environment("")
+        ..environment("")
     };
     for (account, is_same) in [("123456789012", true), ("111122223333", false)] {
         let by_tags = format!("tags: {{p: y}}, role: 'arn:aws:iam::{account}:role/steward'");

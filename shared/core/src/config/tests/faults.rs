@@ -1,14 +1,11 @@
 //! Which faults stop which function, in a new process and in a warm one.
 
-use super::resolve::resolve;
-use super::tests::environment;
 use super::*;
-use crate::Result;
 use crate::function::Function::{self, NodeDrainer, NodeHealer, NodeRemover, TokenRefresher};
 
 const FUNCTIONS: [Function; 4] = [NodeRemover, NodeDrainer, NodeHealer, TokenRefresher];
 
-/// One process reads each document in turn.
+/// One process reads the documents in order.
 pub(super) fn after(function: Function, documents: &[&str]) -> Result<InUse> {
     let (environment, home) = (
         Environment {

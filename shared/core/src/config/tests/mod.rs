@@ -1,18 +1,21 @@
+mod faults;
+mod overrides;
+mod yaml;
+
 use proptest::prelude::*;
 
-use super::resolve::resolve;
 use super::*;
 use crate::function::Function;
 use crate::{Cause, Result};
 
 const READER: &str = "arn:aws:iam::123456789012:role/reader";
 const EXAMPLES: [&str; 3] = [
-    include_str!("../../../../examples/minimal.yaml"),
-    include_str!("../../../../examples/fleet.yaml"),
-    include_str!("../../../../examples/readers.yaml"),
+    include_str!("../../../../../examples/minimal.yaml"),
+    include_str!("../../../../../examples/fleet.yaml"),
+    include_str!("../../../../../examples/readers.yaml"),
 ];
 
-pub(super) fn environment(clusters: &str) -> Environment {
+fn environment(clusters: &str) -> Environment {
     Environment {
         function: Function::TokenRefresher,
         clusters: clusters.into(),
@@ -24,7 +27,7 @@ pub(super) fn environment(clusters: &str) -> Environment {
     }
 }
 
-pub(super) fn load(clusters: &str, document: Option<&str>) -> Result<Config> {
+fn load(clusters: &str, document: Option<&str>) -> Result<Config> {
     let (config, faults) = resolve(
         &environment(clusters),
         document,
@@ -33,12 +36,12 @@ pub(super) fn load(clusters: &str, document: Option<&str>) -> Result<Config> {
     faults.failure().map_or(Ok(config), Err)
 }
 
-pub(super) fn parse(document: &str) -> Config {
+fn parse(document: &str) -> Config {
     load("", Some(document)).unwrap()
 }
 
 #[track_caller]
-pub(super) fn assert_refused(document: &str, expected: &str) {
+fn assert_refused(document: &str, expected: &str) {
     let message = load("", Some(document)).unwrap_err().message;
     assert!(
         message.contains(expected),
@@ -46,7 +49,7 @@ pub(super) fn assert_refused(document: &str, expected: &str) {
     );
 }
 
-pub(super) fn with_token(token: &str) -> String {
+fn with_token(token: &str) -> String {
     format!("clusters: [{{name: a}}, {{name: b}}]\ntokens: [{token}]")
 }
 
@@ -69,11 +72,26 @@ fn a_stack_reaches_its_own_partition_and_no_other() {
 #[test]
 fn the_schema_file_is_current() {
     let shipped: serde_json::Value =
-        serde_json::from_str(include_str!("../../../../examples/config.schema.json")).unwrap();
+        serde_json::from_str(include_str!("../../../../../examples/config.schema.json")).unwrap();
     assert!(
         shipped == schema(),
         "run `cargo run --example schema > examples/config.schema.json`"
     );
+}
+
+#[test]
+fn each_setting_allows_the_default_that_its_description_states() {
+    let schema = schema();
+    for section in ["nodes", "drain", "heal"] {
+        let settings = &schema["properties"][section]["properties"];
+        for (key, setting) in settings.as_object().unwrap() {
+            let description = setting["description"].as_str().unwrap();
+            let (_, default) = description.rsplit_once("Default: ").unwrap();
+            let default = default.trim_end_matches('.').replace("none", "[]");
+            let config = load("a", Some(&format!("{section}: {{{key}: {default}}}"))).unwrap();
+            assert_eq!(config.top_level(), Settings::default(), "{section}.{key}");
+        }
+    }
 }
 
 #[test]
@@ -166,7 +184,7 @@ fn values_that_look_like_numbers_or_booleans_stay_text() {
 }
 
 #[test]
-fn every_fault_is_reported_at_once_with_its_place() {
+fn every_fault_is_reported_at_once_with_its_path() {
     let document = "
         clusters:
           - {name: a, regoin: eu-west-1}
@@ -174,13 +192,13 @@ fn every_fault_is_reported_at_once_with_its_place() {
           - {name: 'c d'}
         nodes: {stopped: remove, volumeWait: soon}";
     let message = load("", Some(document)).unwrap_err().message;
-    let places: Vec<_> = message
+    let paths: Vec<_> = message
         .lines()
         .map(|line| line.split_once(": ").unwrap().0)
         .collect();
     let expected = "clusters[0].regoin clusters[1].role clusters[1].region clusters[2] \
         nodes.stopped nodes.volumeWait";
-    assert_eq!(places.join(" "), expected);
+    assert_eq!(paths.join(" "), expected);
 }
 
 #[test]
@@ -252,7 +270,7 @@ fn two_sources_may_not_write_one_destination() {
 }
 
 #[test]
-fn two_rules_that_clash_for_any_cluster_with_the_tags_are_refused() {
+fn two_rules_that_conflict_for_any_cluster_with_the_tags_are_refused() {
     let groups =
         "clusters: [{tags: {env: prod}, group: prod}, {tags: {env: prod, tier: web}, group: web}]";
     for tokens in [
@@ -267,7 +285,7 @@ fn two_rules_that_clash_for_any_cluster_with_the_tags_are_refused() {
 }
 
 #[test]
-fn a_clash_that_depends_on_what_is_discovered_is_not_refused_at_start() {
+fn a_conflict_that_depends_on_what_is_discovered_is_not_refused_at_start() {
     let groups = "{tags: {env: prod}, group: prod}, {tags: {env: staging}, group: staging}";
     parse(&format!(
         "clusters: [{groups}, {{name: hub}}]\n\
@@ -334,6 +352,44 @@ fn a_period_that_lets_a_token_lapse_or_fills_the_quota_is_refused() {
     );
 }
 
+/// The `clusterName` of a Kubernetes destination with these keys, or the config's faults.
+fn cluster_name(keys: &str) -> Result<Option<String>, String> {
+    let document = format!("tokens: [{{to: [{{kubernetes: {{{keys}}}}}]}}]");
+    let home = "us-east-1".parse().unwrap();
+    let (config, faults) = resolve(&environment("a"), Some(&document), &home);
+    if let Some(failure) = faults.failure() {
+        return Err(failure.message);
+    }
+    match &config.tokens[0].destinations[0].store {
+        Store::Kubernetes(store) => Ok(store.cluster_name.clone()),
+        Store::SecretsManager(_) => panic!("not in Kubernetes"),
+    }
+}
+
+#[test]
+fn a_cluster_name_is_any_text_with_placeholders() {
+    assert_eq!(cluster_name("format: argocd"), Ok(None));
+    for name in ["{cluster}-{region}", "Zürich {account}", "007"] {
+        let keys = format!("format: argocd, clusterName: '{name}'");
+        assert_eq!(cluster_name(&keys), Ok(Some(name.into())));
+    }
+}
+
+#[test]
+fn a_cluster_name_that_is_blank_mistyped_or_unread_is_refused() {
+    for (keys, words) in [
+        ("format: argocd, clusterName: ' '", "is not allowed"),
+        ("format: argocd, clusterName: '{regoin}'", "is not allowed"),
+        ("clusterName: web", "add `format: argocd`"),
+    ] {
+        let message = cluster_name(keys).unwrap_err();
+        assert!(
+            message.contains(".clusterName") && message.contains(words),
+            "{message}"
+        );
+    }
+}
+
 #[test]
 fn tags_select_a_cluster_only_when_all_match() {
     let candidate =
@@ -355,7 +411,7 @@ fn tags_select_a_cluster_only_when_all_match() {
 
 #[test]
 fn a_document_that_is_huge_deep_or_explosive_is_refused() {
-    assert_refused(&"#".repeat(yaml::MAX_BYTES + 1), "the limit is 65536");
+    assert_refused(&"#".repeat(MAX_BYTES + 1), "the limit is 65536");
     assert_refused(
         &format!("clusters: {}{}", "[".repeat(100), "]".repeat(100)),
         "at most 16 deep",
@@ -381,10 +437,10 @@ proptest! {
         if let Err(failure) = load("", Some(&text)) {
             prop_assert_eq!(failure.cause, Cause::BadConfig);
             for fault in failure.message.lines() {
-                let places = ["CONFIG: ", "CLUSTERS: ", "clusters", "nodes", "drain", "tokens"];
-                let has_place = places.iter().any(|place| fault.starts_with(place));
+                let paths = ["CONFIG: ", "CLUSTERS: ", "clusters", "nodes", "drain", "tokens"];
+                let has_path = paths.iter().any(|place| fault.starts_with(place));
                 let is_of_a_key = fault.contains(": unknown key; ") || fault.contains("curly");
-                prop_assert!(has_place || is_of_a_key, "{}", fault);
+                prop_assert!(has_path || is_of_a_key, "{}", fault);
                 prop_assert!(fault.len() < 1000, "{}", fault);
             }
         }

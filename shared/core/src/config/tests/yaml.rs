@@ -1,6 +1,6 @@
 //! Configs as people type, paste and generate them.
 
-use super::tests::{assert_refused, load, parse, with_token};
+use super::{assert_refused, load, parse, with_token};
 
 const PLAIN: &str = "clusters:\n  - name: a\n";
 
@@ -20,7 +20,7 @@ fn a_choice_may_be_in_any_letter_case() {
 }
 
 #[test]
-fn empty_documents_are_passed_over_but_a_second_one_is_refused() {
+fn empty_documents_are_skipped_but_a_second_one_is_refused() {
     for (before, after) in [
         ("", "---"),
         ("---\r\n", "---\r\n\r\n"),
