@@ -1,11 +1,11 @@
-//! Lets the lab question placement. It reads JSON values from standard input: first lists, like
-//! `{"nodes": [...]}`, and then questions, each of which it answers on one line.
+//! Lets the lab query placement. It reads JSON values from standard input: first lists, like
+//! `{"nodes": [...]}`, and then queries, each of which it answers on one line.
 
 use std::io;
 
 use serde::Deserialize;
 use serde_json::{Deserializer, Value, json};
-use steward_placement::{Builder, NodeFate, Placement, wire};
+use steward_placement::{Builder, NodeChange, Placement, wire};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,13 +42,16 @@ fn main() -> serde_json::Result<()> {
             Input::Pods(list) => list.into_iter().for_each(|it| all.add_pod(it)),
             Input::Ask { node, gone, pods } => {
                 let snapshot = snapshot.get_or_insert_with(|| std::mem::take(&mut all).finish());
-                let fate = if gone {
-                    NodeFate::Gone
+                let change = if gone {
+                    NodeChange::Deleted
                 } else {
-                    NodeFate::Cordoned
+                    NodeChange::Cordoned
                 };
                 let pods: Vec<_> = pods.iter().map(String::as_str).collect();
-                let answers = snapshot.place(&node, fate, &pods).into_iter().map(describe);
+                let answers = snapshot
+                    .place(&node, change, &pods)
+                    .into_iter()
+                    .map(describe);
                 println!("{}", Value::from_iter(answers));
             }
         }

@@ -1,40 +1,40 @@
-//! The terms of a question, and its answer.
+//! The input and the result of [`Snapshot::place`](crate::Snapshot::place).
 
 use std::fmt;
 
-/// What becomes of the Node that a question is about.
+/// What happens to the Node whose pods need replacements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeFate {
-    /// It is deleted, with all of its pods.
-    Gone,
-    /// It takes no new pods. Its other pods stay, and still count for affinity and spread.
+pub enum NodeChange {
+    /// The Node is deleted, with all of its pods.
+    Deleted,
+    /// The Node takes no new pods. Its other pods stay, and still count for affinity and spread.
     Cordoned,
 }
 
 /// Whether a pod's replacement could be scheduled on another existing Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Placement {
-    /// It would be, in whatever order and wherever the scheduler placed the competing pods.
+    /// It would be scheduled, in whatever order and wherever the scheduler placed the competing
+    /// pods.
     Fits {
         /// One Node that can take it now. The scheduler may choose another.
         node: String,
     },
     /// No other Node can take it.
-    Nowhere(Why),
-    /// It depends on a rule that is not modelled, or on the scheduler's choices.
-    Undecided(Why),
+    Nowhere(Explanation),
+    /// The result depends on a rule that is not modelled, or on the scheduler's choices.
+    Undecided(Explanation),
 }
 
 /// A rule by which a Node can't take a pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rule {
+pub enum SchedulingRule {
     /// The node affinity or zone labels of this PersistentVolume.
     Volume(String),
     /// The pod's node selector or required node affinity.
     NodeAffinity,
     /// The Node is not Ready, or is being deleted.
     NotReady,
-    /// The Node is cordoned.
     Cordon,
     /// A taint that the pod doesn't tolerate.
     Taint,
@@ -56,7 +56,7 @@ pub enum Rule {
     Spread,
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for SchedulingRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Volume(name) => write!(f, "out of reach of volume {name}"),
@@ -76,19 +76,19 @@ impl fmt::Display for Rule {
     }
 }
 
-/// Why the answer is not yes. It prints as a clause about the pod, in lower case.
+/// Why a pod may not fit. It prints as a clause about the pod, in lower case.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Why {
+pub struct Explanation {
     /// The cause, in a few words.
     pub reason: String,
     /// How many of the other Nodes each rule excludes. A Node counts for the first that it fails.
-    pub ruled_out: Vec<(Rule, usize)>,
+    pub ruled_out: Vec<(SchedulingRule, usize)>,
     /// The zones in which a new Node could take the pod. It is empty if a new Node would not help,
     /// or if the Nodes have no zone label.
     pub zones: Vec<String>,
 }
 
-impl Why {
+impl Explanation {
     pub(crate) fn new(reason: impl Into<String>) -> Self {
         Self {
             reason: reason.into(),
@@ -97,11 +97,11 @@ impl Why {
     }
 }
 
-impl fmt::Display for Why {
+impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.reason)?;
         if !self.ruled_out.is_empty() {
-            let each = |(rule, count): &(Rule, usize)| format!("{count} {rule}");
+            let each = |(rule, count): &(SchedulingRule, usize)| format!("{count} {rule}");
             let rules: Vec<_> = self.ruled_out.iter().map(each).collect();
             write!(f, " ({})", rules.join(", "))?;
         }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::Taint;
 
-use crate::answer::Rule;
-use crate::cluster::{Claim, Cluster, Node, Phase, Pod, Volume, ZONE_LABEL};
+use crate::answer::SchedulingRule;
+use crate::cluster::{ClaimInfo, ClusterState, NodeInfo, Phase, PodInfo, VolumeInfo, ZONE_LABEL};
 use crate::interner::Interner;
 use crate::resources::UNLIMITED;
 use crate::selector::{LabelSet, Labels, NodeSelector, NodeTerm, Operator, Requirement};
@@ -27,7 +27,7 @@ const ZONE_LABELS: [(&str, &str); 2] = [
 /// Makes a [`Snapshot`]. Add the kinds in the order of the methods, since each refers to earlier ones.
 #[derive(Default)]
 pub struct Builder {
-    cluster: Cluster,
+    cluster: ClusterState,
     strings: Interner<str>,
     label_sets: Interner<LabelSet>,
     affinities: Interner<VolumeAffinity>,
@@ -41,14 +41,12 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Adds a Namespace.
     pub fn add_namespace(&mut self, namespace: wire::Namespace) {
         let labels = self.strings.labels(&namespace.metadata.labels);
-        let name = self.strings.share(namespace.metadata.name);
+        let name = self.strings.intern(namespace.metadata.name);
         self.cluster.namespaces.insert(name, labels);
     }
 
-    /// Adds a Node.
     pub fn add_node(&mut self, node: wire::Node) {
         let (meta, spec, status) = (node.metadata, node.spec, node.status);
         let mut conditions = status.conditions.iter();
@@ -59,8 +57,8 @@ impl Builder {
             effect: taint.effect,
             ..Default::default()
         });
-        let mut node = Node {
-            name: self.strings.share(meta.name),
+        let mut node = NodeInfo {
+            name: self.strings.intern(meta.name),
             labels: self.strings.labels(&meta.labels),
             taints: taints.collect(),
             is_ready: is_ready && meta.deletion_timestamp.is_none(),
@@ -75,19 +73,20 @@ impl Builder {
         self.cluster.nodes.push(node);
     }
 
-    /// Adds a CSINode.
     pub fn add_csi_node(&mut self, csi_node: wire::CsiNode) {
         let Some(node) = self.node(&csi_node.metadata.name) else {
             return;
         };
         for driver in csi_node.spec.and_then(|it| it.drivers).unwrap_or_default() {
             let limit = driver.allocatable.and_then(|it| it.count).map(i64::from);
-            let id = self.cluster.resources.id(Rule::AttachLimit(driver.name));
+            let id = self
+                .cluster
+                .resources
+                .id(SchedulingRule::AttachLimit(driver.name));
             self.cluster.nodes[node].drivers.push((id, limit));
         }
     }
 
-    /// Adds a PersistentVolume.
     pub fn add_volume(&mut self, volume: wire::Volume) {
         let (meta, spec) = (volume.metadata, volume.spec);
         let affinity = VolumeAffinity::from(&spec);
@@ -95,18 +94,17 @@ impl Builder {
         selectors.extend(affinity.required.clone());
         let migrated = spec.aws_elastic_block_store.map(|_| EBS_DRIVERS[0].into());
         let driver = spec.csi.map(|csi| csi.driver).or(migrated);
-        let volume = Volume {
+        let volume = VolumeInfo {
             name: meta.name.into(),
-            affinity: self.affinities.share(affinity),
-            node_selectors: self.node_selectors.share(selectors),
-            driver: driver.map(|name| self.cluster.resources.id(Rule::AttachLimit(name))),
+            affinity: self.affinities.intern(affinity),
+            node_selectors: self.node_selectors.intern(selectors),
+            driver: driver.map(|name| self.cluster.resources.id(SchedulingRule::AttachLimit(name))),
         };
         let id = self.cluster.volumes.len();
         self.volume_by_name.insert(volume.name.clone(), id);
         self.cluster.volumes.push(volume);
     }
 
-    /// Adds a PersistentVolumeClaim.
     pub fn add_claim(&mut self, claim: wire::Claim) {
         let (meta, spec) = (claim.metadata, claim.spec);
         let Some(&volume) = self.volume_by_name.get(&*spec.volume_name) else {
@@ -115,7 +113,7 @@ impl Builder {
         let key = format!("{}/{}", meta.namespace, meta.name);
         let id = self.cluster.claims.len();
         self.claim_by_name.insert(key.into(), id);
-        self.cluster.claims.push(Claim {
+        self.cluster.claims.push(ClaimInfo {
             name: meta.name.into(),
             volume,
             is_deleting: meta.deletion_timestamp.is_some(),
@@ -124,7 +122,6 @@ impl Builder {
         });
     }
 
-    /// Adds a VolumeAttachment.
     pub fn add_attachment(&mut self, attachment: wire::Attachment) {
         let spec = attachment.spec;
         let volume = self
@@ -135,7 +132,6 @@ impl Builder {
         }
     }
 
-    /// Adds a pod.
     pub fn add_pod(&mut self, pod: wire::Pod) {
         let Some(phase) = self.phase(&pod) else {
             return;
@@ -160,7 +156,6 @@ impl Builder {
         self.cluster.pods.push(compact);
     }
 
-    /// The snapshot of all that was added.
     pub fn finish(self) -> Snapshot {
         let mut cluster = self.cluster;
         for (node, volume) in self.attached {
@@ -198,7 +193,7 @@ impl Builder {
         match self.node(&pod.spec.node_name) {
             Some(_) if is_deleted => Some(Phase::Terminating),
             Some(_) => Some(Phase::Bound),
-            // Its Node has gone, so it will be collected and replaced.
+            // Its Node was deleted, so the pod will be garbage-collected and replaced.
             None => {
                 let moves = owner.is_some_and(|kind| !matches!(kind, "DaemonSet" | "Node"));
                 moves.then_some(Phase::Pending { nominated: None })
@@ -206,7 +201,7 @@ impl Builder {
         }
     }
 
-    fn compact(&mut self, pod: &wire::Pod, phase: Phase) -> Pod {
+    fn compact(&mut self, pod: &wire::Pod, phase: Phase) -> PodInfo {
         let meta = &pod.metadata;
         let (mut claims, mut ephemeral_volumes, mut unknown_volumes) = (vec![], vec![], 0u16);
         for volume in &pod.spec.volumes {
@@ -227,10 +222,10 @@ impl Builder {
         }
         let mut conditions = pod.status.conditions.iter();
         let was_refused = conditions.any(|condition| condition.reason == "Unschedulable");
-        Pod {
+        PodInfo {
             is_unschedulable: was_refused && phase == Phase::Pending { nominated: None },
-            namespace: self.strings.share(&*meta.namespace),
-            labels: self.label_sets.share(self.strings.labels(&meta.labels)),
+            namespace: self.strings.intern(&*meta.namespace),
+            labels: self.label_sets.intern(self.strings.labels(&meta.labels)),
             template: self.templates.of(pod, &mut self.cluster.resources),
             node: self.node(&pod.spec.node_name),
             phase,
@@ -240,7 +235,7 @@ impl Builder {
         }
     }
 
-    fn occupy(&mut self, id: usize, pod: &Pod) {
+    fn occupy(&mut self, id: usize, pod: &PodInfo) {
         let cluster = &mut self.cluster;
         for &claim in &pod.claims {
             if !cluster.claims[claim].is_shareable {

@@ -14,25 +14,25 @@ use crate::volume_affinity::VolumeAffinity;
 pub(crate) const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 #[derive(Debug, Default)]
-pub(crate) struct Node {
+pub(crate) struct NodeInfo {
     pub name: Rc<str>,
     pub labels: LabelSet,
     pub taints: Vec<Taint>,
     pub is_cordoned: bool,
     pub is_ready: bool,
     pub allocatable: Amounts,
-    /// By every unfinished pod, terminating ones included, and by attachments.
+    /// Used by every unfinished pod, terminating ones included, and by attachments.
     pub used: Amounts,
-    /// By the pods of each priority that are not terminating.
+    /// Used by the pods of each priority that are not terminating.
     pub used_by_priority: BTreeMap<i32, Amounts>,
     pub ports: Vec<HostPort>,
-    /// The resource numbers of its CSI drivers, each with its attach limit if it has one.
+    /// The resource IDs of its CSI drivers, each with its attach limit if it has one.
     pub drivers: Vec<(usize, Option<i64>)>,
     /// Its unfinished pods.
     pub pods: Vec<usize>,
 }
 
-impl Node {
+impl NodeInfo {
     pub fn cordon(&mut self) {
         self.is_cordoned = true;
         self.taints.push(taints::cordon());
@@ -52,7 +52,7 @@ impl Node {
         })
     }
 
-    /// Whether a pod could get onto it by preempting others.
+    /// Whether a pod could get onto this Node by preempting others.
     pub fn is_open_to_preemption(&self, template: &Template) -> bool {
         let mut lower = self.used_by_priority.range(..template.priority);
         template.preempts
@@ -63,7 +63,7 @@ impl Node {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// It is not bound to a Node, though it may be nominated for one.
+    /// The pod is not bound to a Node, though it may be nominated for one.
     Pending {
         nominated: Option<usize>,
     },
@@ -73,7 +73,7 @@ pub(crate) enum Phase {
 }
 
 #[derive(Debug)]
-pub(crate) struct Pod {
+pub(crate) struct PodInfo {
     pub namespace: Rc<str>,
     pub labels: Rc<LabelSet>,
     pub template: Rc<Template>,
@@ -90,7 +90,7 @@ pub(crate) struct Pod {
 }
 
 #[derive(Debug)]
-pub(crate) struct Claim {
+pub(crate) struct ClaimInfo {
     pub name: Box<str>,
     pub volume: usize,
     pub is_deleting: bool,
@@ -101,21 +101,21 @@ pub(crate) struct Claim {
 }
 
 #[derive(Debug)]
-pub(crate) struct Volume {
+pub(crate) struct VolumeInfo {
     pub name: Rc<str>,
     pub affinity: Rc<VolumeAffinity>,
     /// Its node affinity, and what its zone labels require. All must hold.
     pub node_selectors: Rc<[NodeSelector]>,
-    /// The resource number of its CSI driver.
+    /// The resource ID of its CSI driver.
     pub driver: Option<usize>,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Cluster {
-    pub nodes: Vec<Node>,
-    pub pods: Vec<Pod>,
-    pub claims: Vec<Claim>,
-    pub volumes: Vec<Volume>,
+pub(crate) struct ClusterState {
+    pub nodes: Vec<NodeInfo>,
+    pub pods: Vec<PodInfo>,
+    pub claims: Vec<ClaimInfo>,
+    pub volumes: Vec<VolumeInfo>,
     pub resources: Resources,
     pub namespaces: HashMap<Rc<str>, LabelSet>,
     pub node_by_name: HashMap<Rc<str>, usize>,
@@ -124,7 +124,7 @@ pub(crate) struct Cluster {
     pub waiting: Vec<usize>,
 }
 
-impl Cluster {
+impl ClusterState {
     /// A bound pod begins to terminate, and its replacement will need a Node.
     pub fn evict(&mut self, id: usize) {
         let pod = &mut self.pods[id];
@@ -139,7 +139,7 @@ impl Cluster {
         }
     }
 
-    pub fn selects(&self, query: &PodQuery, pod: &Pod) -> bool {
+    pub fn selects(&self, query: &PodQuery, pod: &PodInfo) -> bool {
         let selector = query.selector.as_ref();
         self.selects_namespace(query, &pod.namespace)
             && selector.is_some_and(|selector| selector.matches(&*pod.labels))
@@ -153,13 +153,13 @@ impl Cluster {
     }
 
     /// The volumes that a pod's replacement inherits.
-    pub fn volumes_of(&self, pod: &Pod) -> impl Iterator<Item = &Volume> {
+    pub fn volumes_of(&self, pod: &PodInfo) -> impl Iterator<Item = &VolumeInfo> {
         let claims = pod.claims.iter();
         claims.map(|&claim| &self.volumes[self.claims[claim].volume])
     }
 
     /// A pod's requests and attachments. A volume that we don't know counts for every driver.
-    pub fn needs(&self, pod: &Pod) -> Amounts {
+    pub fn needs(&self, pod: &PodInfo) -> Amounts {
         let mut needs = pod.template.requests.clone();
         let ephemeral = pod.ephemeral_volumes.iter().map(|&id| &self.volumes[id]);
         let volumes = self.volumes_of(pod).chain(ephemeral);

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use crate::answer::{Rule, Why};
-use crate::cluster::{Pod, ZONE_LABEL};
+use crate::answer::{Explanation, SchedulingRule};
+use crate::cluster::{PodInfo, ZONE_LABEL};
 use crate::node_set::NodeSet;
-use crate::question::{Counts, Question};
+use crate::scenario::{Counts, Scenario};
 use crate::taints;
 use crate::template::HostPort;
 use crate::topology::{Affinity, AntiAffinity, Skew};
 
 pub(crate) struct Filters<'a> {
-    pub question: &'a Question<'a>,
-    pub pod: &'a Pod,
+    pub scenario: &'a Scenario<'a>,
+    pub pod: &'a PodInfo,
     /// The other Nodes that pass the rules that don't depend on other pods.
     pub candidates: NodeSet,
     /// Each resource that the pod needs, and how much.
@@ -23,48 +23,48 @@ pub(crate) struct Filters<'a> {
     anti_affinity: AntiAffinity,
     /// The Nodes that its volumes and its node affinity allow, its own included.
     suitable: NodeSet,
-    ruled_out: Vec<(Rule, usize)>,
+    ruled_out: Vec<(SchedulingRule, usize)>,
 }
 
 impl<'a> Filters<'a> {
-    pub fn new(question: &'a Question<'a>, pod: &'a Pod) -> Self {
-        let (cluster, index, template) = (question.cluster, question.index, &pod.template);
+    pub fn new(scenario: &'a Scenario<'a>, pod: &'a PodInfo) -> Self {
+        let (cluster, index, template) = (scenario.cluster, scenario.index, &pod.template);
         let spread = template.spread.iter();
         let mut filters = Self {
-            question,
+            scenario,
             pod,
             candidates: index.all.clone(),
             needs: cluster.needs(pod).iter().collect(),
-            affinity: Affinity::new(question, pod),
-            skews: spread.map(|it| Skew::new(question, pod, it)).collect(),
-            anti_affinity: AntiAffinity::new(question, pod),
+            affinity: Affinity::new(scenario, pod),
+            skews: spread.map(|it| Skew::new(scenario, pod, it)).collect(),
+            anti_affinity: AntiAffinity::new(scenario, pod),
             suitable: index.all.clone(),
             ruled_out: Vec::new(),
         };
-        filters.candidates.remove(question.node);
+        filters.candidates.remove(scenario.node);
         for volume in cluster.volumes_of(pod) {
             let nodes = index.selected(cluster, &volume.node_selectors);
-            filters.suitable.keep(&nodes);
-            filters.require(&nodes, Rule::Volume(volume.name.to_string()));
+            filters.suitable.intersect_with(&nodes);
+            filters.require(&nodes, SchedulingRule::Volume(volume.name.to_string()));
         }
         let selected = index.selected(cluster, &template.node_selectors);
-        filters.suitable.keep(&selected);
-        filters.require(&selected, Rule::NodeAffinity);
+        filters.suitable.intersect_with(&selected);
+        filters.require(&selected, SchedulingRule::NodeAffinity);
         // The scheduler would bind a pod that tolerates these two, but the pod would not start.
-        filters.require(&index.ready, Rule::NotReady);
+        filters.require(&index.ready, SchedulingRule::NotReady);
         for driver in cluster.volumes_of(pod).filter_map(|volume| volume.driver) {
             let nodes = index.with_driver(cluster, driver);
-            if let Rule::AttachLimit(name) = &cluster.resources.0[driver]
-                && nodes.contains(question.node)
+            if let SchedulingRule::AttachLimit(name) = &cluster.resources.0[driver]
+                && nodes.contains(scenario.node)
             {
-                filters.require(&nodes, Rule::NoDriver(name.clone()));
+                filters.require(&nodes, SchedulingRule::NoDriver(name.clone()));
             }
         }
         if !filters.tolerates_cordon() {
-            filters.require(&index.uncordoned, Rule::Cordon);
+            filters.require(&index.uncordoned, SchedulingRule::Cordon);
         }
         let tolerated = index.tolerated(cluster, &template.tolerations);
-        filters.require(&tolerated, Rule::Taint);
+        filters.require(&tolerated, SchedulingRule::Taint);
         filters
     }
 
@@ -73,9 +73,9 @@ impl<'a> Filters<'a> {
         tolerations.allow(&[taints::cordon()])
     }
 
-    fn require(&mut self, nodes: &NodeSet, rule: Rule) {
+    fn require(&mut self, nodes: &NodeSet, rule: SchedulingRule) {
         let before = self.candidates.len();
-        self.candidates.keep(nodes);
+        self.candidates.intersect_with(nodes);
         let excluded = before - self.candidates.len();
         if excluded > 0 {
             self.ruled_out.push((rule, excluded));
@@ -84,28 +84,28 @@ impl<'a> Filters<'a> {
 
     /// The first rule that a candidate breaks, leaving out the spread constraint at `skipped`.
     /// The two rules that another pod's arrival could satisfy come last.
-    pub fn broken_on(&self, id: usize, skipped: Option<usize>) -> Option<&'a Rule> {
-        let cluster = self.question.cluster;
+    pub fn broken_on(&self, id: usize, skipped: Option<usize>) -> Option<&'a SchedulingRule> {
+        let cluster = self.scenario.cluster;
         let node = &cluster.nodes[id];
         let mut needs = self.needs.iter();
         let mut skews = self.skews.iter().enumerate();
         if let Some(short) = needs.find(|&&(resource, amount)| amount > node.free(resource)) {
             Some(&cluster.resources.0[short.0])
-        } else if HostPort::any_clash(&self.pod.template.ports, &node.ports) {
-            Some(&Rule::HostPort)
+        } else if HostPort::any_conflict(&self.pod.template.ports, &node.ports) {
+            Some(&SchedulingRule::HostPort)
         } else if self.anti_affinity.broken_on(id).next().is_some() {
-            Some(&Rule::AntiAffinity)
+            Some(&SchedulingRule::AntiAffinity)
         } else if self.affinity.broken_on(id).next().is_some() {
-            Some(&Rule::PodAffinity)
+            Some(&SchedulingRule::PodAffinity)
         } else if skews.any(|(at, skew)| Some(at) != skipped && skew.slack(id) < 0) {
-            Some(&Rule::Spread)
+            Some(&SchedulingRule::Spread)
         } else {
             None
         }
     }
 
     /// What excludes each of the other Nodes, or `None` if one of them can take the pod.
-    pub fn why_nowhere(&self) -> Option<Why> {
+    pub fn explain_no_fit(&self) -> Option<Explanation> {
         let mut counts = BTreeMap::new();
         for node in self.candidates.iter() {
             *counts.entry(self.broken_on(node, None)?).or_default() += 1;
@@ -113,19 +113,19 @@ impl<'a> Filters<'a> {
         let counts = counts
             .into_iter()
             .map(|(rule, count)| (rule.clone(), count));
-        Some(Why {
+        Some(Explanation {
             ruled_out: self.ruled_out.iter().cloned().chain(counts).collect(),
             zones: self.zones(),
-            ..Why::new("no other Node can take it")
+            ..Explanation::new("no other Node can take it")
         })
     }
 
     /// The zones in which an empty Node like one of today's would pass every rule.
     fn zones(&self) -> Vec<String> {
-        let question = self.question;
-        let zones = question
+        let scenario = self.scenario;
+        let zones = scenario
             .index
-            .topology(question.cluster, &ZONE_LABEL.into());
+            .topology(scenario.cluster, &ZONE_LABEL.into());
         // A new Node is a new domain of the hostname, with no pods. With one Node in each zone, the
         // zone is as fine a label as the hostname, but a new Node shares it.
         let is_shared = |counts: &Counts| {

@@ -1,25 +1,25 @@
-//! Finds Nodes and pods without scanning the cluster, and remembers what questions have in common.
+//! Finds Nodes and pods without scanning the cluster, and caches what scenarios have in common.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::rc::Rc;
 
-use crate::cluster::{Cluster, Node, Pod};
+use crate::cluster::{ClusterState, NodeInfo, PodInfo};
 use crate::node_set::NodeSet;
 use crate::selector::{NodeSelector, NodeTerm, Operator, Requirement};
 use crate::taints::Tolerations;
 use crate::template::{PodQuery, Term};
 
-pub(crate) struct Memo<K, V>(RefCell<HashMap<K, Rc<V>>>);
+pub(crate) struct Cache<K, V>(RefCell<HashMap<K, Rc<V>>>);
 
-impl<K, V> Default for Memo<K, V> {
+impl<K, V> Default for Cache<K, V> {
     fn default() -> Self {
         Self(RefCell::default())
     }
 }
 
-impl<K: Clone + Eq + Hash, V> Memo<K, V> {
+impl<K: Clone + Eq + Hash, V> Cache<K, V> {
     pub fn get(&self, key: &K, make: impl FnOnce() -> V) -> Rc<V> {
         if let Some(known) = self.0.borrow().get(key) {
             return known.clone();
@@ -46,7 +46,7 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
-    fn new(nodes: &[Node], key: &str) -> Self {
+    fn new(nodes: &[NodeInfo], key: &str) -> Self {
         let mut topology = Self::default();
         for (id, node) in nodes.iter().enumerate() {
             let label = node.labels.0.iter().find(|(each, _)| **each == *key);
@@ -84,20 +84,20 @@ impl Topology {
 
     pub fn within(&self, domain: usize, nodes: &NodeSet) -> NodeSet {
         match self.sets.get(domain) {
-            Some(set) => set.and(nodes),
-            None => nodes.and(&self.members[domain].iter().copied().collect()),
+            Some(set) => set.intersection(nodes),
+            None => nodes.intersection(&self.members[domain].iter().copied().collect()),
         }
     }
 }
 
-/// Anti-affinity terms, filed under a label that a pod must have to match them.
+/// Anti-affinity terms, indexed by a label that a pod must have to match them.
 #[derive(Default)]
-struct TermFile {
+struct TermIndex {
     by_label: HashMap<String, HashMap<String, Vec<Rc<Term>>>>,
     others: Vec<Rc<Term>>,
 }
 
-impl TermFile {
+impl TermIndex {
     fn add(&mut self, term: &Rc<Term>) {
         let mut listed = term.pods.selector.iter().flat_map(|it| it.listed());
         let Some(requirement) = listed.next() else {
@@ -112,34 +112,34 @@ impl TermFile {
         }
     }
 
-    fn candidates(&self, pod: &Pod) -> impl Iterator<Item = &Rc<Term>> {
+    fn candidates(&self, pod: &PodInfo) -> impl Iterator<Item = &Rc<Term>> {
         let labels = pod.labels.0.iter();
-        let filed = labels.filter_map(|(key, value)| self.by_label.get(&**key)?.get(&**value));
-        filed.flatten().chain(&self.others)
+        let indexed = labels.filter_map(|(key, value)| self.by_label.get(&**key)?.get(&**value));
+        indexed.flatten().chain(&self.others)
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Index {
+pub(crate) struct ClusterIndex {
     pub all: NodeSet,
     pub ready: NodeSet,
     pub uncordoned: NodeSet,
     /// The bound pods that have each anti-affinity term.
     pub holders: HashMap<Rc<Term>, Vec<usize>>,
     /// By the namespace that they select. Those with a namespace selector are under the empty name.
-    terms: HashMap<String, TermFile>,
+    terms: HashMap<String, TermIndex>,
     /// The bound pods of each namespace.
     pods: HashMap<Rc<str>, Vec<usize>>,
     /// By namespace and key.
-    pods_by_label: Memo<(Rc<str>, String), ByValue>,
-    topologies: Memo<String, Topology>,
-    selected: Memo<Rc<[NodeSelector]>, NodeSet>,
-    tolerated: Memo<Rc<Tolerations>, NodeSet>,
-    with_driver: Memo<usize, NodeSet>,
+    pods_by_label: Cache<(Rc<str>, String), ByValue>,
+    topologies: Cache<String, Topology>,
+    selected: Cache<Rc<[NodeSelector]>, NodeSet>,
+    tolerated: Cache<Rc<Tolerations>, NodeSet>,
+    with_driver: Cache<usize, NodeSet>,
 }
 
-impl Index {
-    pub fn new(cluster: &Cluster) -> Self {
+impl ClusterIndex {
+    pub fn new(cluster: &ClusterState) -> Self {
         let mut index = Self {
             all: nodes_where(cluster, |_| true),
             ready: nodes_where(cluster, |node| node.is_ready),
@@ -175,28 +175,28 @@ impl Index {
 
     pub fn cordon(&mut self, node: usize) {
         self.uncordoned.remove(node);
-        self.tolerated = Memo::default();
+        self.tolerated = Cache::default();
     }
 
-    pub fn topology(&self, cluster: &Cluster, key: &String) -> Rc<Topology> {
+    pub fn topology(&self, cluster: &ClusterState, key: &String) -> Rc<Topology> {
         let make = || Topology::new(&cluster.nodes, key);
         self.topologies.get(key, make)
     }
 
     /// The Nodes that all of these selectors admit.
-    pub fn selected(&self, cluster: &Cluster, selectors: &Rc<[NodeSelector]>) -> Rc<NodeSet> {
+    pub fn selected(&self, cluster: &ClusterState, selectors: &Rc<[NodeSelector]>) -> Rc<NodeSet> {
         self.selected.get(selectors, || {
             let mut nodes = self.all.clone();
             for selector in selectors.iter() {
                 let terms = selector.0.iter();
-                nodes.keep(&terms.flat_map(|it| self.admitted(cluster, it)).collect());
+                nodes.intersect_with(&terms.flat_map(|it| self.admitted(cluster, it)).collect());
             }
             nodes
         })
     }
 
     /// Every local volume has a term of its own, so this must not try every Node.
-    fn admitted(&self, cluster: &Cluster, term: &NodeTerm) -> Vec<usize> {
+    fn admitted(&self, cluster: &ClusterState, term: &NodeTerm) -> Vec<usize> {
         let is_listed = |each: &&Requirement| each.operator == Operator::In;
         let by_label = term.labels.iter().filter(is_listed).map(|each| {
             let topology = self.topology(cluster, &each.key);
@@ -219,19 +219,19 @@ impl Index {
         nodes
     }
 
-    pub fn tolerated(&self, cluster: &Cluster, tolerations: &Rc<Tolerations>) -> Rc<NodeSet> {
+    pub fn tolerated(&self, cluster: &ClusterState, tolerations: &Rc<Tolerations>) -> Rc<NodeSet> {
         let make = || nodes_where(cluster, |node| tolerations.allow(&node.taints));
         self.tolerated.get(tolerations, make)
     }
 
-    pub fn with_driver(&self, cluster: &Cluster, driver: usize) -> Rc<NodeSet> {
-        let has_it = |node: &Node| node.drivers.iter().any(|each| each.0 == driver);
+    pub fn with_driver(&self, cluster: &ClusterState, driver: usize) -> Rc<NodeSet> {
+        let has_it = |node: &NodeInfo| node.drivers.iter().any(|each| each.0 == driver);
         self.with_driver
             .get(&driver, || nodes_where(cluster, has_it))
     }
 
     /// The bound pods that a query selects.
-    pub fn pods(&self, cluster: &Cluster, query: &PodQuery) -> Vec<usize> {
+    pub fn pods(&self, cluster: &ClusterState, query: &PodQuery) -> Vec<usize> {
         let Some(selector) = &query.selector else {
             return Vec::new();
         };
@@ -274,21 +274,21 @@ impl Index {
     }
 
     /// The anti-affinity terms of bound pods that select this pod.
-    pub fn terms_against(&self, cluster: &Cluster, pod: &Pod) -> HashSet<Rc<Term>> {
-        let files = [&*pod.namespace, ""].into_iter();
-        let files = files.filter_map(|name| self.terms.get(name));
-        let terms = files.flat_map(|file| file.candidates(pod));
+    pub fn terms_selecting(&self, cluster: &ClusterState, pod: &PodInfo) -> HashSet<Rc<Term>> {
+        let indexes = [&*pod.namespace, ""].into_iter();
+        let indexes = indexes.filter_map(|name| self.terms.get(name));
+        let terms = indexes.flat_map(|index| index.candidates(pod));
         let selecting = terms.filter(|term| cluster.selects(&term.pods, pod));
         selecting.cloned().collect()
     }
 }
 
-fn nodes_where(cluster: &Cluster, test: impl Fn(&Node) -> bool) -> NodeSet {
+fn nodes_where(cluster: &ClusterState, test: impl Fn(&NodeInfo) -> bool) -> NodeSet {
     let ids = 0..cluster.nodes.len();
     ids.filter(|&id| test(&cluster.nodes[id])).collect()
 }
 
-fn by_value(cluster: &Cluster, pods: &[usize], key: &str) -> ByValue {
+fn by_value(cluster: &ClusterState, pods: &[usize], key: &str) -> ByValue {
     let mut found = ByValue::new();
     for &id in pods {
         let mut labels = cluster.pods[id].labels.0.iter();

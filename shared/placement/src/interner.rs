@@ -15,7 +15,7 @@ impl<T: ?Sized> Default for Interner<T> {
 }
 
 impl<T: ?Sized + Eq + Hash> Interner<T> {
-    pub fn share(&mut self, value: impl Into<Rc<T>>) -> Rc<T> {
+    pub fn intern(&mut self, value: impl Into<Rc<T>>) -> Rc<T> {
         let value = value.into();
         if let Some(known) = self.0.get(&value) {
             return known.clone();
@@ -28,7 +28,7 @@ impl<T: ?Sized + Eq + Hash> Interner<T> {
 impl Interner<str> {
     pub fn labels(&mut self, labels: &Labels) -> LabelSet {
         let pairs = labels.iter();
-        let shared = pairs.map(|(key, value)| (self.share(&**key), self.share(&**value)));
+        let shared = pairs.map(|(key, value)| (self.intern(&**key), self.intern(&**value)));
         LabelSet(shared.collect())
     }
 }

@@ -6,13 +6,13 @@
 mod answer;
 mod builder;
 mod cluster;
+mod contention;
 mod filters;
 mod index;
 mod interner;
 mod node_set;
-mod question;
 mod resources;
-mod rivals;
+mod scenario;
 mod selector;
 mod snapshot;
 mod taints;
@@ -23,7 +23,7 @@ mod topology;
 mod volume_affinity;
 pub mod wire;
 
-pub use answer::{NodeFate, Placement, Rule, Why};
+pub use answer::{Explanation, NodeChange, Placement, SchedulingRule};
 pub use builder::Builder;
 pub use selector::Labels;
 pub use snapshot::Snapshot;

@@ -26,17 +26,16 @@ impl NodeSet {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
-    /// Keeps the Nodes that are also in `other`.
-    pub fn keep(&mut self, other: &Self) {
+    pub fn intersect_with(&mut self, other: &Self) {
         self.0.truncate(other.0.len());
         for (word, other) in self.0.iter_mut().zip(&other.0) {
             *word &= other;
         }
     }
 
-    pub fn and(&self, other: &Self) -> Self {
+    pub fn intersection(&self, other: &Self) -> Self {
         let mut both = self.clone();
-        both.keep(other);
+        both.intersect_with(other);
         both
     }
 
@@ -78,7 +77,7 @@ mod tests {
     fn sets_of_different_lengths_combine_and_iterate_from_anywhere() {
         let long = NodeSet::from_iter([0, 63, 64, 200]);
         let short = NodeSet::from_iter([1, 63]);
-        assert_eq!(Vec::from_iter(long.and(&short).iter()), [63]);
+        assert_eq!(Vec::from_iter(long.intersection(&short).iter()), [63]);
         assert_eq!(Vec::from_iter(long.iter_from(70)), [64, 200, 0, 63]);
         assert_eq!(Vec::from_iter(short.iter_from(900)), [1, 63]);
         assert!(long.overlaps(&short) && !short.contains(200) && long.len() == 4);

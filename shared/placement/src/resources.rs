@@ -1,17 +1,17 @@
 //! What a Node has a limited amount of, and how much of it a pod requests.
 
-use crate::answer::Rule;
+use crate::answer::SchedulingRule;
 use crate::wire::{self, Quantities};
 
 /// More than any Node has, and small enough that sums of many don't overflow.
 pub(crate) const UNLIMITED: i64 = 1 << 52;
 
-/// Numbers the resources. Each is named by the rule that a shortage of it breaks.
+/// Gives each resource an ID. Each is named by the rule that a shortage of it breaks.
 #[derive(Debug, Default)]
-pub(crate) struct Resources(pub Vec<Rule>);
+pub(crate) struct Resources(pub Vec<SchedulingRule>);
 
 impl Resources {
-    pub fn id(&mut self, rule: Rule) -> usize {
+    pub fn id(&mut self, rule: SchedulingRule) -> usize {
         let known = self.0.iter().position(|each| *each == rule);
         known.unwrap_or_else(|| {
             self.0.push(rule);
@@ -21,7 +21,7 @@ impl Resources {
 
     /// The resources that are a CSI driver's attachments.
     pub fn drivers(&self) -> impl Iterator<Item = usize> {
-        (0..self.0.len()).filter(|&id| matches!(self.0[id], Rule::AttachLimit(_)))
+        (0..self.0.len()).filter(|&id| matches!(self.0[id], SchedulingRule::AttachLimit(_)))
     }
 
     /// CPU is in thousandths and the rest in whole units, rounded up, as in the scheduler.
@@ -29,8 +29,8 @@ impl Resources {
         let mut amounts = Amounts::default();
         for (name, text) in quantities {
             let id = self.id(match &**name {
-                "pods" => Rule::PodLimit,
-                _ => Rule::Resource(name.clone()),
+                "pods" => SchedulingRule::PodLimit,
+                _ => SchedulingRule::Resource(name.clone()),
             });
             let scale = if name == "cpu" { 3 } else { 0 };
             amounts.set(id, quantity(text, scale).unwrap_or(if_unreadable));
@@ -69,12 +69,12 @@ impl Resources {
         // Pod-level requests replace the containers', and are never lower.
         total.raise_to(&self.amounts(&spec.resources.requests, UNLIMITED));
         total.add(&self.amounts(&spec.overhead, UNLIMITED));
-        total.set(self.id(Rule::PodLimit), 1);
+        total.set(self.id(SchedulingRule::PodLimit), 1);
         total
     }
 }
 
-/// An amount of each resource, by its number.
+/// An amount of each resource, by its ID.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Amounts(Vec<i64>);
 
@@ -117,17 +117,17 @@ fn quantity(text: &str, scale: i32) -> Option<i64> {
     let (number, suffix) = text.split_at(suffix_at.unwrap_or(text.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    let place = |suffixes: &[&str]| {
+    let position = |suffixes: &[&str]| {
         (0..)
             .zip(suffixes)
             .find(|it| *it.1 == suffix)
             .map(|it| it.0)
     };
-    let binary = place(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]);
-    let decimal = place(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
+    let binary = position(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]);
+    let decimal = position(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
     let (twos, tens): (i32, i32) = match (binary, decimal) {
-        (Some(place), _) => (10 * place, 0),
-        (_, Some(place)) => (0, 3 * (place - 3)),
+        (Some(power), _) => (10 * power, 0),
+        (_, Some(power)) => (0, 3 * (power - 3)),
         _ => (0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?),
     };
     let tens = tens.checked_add(scale - i32::try_from(fraction.len()).ok()?)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use k8s_openapi::api::core::v1 as api;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 
 /// An object's labels.
 pub type Labels = BTreeMap<String, String>;
@@ -97,9 +97,9 @@ impl Requirement {
 
 /// Requirements that must all hold. A selector with none matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Selector(pub Vec<Requirement>);
+pub(crate) struct LabelSelector(pub Vec<Requirement>);
 
-impl Selector {
+impl LabelSelector {
     pub fn equal_to(labels: &Labels) -> Self {
         let equal =
             |(key, value): (&String, &String)| Requirement::new(key, Operator::In, &[value]);
@@ -116,8 +116,8 @@ impl Selector {
     }
 }
 
-impl From<&LabelSelector> for Selector {
-    fn from(selector: &LabelSelector) -> Self {
+impl From<&meta::LabelSelector> for LabelSelector {
+    fn from(selector: &meta::LabelSelector) -> Self {
         let labels = selector.match_labels.as_ref();
         let mut all = labels.map(Self::equal_to).unwrap_or_default();
         let expressions = selector.match_expressions.iter().flatten();

@@ -1,46 +1,46 @@
-//! A cluster at one moment, and the questions that it answers.
+//! A cluster at one moment, and where its pods could be scheduled.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::answer::{NodeFate, Placement, Rule, Why};
-use crate::cluster::{Cluster, Phase, Pod};
+use crate::answer::{Explanation, NodeChange, Placement, SchedulingRule};
+use crate::cluster::{ClusterState, Phase, PodInfo};
+use crate::contention::{Competitor, Contention};
 use crate::filters::Filters;
-use crate::index::Index;
-use crate::question::{Question, Tallies};
-use crate::rivals::{Contest, Rival};
+use crate::index::ClusterIndex;
+use crate::scenario::{CountCache, Scenario};
 use crate::topology::may_unblock;
 
-/// The pods that compete in every question, since they are already waiting for a Node.
+/// The pods that compete in every scenario, since they are already waiting for a Node.
 struct Waiting {
-    rivals: Vec<Rival>,
-    /// The pods among those that outrank others on a Node that they could use.
+    competitors: Vec<Competitor>,
+    /// Those of them that could preempt others on a Node that they can use.
     preempting: Vec<usize>,
 }
 
 /// What scheduling depends on in a cluster. A [`Builder`](crate::Builder) makes it.
 pub struct Snapshot {
-    cluster: Cluster,
-    index: Index,
-    tallies: Tallies,
+    cluster: ClusterState,
+    index: ClusterIndex,
+    count_cache: CountCache,
     waiting: OnceCell<Waiting>,
 }
 
 impl Snapshot {
-    pub(crate) fn new(cluster: Cluster) -> Self {
+    pub(crate) fn new(cluster: ClusterState) -> Self {
         Self {
-            index: Index::new(&cluster),
+            index: ClusterIndex::new(&cluster),
             cluster,
-            tallies: Tallies::default(),
+            count_cache: CountCache::default(),
             waiting: OnceCell::new(),
         }
     }
 
     /// Where the replacements of a Node's pods, given by UID, could go: one answer for each, in
-    /// order. They compete for the same room. A yes also holds if some of the others are not replaced
-    /// after all.
-    pub fn place(&self, node: &str, fate: NodeFate, pods: &[&str]) -> Vec<Placement> {
+    /// order. They compete for the same room. `Fits` also holds if some of the others are not
+    /// replaced after all.
+    pub fn place(&self, node: &str, change: NodeChange, pods: &[&str]) -> Vec<Placement> {
         let cluster = &self.cluster;
         let Some(&node) = cluster.node_by_name.get(node) else {
             return vec![undecided("its Node was not found"); pods.len()];
@@ -51,19 +51,19 @@ impl Snapshot {
         };
         let asked: Vec<_> = pods.iter().map(find).collect();
         let mut leaving = cluster.nodes[node].pods.clone();
-        leaving.retain(|&id| fate == NodeFate::Gone || asked.contains(&Some(id)));
-        let question = Question {
+        leaving.retain(|&id| change == NodeChange::Deleted || asked.contains(&Some(id)));
+        let scenario = Scenario {
             cluster,
             index: &self.index,
-            tallies: &self.tallies,
+            count_cache: &self.count_cache,
             node,
-            fate,
+            change,
             leaving,
         };
         let mut replaced: Vec<_> = asked.iter().flatten().copied().collect();
         replaced.sort_unstable();
         replaced.dedup();
-        let answers = self.answers(&question, &replaced);
+        let answers = self.answers(&scenario, &replaced);
         let answer = |id: Option<usize>| match id.and_then(|id| replaced.binary_search(&id).ok()) {
             Some(at) => answers[at].clone(),
             None => undecided("it was not found on its Node"),
@@ -100,23 +100,23 @@ impl Snapshot {
     }
 
     /// Accounts for a pod that has been evicted since the snapshot was read, or is about to be. Its
-    /// replacement then competes in the questions about other Nodes.
+    /// replacement then competes with the pods of other Nodes.
     pub fn evict(&mut self, pod_uid: &str) {
         let Some(&id) = self.cluster.pod_by_uid.get(pod_uid) else {
             return;
         };
         if self.cluster.pods[id].phase == Phase::Bound {
             self.cluster.evict(id);
-            self.tallies = Tallies::default();
+            self.count_cache = CountCache::default();
             self.waiting.take();
         }
     }
 
-    fn pod(&self, uid: &str) -> Option<&Pod> {
+    fn pod(&self, uid: &str) -> Option<&PodInfo> {
         Some(&self.cluster.pods[*self.cluster.pod_by_uid.get(uid)?])
     }
 
-    fn pinned(&self, pod: &Pod) -> Option<&str> {
+    fn pinned(&self, pod: &PodInfo) -> Option<&str> {
         let node = &self.cluster.nodes[pod.node?];
         let mut volumes = self.cluster.volumes_of(pod);
         let pinned = volumes.find(|volume| {
@@ -129,40 +129,45 @@ impl Snapshot {
         pinned.map(|volume| &*volume.name)
     }
 
-    fn answers(&self, question: &Question, replaced: &[usize]) -> Vec<Placement> {
+    fn answers(&self, scenario: &Scenario, replaced: &[usize]) -> Vec<Placement> {
         let cluster = &self.cluster;
         let siblings = replaced.iter().map(|&id| {
-            let mut rival = Rival::new(cluster, &self.index, id, 1);
-            match question.fate {
-                NodeFate::Gone => rival.reach.remove(question.node),
-                NodeFate::Cordoned => rival.reach.insert(question.node),
+            let mut competitor = Competitor::new(cluster, &self.index, id, 1);
+            match scenario.change {
+                NodeChange::Deleted => competitor.possible_nodes.remove(scenario.node),
+                NodeChange::Cordoned => competitor.possible_nodes.insert(scenario.node),
             }
-            rival
+            competitor
         });
         let siblings: Vec<_> = siblings.collect();
         let waiting = self.waiting.get_or_init(|| self.find_waiting());
-        let mut others: Vec<_> = waiting.rivals.iter().collect();
-        others.retain(|rival| replaced.binary_search(&rival.pod).is_err());
+        let mut others: Vec<_> = waiting.competitors.iter().collect();
+        others.retain(|competitor| replaced.binary_search(&competitor.pod).is_err());
 
         let preemptors = waiting.preempting.iter().map(|&id| &cluster.pods[id]);
-        let active = preemptors.filter(|pod| !pod.is_unschedulable || may_unblock(question, pod));
+        let active = preemptors.filter(|pod| !pod.is_unschedulable || may_unblock(scenario, pod));
         let mut preempting = active.map(|pod| pod.template.priority).max();
         let mut answers = Vec::new();
         for own in &siblings {
             let pod = &cluster.pods[own.pod];
-            let rivals = siblings.iter().filter(|rival| rival.pod != own.pod);
+            let competitors = siblings
+                .iter()
+                .filter(|competitor| competitor.pod != own.pod);
             let answer = self
-                .without_scheduling(question, own.pod, replaced)
-                .unwrap_or_else(|| schedule(question, pod, rivals.chain(others.iter().copied())));
+                .without_scheduling(scenario, own.pod, replaced)
+                .unwrap_or_else(|| {
+                    schedule(scenario, pod, competitors.chain(others.iter().copied()))
+                });
             if matches!(answer, Placement::Undecided(_))
-                && own.may_preempt(cluster, Some(question.node))
+                && own.may_preempt(cluster, Some(scenario.node))
             {
                 preempting = preempting.max(Some(pod.template.priority));
             }
             answers.push(answer);
         }
         // Preemption removes pods that affinity and spread count, and their replacements compete
-        // too. A pod can in turn preempt those only if it ranks as high as their preemptor.
+        // too. A pod can preempt those replacements only if its priority is at least their
+        // preemptor's.
         for (answer, &id) in answers.iter_mut().zip(replaced) {
             let template = &cluster.pods[id].template;
             let is_exposed = |priority| {
@@ -176,15 +181,15 @@ impl Snapshot {
         answers
     }
 
-    /// The answer for a pod whose fate doesn't depend on the other Nodes.
+    /// The answer for a pod whose placement doesn't depend on the other Nodes.
     fn without_scheduling(
         &self,
-        question: &Question,
+        scenario: &Scenario,
         id: usize,
         replaced: &[usize],
     ) -> Option<Placement> {
         let pod = &self.cluster.pods[id];
-        let nowhere = |reason: String| Some(Placement::Nowhere(Why::new(reason)));
+        let nowhere = |reason: String| Some(Placement::Nowhere(Explanation::new(reason)));
         if let Some(reason) = pod.template.tied_to_node {
             return nowhere(reason.into());
         }
@@ -202,8 +207,9 @@ impl Snapshot {
             if claim.is_deleting {
                 return Some(undecided(format!("its claim {name} is being deleted")));
             }
-            // The scheduler may part two such pods, and then the volume can attach for only one.
-            let stays = |user: &usize| replaced.contains(user) || !question.leaving.contains(user);
+            // The scheduler may separate two such pods, and then the volume can attach for only
+            // one.
+            let stays = |user: &usize| replaced.contains(user) || !scenario.leaving.contains(user);
             if claim.users.iter().any(|user| *user != id && stays(user)) {
                 let reason =
                     format!("another pod uses its claim {name}, which only one Node can mount");
@@ -220,7 +226,7 @@ impl Snapshot {
 
     fn find_waiting(&self) -> Waiting {
         let cluster = &self.cluster;
-        let mut rivals: Vec<Rival> = Vec::new();
+        let mut competitors: Vec<Competitor> = Vec::new();
         let mut groups = HashMap::new();
         for &id in &cluster.waiting {
             let pod = &cluster.pods[id];
@@ -234,59 +240,59 @@ impl Snapshot {
                 ),
                 (!is_plain).then_some(id),
             );
-            let at = *groups.entry(key).or_insert(rivals.len());
-            match rivals.get_mut(at) {
-                Some(rival) => rival.count += 1,
-                None => rivals.push(Rival::new(cluster, &self.index, id, 1)),
+            let at = *groups.entry(key).or_insert(competitors.len());
+            match competitors.get_mut(at) {
+                Some(competitor) => competitor.count += 1,
+                None => competitors.push(Competitor::new(cluster, &self.index, id, 1)),
             }
         }
-        rivals.retain(|rival| rival.reach.len() > 0);
+        competitors.retain(|competitor| competitor.possible_nodes.len() > 0);
         // A terminating pod's replacement has at least the room that the pod leaves.
-        let needs_room = |rival: &&Rival| {
-            let home = cluster.pods[rival.pod].node;
-            !home.is_some_and(|node| rival.reach.contains(node))
+        let needs_room = |competitor: &&Competitor| {
+            let own_node = cluster.pods[competitor.pod].node;
+            !own_node.is_some_and(|node| competitor.possible_nodes.contains(node))
         };
-        let unplaced = rivals.iter().filter(needs_room);
-        let preempting = unplaced.filter(|rival| rival.may_preempt(cluster, None));
+        let unplaced = competitors.iter().filter(needs_room);
+        let preempting = unplaced.filter(|competitor| competitor.may_preempt(cluster, None));
         Waiting {
-            preempting: preempting.map(|rival| rival.pod).collect(),
-            rivals,
+            preempting: preempting.map(|competitor| competitor.pod).collect(),
+            competitors,
         }
     }
 }
 
 fn schedule<'a>(
-    question: &'a Question,
-    pod: &'a Pod,
-    rivals: impl Iterator<Item = &'a Rival>,
+    scenario: &'a Scenario,
+    pod: &'a PodInfo,
+    competitors: impl Iterator<Item = &'a Competitor>,
 ) -> Placement {
-    let nodes = &question.cluster.nodes;
-    let filters = Filters::new(question, pod);
-    let contest = Contest::new(&filters, rivals.collect());
-    if let Some(node) = contest.sure_node() {
+    let nodes = &scenario.cluster.nodes;
+    let filters = Filters::new(scenario, pod);
+    let contention = Contention::new(&filters, competitors.collect());
+    if let Some(node) = contention.guaranteed_node() {
         let node = nodes[node].name.to_string();
         return Placement::Fits { node };
     }
-    let Some(why) = filters.why_nowhere() else {
+    let Some(why) = filters.explain_no_fit() else {
         return undecided("other pods that need a Node could take all of the room that it has");
     };
     let is_broken = |rule| why.ruled_out.iter().any(|each| each.0 == rule);
     let mut candidates = filters.candidates.iter();
-    let reason = if is_broken(Rule::PodAffinity) && contest.has_partner()
-        || is_broken(Rule::Spread) && contest.shares_spread()
+    let reason = if is_broken(SchedulingRule::PodAffinity) && contention.may_satisfy_affinity()
+        || is_broken(SchedulingRule::Spread) && contention.shares_spread()
     {
         "no other Node can take it until other pods have been placed"
     } else if candidates.any(|node| nodes[node].is_open_to_preemption(&pod.template)) {
         "no other Node can take it unless it preempts other pods"
-    } else if question.fate == NodeFate::Cordoned && filters.tolerates_cordon() {
+    } else if scenario.change == NodeChange::Cordoned && filters.tolerates_cordon() {
         "no other Node can take it, and it tolerates its own Node's cordon"
     } else {
         return Placement::Nowhere(why);
     };
     let reason = reason.into();
-    Placement::Undecided(Why { reason, ..why })
+    Placement::Undecided(Explanation { reason, ..why })
 }
 
 fn undecided(reason: impl Into<String>) -> Placement {
-    Placement::Undecided(Why::new(reason))
+    Placement::Undecided(Explanation::new(reason))
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{PodAffinityTerm, TopologySpreadConstraint};
 
 use crate::interner::Interner;
 use crate::resources::{Amounts, Resources};
-use crate::selector::{NodeSelector, NodeTerm, Operator, Requirement, Selector};
+use crate::selector::{LabelSelector, NodeSelector, NodeTerm, Operator, Requirement};
 use crate::taints::Tolerations;
 use crate::wire;
 
@@ -14,12 +14,12 @@ use crate::wire;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PodQuery {
     pub namespaces: Vec<String>,
-    pub namespace_selector: Option<Selector>,
+    pub namespace_selector: Option<LabelSelector>,
     /// `None` selects no pod.
-    pub selector: Option<Selector>,
+    pub selector: Option<LabelSelector>,
 }
 
-/// Some pods, and the label that groups their Nodes into domains.
+/// A pod selector, and the label that groups their Nodes into domains.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Term {
     pub pods: PodQuery,
@@ -44,13 +44,13 @@ pub(crate) struct HostPort {
 }
 
 impl HostPort {
-    pub fn any_clash(ours: &[Self], theirs: &[Self]) -> bool {
-        let clash = |a: &Self, b: &Self| {
+    pub fn any_conflict(ours: &[Self], theirs: &[Self]) -> bool {
+        let conflict = |a: &Self, b: &Self| {
             let share_address =
                 a.address.is_none() || b.address.is_none() || a.address == b.address;
             a.port == b.port && a.protocol == b.protocol && share_address
         };
-        ours.iter().any(|a| theirs.iter().any(|b| clash(a, b)))
+        ours.iter().any(|a| theirs.iter().any(|b| conflict(a, b)))
     }
 }
 
@@ -97,9 +97,9 @@ impl Templates {
             preempts: spec.preemption_policy != "Never",
             tolerations: self
                 .tolerations
-                .share(Tolerations(spec.tolerations.clone())),
+                .intern(Tolerations(spec.tolerations.clone())),
             // Each pod of a DaemonSet names its Node here, and could then share no template.
-            node_selectors: self.node_selectors.share(match tied_to_node {
+            node_selectors: self.node_selectors.intern(match tied_to_node {
                 Some(_) => Vec::new(),
                 None => node_selectors(spec),
             }),
@@ -109,7 +109,7 @@ impl Templates {
             tied_to_node,
             unmodelled: unmodelled(pod),
         };
-        self.whole.share(template)
+        self.whole.intern(template)
     }
 
     /// The API server has already merged the term's `matchLabelKeys` into its selector.
@@ -120,15 +120,15 @@ impl Templates {
         }
         let pods = PodQuery {
             namespaces,
-            namespace_selector: term.namespace_selector.as_ref().map(Selector::from),
-            selector: term.label_selector.as_ref().map(Selector::from),
+            namespace_selector: term.namespace_selector.as_ref().map(LabelSelector::from),
+            selector: term.label_selector.as_ref().map(LabelSelector::from),
         };
         let key = term.topology_key.clone();
-        self.terms.share(Term { pods, key })
+        self.terms.intern(Term { pods, key })
     }
 
     fn spread(&mut self, pod: &wire::Pod, constraint: &TopologySpreadConstraint) -> Spread {
-        let mut selector = constraint.label_selector.as_ref().map(Selector::from);
+        let mut selector = constraint.label_selector.as_ref().map(LabelSelector::from);
         // The API server merges these only since Kubernetes 1.34. Doing it twice is harmless.
         for key in constraint.match_label_keys.iter().flatten() {
             if let (Some(selector), Some(value)) = (&mut selector, pod.metadata.labels.get(key)) {
@@ -145,7 +145,7 @@ impl Templates {
         };
         let key = constraint.topology_key.clone();
         Spread {
-            term: self.terms.share(Term { pods, key }),
+            term: self.terms.intern(Term { pods, key }),
             max_skew: constraint.max_skew.into(),
             min_domains: constraint.min_domains.unwrap_or(1).unsigned_abs() as usize,
             honors_affinity: constraint.node_affinity_policy.as_deref() != Some("Ignore"),
@@ -189,7 +189,7 @@ fn unmodelled(pod: &wire::Pod) -> Option<&'static str> {
             spec.scheduling_group.is_some(),
             "it is scheduled as part of a group",
         ),
-        // A gate leaves no trace once it is lifted, but Kueue also labels the pods that it gates.
+        // A gate leaves no trace once it is removed, but Kueue also labels the pods that it gates.
         (
             meta.labels
                 .keys()
@@ -217,7 +217,7 @@ fn node_selectors(spec: &wire::PodSpec) -> Vec<NodeSelector> {
     let required = affinity.flat_map(|it| &it.required_during_scheduling_ignored_during_execution);
     let mut selectors: Vec<_> = required.map(NodeSelector::from).collect();
     if !spec.node_selector.is_empty() {
-        let term = NodeTerm::on_labels(Selector::equal_to(&spec.node_selector).0);
+        let term = NodeTerm::on_labels(LabelSelector::equal_to(&spec.node_selector).0);
         selectors.push(NodeSelector(vec![term]));
     }
     selectors

@@ -4,8 +4,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::NodeFate::{Cordoned, Gone};
-use crate::{Builder, EBS_DRIVERS, NodeFate, Placement, Snapshot};
+use crate::NodeChange::{Cordoned, Deleted};
+use crate::{Builder, EBS_DRIVERS, NodeChange, Placement, Snapshot};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -22,12 +22,12 @@ fn merged<T: DeserializeOwned>(mut base: Value, more: Value) -> T {
     serde_json::from_value(base).unwrap()
 }
 
-struct Scene(Builder);
+struct TestCluster(Builder);
 
-impl Scene {
+impl TestCluster {
     /// A Node's name starts with its zone. Each has so many CPUs.
     fn new(nodes: &[(&str, u32)]) -> Self {
-        let add = |scene: Self, &(name, cpus): &(&str, u32)| scene.node(name, cpus, json!({}));
+        let add = |cluster: Self, &(name, cpus): &(&str, u32)| cluster.node(name, cpus, json!({}));
         nodes.iter().fold(Self(Builder::default()), add)
     }
 
@@ -75,18 +75,18 @@ impl Scene {
         self.0.finish()
     }
 
-    fn lose_a1(self, fate: NodeFate, pods: &[&str]) -> Vec<String> {
-        say(&self.finish(), "a1", fate, pods)
+    fn lose_a1(self, change: NodeChange, pods: &[&str]) -> Vec<String> {
+        answers_of(&self.finish(), "a1", change, pods)
     }
 }
 
-fn say(snapshot: &Snapshot, node: &str, fate: NodeFate, pods: &[&str]) -> Vec<String> {
+fn answers_of(snapshot: &Snapshot, node: &str, change: NodeChange, pods: &[&str]) -> Vec<String> {
     let words = |placement| match placement {
         Placement::Fits { .. } => "yes".into(),
         Placement::Nowhere(why) => format!("no: {why}"),
         Placement::Undecided(why) => format!("undecided: {why}"),
     };
-    let answers = snapshot.place(node, fate, pods);
+    let answers = snapshot.place(node, change, pods);
     answers.into_iter().map(words).collect()
 }
 
@@ -113,11 +113,11 @@ const CONTESTED: &str =
 
 #[test]
 fn a_no_says_what_rules_each_node_out_and_where_a_new_one_is_needed() {
-    let answer = Scene::new(&[("a1", 4), ("a2", 1), ("b1", 4), ("c1", 4)])
+    let answer = TestCluster::new(&[("a1", 4), ("a2", 1), ("b1", 4), ("c1", 4)])
         .node("a3", 4, json!({"spec": {"unschedulable": true}}))
         .volume(EBS_DRIVERS[0], ZONE, "a")
         .pod("db", "a1", 2, with_claim())
-        .lose_a1(Gone, &["db"]);
+        .lose_a1(Deleted, &["db"]);
     let expected = "no: no other Node can take it (2 out of reach of volume data, 1 cordoned, \
                     1 short of cpu); it needs a Node in a";
     assert_eq!(answer, [expected]);
@@ -127,10 +127,10 @@ fn a_no_says_what_rules_each_node_out_and_where_a_new_one_is_needed() {
 fn anti_affinity_narrows_the_zones_only_if_a_new_node_would_share_its_domain() {
     for (key, zones) in [(ZONE, "a"), (HOSTNAME, "a or b")] {
         let apart = json!({"spec": {"affinity": {"podAntiAffinity": {REQUIRED: [term(key)]}}}});
-        let answer = Scene::new(&[("a1", 4), ("b1", 4)])
+        let answer = TestCluster::new(&[("a1", 4), ("b1", 4)])
             .pod("one", "a1", 1, apart.clone())
             .pod("two", "b1", 1, apart)
-            .lose_a1(Gone, &["one"]);
+            .lose_a1(Deleted, &["one"]);
         let ending = format!("(1 excluded by pod anti-affinity); it needs a Node in {zones}");
         assert!(answer[0].ends_with(&ending), "{answer:?}");
     }
@@ -138,22 +138,22 @@ fn anti_affinity_narrows_the_zones_only_if_a_new_node_would_share_its_domain() {
 
 #[test]
 fn a_packing_that_fits_is_no_yes_if_the_scheduler_could_choose_another() {
-    let scene = |cpus| {
-        Scene::new(&[("a1", 4), ("a2", cpus), ("a3", 2)])
+    let cluster = |cpus| {
+        TestCluster::new(&[("a1", 4), ("a2", cpus), ("a3", 2)])
             .pod("big", "a1", 2, json!({}))
             .pod("small", "a1", 1, json!({}))
             .pod("tiny", "a1", 1, json!({}))
-            .lose_a1(Gone, &["big", "small", "tiny"])
+            .lose_a1(Deleted, &["big", "small", "tiny"])
     };
-    assert_eq!(scene(2), [CONTESTED, "yes", "yes"]);
-    assert_eq!(scene(3), ["yes", "yes", "yes"]);
+    assert_eq!(cluster(2), [CONTESTED, "yes", "yes"]);
+    assert_eq!(cluster(3), ["yes", "yes", "yes"]);
 }
 
 /// Tries every way to place the other pods, in clusters too small for chance to miss one.
 #[test]
 fn a_yes_survives_every_choice_of_the_scheduler() {
-    fn can_block(free: [u32; 3], rivals: &[u32], own: u32) -> bool {
-        let Some((&next, rest)) = rivals.split_first() else {
+    fn can_block(free: [u32; 3], competitors: &[u32], own: u32) -> bool {
+        let Some((&next, rest)) = competitors.split_first() else {
             return free.iter().all(|&room| room < own);
         };
         let after_placing_on = |node: usize| {
@@ -172,16 +172,16 @@ fn a_yes_survives_every_choice_of_the_scheduler() {
             if !sizes[1..].is_sorted() {
                 continue;
             }
-            let mut scene = Scene::new(&[
+            let mut cluster = TestCluster::new(&[
                 ("a1", 12),
                 ("a2", free[0]),
                 ("a3", free[1]),
                 ("a4", free[2]),
             ]);
             for (name, cpus) in names.iter().zip(sizes) {
-                scene = scene.pod(name, "a1", cpus, json!({}));
+                cluster = cluster.pod(name, "a1", cpus, json!({}));
             }
-            let is_yes = scene.lose_a1(Gone, &names)[0] == "yes";
+            let is_yes = cluster.lose_a1(Deleted, &names)[0] == "yes";
             let is_safe = !can_block(free, &sizes[1..], sizes[0]);
             assert!(is_safe || !is_yes, "{sizes:?} on {free:?}");
             safe += u32::from(is_safe);
@@ -193,26 +193,26 @@ fn a_yes_survives_every_choice_of_the_scheduler() {
 
 #[test]
 fn replicas_that_spread_fit_if_every_zone_has_room() {
-    let scene = |cpus| {
-        Scene::new(&[("a1", 4), ("a2", 4), ("b1", cpus)])
+    let cluster = |cpus| {
+        TestCluster::new(&[("a1", 4), ("a2", 4), ("b1", cpus)])
             .pod("one", "a1", 1, spread(ZONE))
             .pod("two", "a1", 1, spread(ZONE))
-            .lose_a1(Gone, &["one", "two"])
+            .lose_a1(Deleted, &["one", "two"])
     };
-    assert_eq!(scene(4), ["yes", "yes"]);
-    assert_eq!(scene(0), [CONTESTED, CONTESTED]);
+    assert_eq!(cluster(4), ["yes", "yes"]);
+    assert_eq!(cluster(0), [CONTESTED, CONTESTED]);
 }
 
 #[test]
 fn a_cordoned_node_is_still_a_domain_of_a_spread() {
-    let scene = |fate| {
-        Scene::new(&[("a1", 4), ("b1", 4)])
+    let cluster = |change| {
+        TestCluster::new(&[("a1", 4), ("b1", 4)])
             .pod("one", "a1", 1, spread(ZONE))
             .pod("two", "b1", 1, spread(ZONE))
-            .lose_a1(fate, &["one"])
+            .lose_a1(change, &["one"])
     };
-    assert_eq!(scene(Gone), ["yes"]);
-    assert!(scene(Cordoned)[0].contains("1 excluded by its topology spread"));
+    assert_eq!(cluster(Deleted), ["yes"]);
+    assert!(cluster(Cordoned)[0].contains("1 excluded by its topology spread"));
 }
 
 #[test]
@@ -229,24 +229,24 @@ fn pods_that_wait_for_a_node_compete_unless_they_cannot_use_it() {
         ("b1", 2, terminating("StatefulSet"), CONTESTED),
         ("b1", 2, terminating("ReplicaSet"), "yes"),
     ] {
-        let answer = Scene::new(&[("a1", 2), ("a2", 2), ("b1", 0)])
+        let answer = TestCluster::new(&[("a1", 2), ("a2", 2), ("b1", 0)])
             .pod("own", "a1", 1, json!({}))
             .pod("other", node, cpus, more.clone())
-            .lose_a1(Gone, &["own"]);
+            .lose_a1(Deleted, &["own"]);
         assert_eq!(answer, [expected], "{node} {cpus} {more}");
     }
 }
 
 #[test]
-fn later_questions_account_for_a_cordon_and_an_eviction() {
-    let scene = || {
-        Scene::new(&[("a1", 1), ("a2", 1), ("a3", 1)])
+fn later_scenarios_account_for_a_cordon_and_an_eviction() {
+    let cluster = || {
+        TestCluster::new(&[("a1", 1), ("a2", 1), ("a3", 1)])
             .pod("one", "a1", 1, json!({}))
             .pod("two", "a2", 1, json!({}))
             .finish()
     };
-    let ask = |snapshot: &Snapshot| say(snapshot, "a1", Cordoned, &["one"]).remove(0);
-    let (mut cordoned, mut evicted) = (scene(), scene());
+    let ask = |snapshot: &Snapshot| answers_of(snapshot, "a1", Cordoned, &["one"]).remove(0);
+    let (mut cordoned, mut evicted) = (cluster(), cluster());
     assert_eq!([ask(&cordoned), ask(&evicted)], ["yes", "yes"]);
     cordoned.cordon("a3");
     evicted.evict("two");
@@ -275,8 +275,8 @@ fn a_pod_whose_replacement_is_not_scheduled_like_it_never_gets_a_yes() {
         (disk, "undecided: it names a disk"),
         (with_claim(), "undecided: one of its claims"),
     ] {
-        let scene = Scene::new(&[("a1", 4), ("a2", 4)]).pod("own", "a1", 1, more);
-        let answer = scene.lose_a1(Gone, &["own"]);
+        let cluster = TestCluster::new(&[("a1", 4), ("a2", 4)]).pod("own", "a1", 1, more);
+        let answer = cluster.lose_a1(Deleted, &["own"]);
         assert!(answer[0].starts_with(expected), "{answer:?}");
     }
 }
@@ -285,71 +285,71 @@ fn a_pod_whose_replacement_is_not_scheduled_like_it_never_gets_a_yes() {
 fn a_pod_that_is_being_resized_holds_the_larger_request() {
     let shrinking =
         json!({"status": {"containerStatuses": [{"allocatedResources": {"cpu": "4"}}]}});
-    let answer = Scene::new(&[("a1", 4), ("a2", 4)])
+    let answer = TestCluster::new(&[("a1", 4), ("a2", 4)])
         .pod("own", "a1", 1, json!({}))
         .pod("other", "a2", 1, shrinking)
-        .lose_a1(Gone, &["own"]);
+        .lose_a1(Deleted, &["own"]);
     assert!(answer[0].contains("1 short of cpu"), "{answer:?}");
 }
 
 #[test]
 fn a_node_where_the_pod_would_be_bound_but_never_start_does_not_count() {
     let unknown = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
-    let mut scene = Scene::new(&[("a1", 4), ("a2", 4)]).node("a3", 4, unknown);
+    let mut cluster = TestCluster::new(&[("a1", 4), ("a2", 4)]).node("a3", 4, unknown);
     let drivers = json!({"spec": {"drivers": [{"name": EBS_DRIVERS[0], "nodeID": "i"}]}});
     let csi_node = merged(json!({"metadata": {"name": "a1"}}), drivers);
-    scene.0.add_csi_node(csi_node);
-    let scene = scene.volume(EBS_DRIVERS[0], ZONE, "a");
-    let answer = scene
+    cluster.0.add_csi_node(csi_node);
+    let cluster = cluster.volume(EBS_DRIVERS[0], ZONE, "a");
+    let answer = cluster
         .pod("db", "a1", 1, with_claim())
-        .lose_a1(Gone, &["db"]);
+        .lose_a1(Deleted, &["db"]);
     let expected = "(1 not Ready, 1 without the CSI driver ebs.csi.aws.com)";
     assert!(answer[0].contains(expected), "{answer:?}");
 }
 
 #[test]
 fn a_claim_for_one_node_moves_only_if_no_other_pod_will_use_it() {
-    let scene = |fate, pods| {
-        Scene::new(&[("a1", 4), ("a2", 4)])
+    let cluster = |change, pods| {
+        TestCluster::new(&[("a1", 4), ("a2", 4)])
             .volume(EBS_DRIVERS[0], ZONE, "a")
             .pod("db", "a1", 1, with_claim())
             .pod("backup", "a1", 1, with_claim())
-            .lose_a1(fate, pods)
+            .lose_a1(change, pods)
             .remove(0)
     };
-    assert_eq!(scene(Gone, &["db"]), "yes");
-    assert!(scene(Cordoned, &["db"]).starts_with("undecided: another pod uses"));
-    assert!(scene(Gone, &["db", "backup"]).starts_with("undecided: another pod uses"));
+    assert_eq!(cluster(Deleted, &["db"]), "yes");
+    assert!(cluster(Cordoned, &["db"]).starts_with("undecided: another pod uses"));
+    assert!(cluster(Deleted, &["db", "backup"]).starts_with("undecided: another pod uses"));
 }
 
 #[test]
 fn only_a_volume_that_singles_its_node_out_is_pinned() {
     for (key, value, expected) in [(HOSTNAME, "a1", Some("data")), (ZONE, "a", None)] {
-        let scene = Scene::new(&[("a1", 4), ("b1", 4)]).volume("lvm", key, value);
-        let snapshot = scene.pod("db", "a1", 1, with_claim()).finish();
+        let cluster = TestCluster::new(&[("a1", 4), ("b1", 4)]).volume("lvm", key, value);
+        let snapshot = cluster.pod("db", "a1", 1, with_claim()).finish();
         assert_eq!(snapshot.local_volume("db"), expected);
-        assert!(say(&snapshot, "a1", Gone, &["db"])[0].starts_with("no: "));
+        assert!(answers_of(&snapshot, "a1", Deleted, &["db"])[0].starts_with("no: "));
     }
 }
 
 #[test]
 fn preemption_is_undecided_for_the_pod_that_needs_it_and_for_those_below_it() {
-    let answer = Scene::new(&[("a1", 4), ("a2", 3), ("a3", 1)])
+    let answer = TestCluster::new(&[("a1", 4), ("a2", 3), ("a3", 1)])
         .pod("high", "a1", 3, json!({"spec": {"priority": 9}}))
         .pod("low", "a1", 1, json!({}))
         .pod("victim", "a2", 1, json!({}))
-        .lose_a1(Gone, &["high", "low"]);
+        .lose_a1(Deleted, &["high", "low"]);
     assert!(answer[0].starts_with("undecided: no other Node can take it unless it preempts"));
     assert!(answer[1].starts_with("undecided: another pod that needs a Node may preempt"));
 }
 
 #[test]
-fn a_critical_pod_that_is_stuck_for_other_reasons_is_not_feared_to_preempt() {
+fn a_critical_pod_that_is_stuck_for_other_reasons_is_not_expected_to_preempt() {
     let apart = json!({"podAntiAffinity": {REQUIRED: [term(HOSTNAME)]}});
     let critical = json!({"spec": {"priority": 9, "affinity": apart}});
     let refused = json!({"status": {"conditions": [{"reason": "Unschedulable"}]}});
-    let scene = |pending: Value, app| {
-        Scene::new(&[("a1", 4), ("a2", 4), ("a3", 4), ("a4", 4)])
+    let cluster = |pending: Value, app| {
+        TestCluster::new(&[("a1", 4), ("a2", 4), ("a3", 4), ("a4", 4)])
             .pod(
                 "own",
                 "a1",
@@ -358,22 +358,22 @@ fn a_critical_pod_that_is_stuck_for_other_reasons_is_not_feared_to_preempt() {
             )
             .pod("low", "a2", 1, json!({}))
             .pod("pending", "", 1, pending)
-            .lose_a1(Gone, &["own"])
+            .lose_a1(Deleted, &["own"])
             .remove(0)
     };
     let stuck: Value = merged(critical.clone(), refused);
-    assert_eq!(scene(stuck.clone(), "other"), "yes");
-    assert!(scene(stuck, "web").contains("may preempt"));
-    assert!(scene(critical, "other").contains("may preempt"));
+    assert_eq!(cluster(stuck.clone(), "other"), "yes");
+    assert!(cluster(stuck, "web").contains("may preempt"));
+    assert!(cluster(critical, "other").contains("may preempt"));
 }
 
 #[test]
 fn a_pod_or_node_that_the_snapshot_lacks_is_undecided() {
-    let scene = Scene::new(&[("a1", 4), ("a2", 4)]).pod("own", "a1", 1, json!({}));
-    let snapshot = scene.pod("elsewhere", "a2", 1, json!({})).finish();
+    let cluster = TestCluster::new(&[("a1", 4), ("a2", 4)]).pod("own", "a1", 1, json!({}));
+    let snapshot = cluster.pod("elsewhere", "a2", 1, json!({})).finish();
     let absent = "undecided: it was not found on its Node";
-    let answers = say(&snapshot, "a1", Gone, &["new", "own", "elsewhere"]);
+    let answers = answers_of(&snapshot, "a1", Deleted, &["new", "own", "elsewhere"]);
     assert_eq!(answers, [absent, "yes", absent]);
-    let answers = say(&snapshot, "new", Gone, &["own"]);
+    let answers = answers_of(&snapshot, "new", Deleted, &["own"]);
     assert_eq!(answers, ["undecided: its Node was not found"]);
 }

@@ -28,7 +28,7 @@ const SHARED_LABELS: [&str; 14] = [
 const SHARED_SUFFIXES: [&str; 2] = ["/zone", "/region"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-enum Source {
+enum VolumeSource {
     Ebs,
     /// `local` or `hostPath`.
     NodeDisk,
@@ -40,7 +40,7 @@ enum Source {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct VolumeAffinity {
     pub(crate) required: Option<NodeSelector>,
-    source: Source,
+    source: VolumeSource,
 }
 
 impl VolumeAffinity {
@@ -53,7 +53,7 @@ impl VolumeAffinity {
     /// Whether the affinity may single out a Node. If not, the volume is pinned to none, and there
     /// is no need to list Nodes.
     pub fn may_be_local(&self) -> bool {
-        self.source != Source::Ebs && self.terms().any(singles_out)
+        self.source != VolumeSource::Ebs && self.terms().any(singles_out)
     }
 
     /// Whether only this Node can reach the volume: none of the `others` can, and nor could a new
@@ -70,7 +70,7 @@ impl VolumeAffinity {
     /// Whether it is a `local` or `hostPath` volume. Its data is then on one machine's disk,
     /// however many Nodes its affinity admits.
     pub fn is_on_node_disk(&self) -> bool {
-        self.source == Source::NodeDisk
+        self.source == VolumeSource::NodeDisk
     }
 
     /// Whether erasing this Node's disks may lose the volume's data: it is pinned to the Node, or
@@ -110,11 +110,11 @@ impl From<&PersistentVolumeSpec> for VolumeAffinity {
         let mut csi = spec.csi.iter();
         let has_ebs_driver = csi.any(|csi| EBS_DRIVERS.contains(&&*csi.driver));
         let source = if has_ebs_driver || spec.aws_elastic_block_store.is_some() {
-            Source::Ebs
+            VolumeSource::Ebs
         } else if spec.local.is_some() || spec.host_path.is_some() {
-            Source::NodeDisk
+            VolumeSource::NodeDisk
         } else {
-            Source::Other
+            VolumeSource::Other
         };
         let affinity = spec.node_affinity.as_ref();
         Self {

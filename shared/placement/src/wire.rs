@@ -1,4 +1,4 @@
-//! Objects as the API server sends them, less the fields that scheduling doesn't depend on.
+//! Objects as the API server sends them, without the fields that scheduling doesn't depend on.
 
 use std::collections::BTreeMap;
 
@@ -37,7 +37,6 @@ objects! {
         pub(crate) metadata: Meta,
     }
 
-    /// A Node.
     pub struct Node {
         pub(crate) metadata: Meta,
         pub(crate) spec: NodeSpec,
@@ -76,13 +75,11 @@ objects! {
         pub drivers: Option<Vec<CSINodeDriver>>,
     }
 
-    /// A PersistentVolume.
     pub struct Volume {
         pub(crate) metadata: Meta,
         pub(crate) spec: PersistentVolumeSpec,
     }
 
-    /// A PersistentVolumeClaim.
     pub struct Claim {
         pub(crate) metadata: Meta,
         pub(crate) spec: ClaimSpec,
@@ -107,7 +104,6 @@ objects! {
         pub persistent_volume_name: String,
     }
 
-    /// A pod.
     pub struct Pod {
         pub(crate) metadata: PodMeta,
         pub(crate) spec: PodSpec,
@@ -158,7 +154,7 @@ objects! {
         pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
         pub init_containers: Vec<Container>,
         pub containers: Vec<Container>,
-        pub resources: Resources,
+        pub resources: ResourceRequirements,
         pub overhead: Quantities,
         pub volumes: Vec<PodVolume>,
         pub resource_claims: Vec<IgnoredAny>,
@@ -169,11 +165,11 @@ objects! {
     pub(crate) struct Container {
         pub name: String,
         pub restart_policy: String,
-        pub resources: Resources,
+        pub resources: ResourceRequirements,
         pub ports: Vec<Port>,
     }
 
-    pub(crate) struct Resources {
+    pub(crate) struct ResourceRequirements {
         pub requests: Quantities,
     }
 
@@ -216,7 +212,7 @@ objects! {
 
     pub(crate) struct ContainerStatus {
         pub name: String,
-        pub resources: Resources,
+        pub resources: ResourceRequirements,
         pub allocated_resources: Quantities,
     }
 }

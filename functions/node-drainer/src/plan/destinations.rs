@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
-use steward_nodes::placement::{NodeFate, Placement, Snapshot};
+use steward_nodes::placement::{NodeChange, Placement, Snapshot};
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 use steward_nodes::stateful_sets::Siblings;
 use steward_nodes::webhooks::WebhookService;
@@ -119,7 +119,7 @@ impl<'a> Planner<'a> {
     }
 
     fn place(&self, node: &str, uids: &[&str]) -> Vec<Placement> {
-        self.snapshot.place(node, NodeFate::Cordoned, uids)
+        self.snapshot.place(node, NodeChange::Cordoned, uids)
     }
 
     fn earlier_moves_still_fit(&self) -> bool {
