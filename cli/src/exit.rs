@@ -1,4 +1,4 @@
-//! How a command ends, and the exit code that tells a pipeline so.
+//! A command's result, and its exit code.
 
 use std::io;
 use std::process::ExitCode;
@@ -14,14 +14,14 @@ Exit codes:
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// The answer of a command that ran to its end.
+/// The result of a command that ran to completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Passed,
     Failed,
 }
 
-/// Why a command has no answer. Each message names the cause and the fix.
+/// Why a command could not complete. Each message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -38,7 +38,7 @@ pub fn code(result: Result<Verdict>) -> ExitCode {
         Ok(Verdict::Failed) => return ExitCode::from(1),
         Err(error) => error,
     };
-    // A reader such as `head` closes the pipe when it has enough, and wants no complaint.
+    // A reader such as `head` closes the pipe early, which is not worth an error message.
     if !matches!(&error, Error::Output(it) if it.kind() == io::ErrorKind::BrokenPipe) {
         anstream::eprintln!("{BAD}error:{BAD:#} {}", plain_lines(&error.to_string()));
     }

@@ -1,7 +1,7 @@
 //! The `eks-steward` command.
 //!
-//! The [`offline`] commands work out what a config file needs, with the functions' own reader. The
-//! [`online`] ones ask a deployed stack. Neither kind changes anything.
+//! The [`offline`] commands derive what a config file needs, with the functions' own parser. The
+//! [`online`] commands query a deployed stack. Neither kind changes anything.
 
 mod exit;
 mod offline;

@@ -1,4 +1,4 @@
-//! Writing to a terminal. `anstream` drops the colours wherever the output is not one.
+//! Writing to a terminal. `anstream` drops the colours when the output is not a terminal.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -14,14 +14,14 @@ pub const CHANGE: Style = AnsiColor::Cyan.on_default();
 pub const STRONG: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
 
-/// Text from a cluster, a log or a file, on one line. A terminal would obey its control characters
-/// and direction marks, so they are spelt out.
+/// Text from a cluster, a log or a file, on one line. Control characters and direction marks are
+/// escaped, since a terminal would interpret them.
 pub fn plain(text: &str) -> String {
-    let spell_out = |character: char| match character {
+    let escape = |character: char| match character {
         '\'' | '"' | '\\' => character.to_string(),
         _ => character.escape_debug().to_string(),
     };
-    text.chars().map(spell_out).collect()
+    text.chars().map(escape).collect()
 }
 
 /// The same, for text that may have several lines.
@@ -40,8 +40,7 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     writeln!(out)
 }
 
-/// A line on stderr that says what is being waited for, until it is dropped. It is drawn only on a
-/// terminal.
+/// A progress line on stderr, shown until it is dropped, and only on a terminal.
 pub fn spinner() -> ProgressBar {
     let spinner = ProgressBar::new_spinner();
     spinner.enable_steady_tick(Duration::from_millis(100));

@@ -13,13 +13,13 @@ use steward_core::names::{Region, is_account};
 use super::lines::Lines;
 use crate::exit::{Error, Result};
 
-/// Most configs need the same wherever their stack is, so its region and account are optional.
-/// These stand in for them, and an answer that has one in it is not printed.
+/// For most configs the output doesn't depend on the stack's region and account, so both are
+/// optional. These are their placeholders, and output that contains one is not printed.
 const UNKNOWN_REGION: &str = "zz-central-0";
 const UNKNOWN_ACCOUNT: &str = "000000000000";
-/// Stands for the reader role, whose name only the stack knows.
+/// A placeholder for the reader role, whose name only the stack knows.
 const READER: &str = "the-stacks-reader-role";
-/// UTF-16 takes two bytes for each one of the functions' limit.
+/// UTF-16 takes two bytes for each ASCII character.
 const MAX_FILE_BYTES: u64 = 4 * MAX_BYTES as u64;
 
 /// The file, and what the stack's parameters add to it.
@@ -57,12 +57,13 @@ fn function() -> impl TypedValueParser<Value = Function> {
 #[derive(Debug, Serialize)]
 pub struct Fault {
     pub line: Option<usize>,
-    pub place: String,
+    #[serde(rename = "place")]
+    pub path: String,
     pub message: String,
 }
 
 pub struct ConfigFile {
-    /// As the user gave it.
+    /// As given on the command line.
     pub path: String,
     pub text: String,
     pub region: Region,
@@ -102,7 +103,7 @@ impl ConfigFile {
         if file.functions.is_empty() {
             return Err(Error::Usage("--without leaves no function".into()));
         }
-        // Each function finds every fault, but for one that its own name causes in `{function}`.
+        // Each function finds every fault, except one that its own name causes in `{function}`.
         let mut by_function = file.functions.iter().map(|it| file.faults_for(*it, &lines));
         file.faults = by_function.find(|it| !it.is_empty()).unwrap_or_default();
         Ok(file)
@@ -130,10 +131,10 @@ impl ConfigFile {
         self.account != UNKNOWN_ACCOUNT
     }
 
-    /// Refuses an answer that depends on a region or an account that was not given.
-    pub fn must_be_known(&self, answer: &str) -> Result<()> {
-        let stand_ins = [(UNKNOWN_REGION, "region"), (UNKNOWN_ACCOUNT, "account")];
-        match stand_ins.iter().find(|(it, _)| answer.contains(it)) {
+    /// Refuses output that depends on a region or an account that was not given.
+    pub fn refuse_placeholders(&self, output: &str) -> Result<()> {
+        let placeholders = [(UNKNOWN_REGION, "region"), (UNKNOWN_ACCOUNT, "account")];
+        match placeholders.iter().find(|(it, _)| output.contains(it)) {
             None => Ok(()),
             Some((_, option)) => Err(Error::Usage(format!(
                 "the answer depends on the stack's {option}; give it as --{option}"
@@ -141,8 +142,8 @@ impl ConfigFile {
         }
     }
 
-    /// Text for a person, with words in place of the stand-ins.
-    pub fn in_words(&self, text: &str) -> String {
+    /// Text for a person, with the placeholders replaced by words.
+    pub fn without_placeholders(&self, text: &str) -> String {
         text.replace(&self.reader_arn(), "the reader role")
             .replace(&format!("{UNKNOWN_REGION}/"), "")
             .replace(UNKNOWN_REGION, "<region>")
@@ -174,8 +175,8 @@ impl ConfigFile {
     fn faults_for(&self, function: Function, lines: &Lines) -> Vec<Fault> {
         let environment = self.environment(function);
         let (_, faults) = config::resolve(&environment, Some(&self.text), &self.region);
-        let fault = |(place, why): (String, String)| {
-            let hint = match &*place {
+        let fault = |(path, why): (String, String)| {
+            let hint = match &*path {
                 "CLUSTERS" if self.cluster_name.is_empty() => {
                     ". If the stack's ClusterName names one, give that as --cluster-name"
                 }
@@ -185,12 +186,12 @@ impl ConfigFile {
                 _ => "",
             };
             Fault {
-                line: match &*place {
+                line: match &*path {
                     "CONFIG" => line_in(&why),
-                    _ => lines.line_of(&place),
+                    _ => lines.line_of(&path),
                 },
-                message: self.in_words(&why) + hint,
-                place,
+                message: self.without_placeholders(&why) + hint,
+                path,
             }
         };
         let mut faults: Vec<_> = faults.listed().into_iter().map(fault).collect();
@@ -199,7 +200,7 @@ impl ConfigFile {
     }
 }
 
-/// A fault of the YAML itself has no place, but its message gives a line.
+/// A fault of the YAML itself has no path, but its message gives a line.
 fn line_in(message: &str) -> Option<usize> {
     let (_, rest) = message.split_once("line ")?;
     let digits = rest.split(|it: char| !it.is_ascii_digit()).next()?;

@@ -1,4 +1,4 @@
-//! The line of each place in a YAML document, such as `tokens[0].to`.
+//! The line of each path in a YAML document, such as `tokens[0].to`.
 
 use std::collections::HashMap;
 
@@ -6,64 +6,63 @@ use serde_saphyr::granit_parser::{Event, Parser};
 
 pub struct Lines(HashMap<String, usize>);
 
-/// A list or a mapping that has begun and not ended.
-enum Open {
-    List { place: String, items: usize },
-    Mapping { place: String, key: Option<String> },
+/// A list or a mapping that is still being read.
+enum Parent {
+    List { path: String, items: usize },
+    Mapping { path: String, key: Option<String> },
 }
 
 impl Lines {
-    /// Reads as far as the text is YAML. A repeated key gets its last line, which is the fault's.
+    /// Reads up to the first syntax error. A repeated key gets its last line, which is the fault's.
     pub fn of(text: &str) -> Self {
-        let (mut lines, mut open) = (HashMap::new(), Vec::new());
+        let (mut lines, mut parents) = (HashMap::new(), Vec::new());
         for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
             let scalar = match &event {
                 Event::SequenceEnd | Event::MappingEnd => {
-                    open.pop();
+                    parents.pop();
                     continue;
                 }
                 Event::Scalar(text, ..) => text,
                 Event::Alias(..) | Event::SequenceStart(..) | Event::MappingStart(..) => "",
                 _ => continue,
             };
-            let mut note = |place: String| {
-                lines.insert(place.clone(), span.start.line());
-                place
+            let mut record = |path: String| {
+                lines.insert(path.clone(), span.start.line());
+                path
             };
-            let place = match open.last_mut() {
+            let path = match parents.last_mut() {
                 None => String::new(),
-                Some(Open::List { place, items }) => {
+                Some(Parent::List { path, items }) => {
                     *items += 1;
-                    note(format!("{place}[{}]", *items - 1))
+                    record(format!("{path}[{}]", *items - 1))
                 }
-                Some(Open::Mapping { place, key }) => match key.take() {
-                    Some(place_of_value) => place_of_value,
-                    None if place.is_empty() => key.insert(note(scalar.to_owned())).clone(),
-                    None => key.insert(note(format!("{place}.{scalar}"))).clone(),
+                Some(Parent::Mapping { path, key }) => match key.take() {
+                    Some(value_path) => value_path,
+                    None if path.is_empty() => key.insert(record(scalar.to_owned())).clone(),
+                    None => key.insert(record(format!("{path}.{scalar}"))).clone(),
                 },
             };
             match event {
-                Event::SequenceStart(..) => open.push(Open::List { place, items: 0 }),
-                Event::MappingStart(..) => open.push(Open::Mapping { place, key: None }),
+                Event::SequenceStart(..) => parents.push(Parent::List { path, items: 0 }),
+                Event::MappingStart(..) => parents.push(Parent::Mapping { path, key: None }),
                 _ => {}
             }
         }
         Self(lines)
     }
 
-    /// A key that is left out, or comes through an alias, gets the line of what holds it.
-    pub fn line_of(&self, place: &str) -> Option<usize> {
-        let outer = || self.line_of(&place[..place.rfind(['.', '['])?]);
-        self.0.get(place).copied().or_else(outer)
+    /// A key that is left out, or comes through an alias, gets the line of its parent.
+    pub fn line_of(&self, path: &str) -> Option<usize> {
+        let outer = || self.line_of(&path[..path.rfind(['.', '['])?]);
+        self.0.get(path).copied().or_else(outer)
     }
 
     /// Whether the document has this section, at the top or in an entry of `clusters`.
     pub fn has_section(&self, section: &str) -> bool {
         let in_entry = format!("].{section}");
-        let is_override =
-            |place: &str| place.starts_with("clusters[") && place.ends_with(&in_entry);
-        let mut places = self.0.keys();
-        places.any(|place| place == section || is_override(place))
+        let is_override = |path: &str| path.starts_with("clusters[") && path.ends_with(&in_entry);
+        let mut paths = self.0.keys();
+        paths.any(|path| path == section || is_override(path))
     }
 }
 
@@ -84,9 +83,9 @@ nodes: {}
 ";
 
     #[test]
-    fn each_place_has_its_own_line_or_that_of_what_holds_it() {
+    fn each_path_has_its_own_line_or_that_of_its_parent() {
         let lines = Lines::of(TEXT);
-        for (place, line) in [
+        for (path, line) in [
             ("clusters", Some(2)),
             ("clusters[0].name", Some(3)),
             ("clusters[1].name", Some(4)),
@@ -95,7 +94,7 @@ nodes: {}
             ("nodes", Some(9)),
             ("CLUSTERS", None),
         ] {
-            assert_eq!(lines.line_of(place), line, "{place}");
+            assert_eq!(lines.line_of(path), line, "{path}");
         }
     }
 

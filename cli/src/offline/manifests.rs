@@ -9,12 +9,12 @@ use steward_core::function::Function;
 use steward_core::rights::GRANT_READER;
 
 use super::config_file::ConfigFile;
-use super::needs::Needs;
-use super::selection::{Chosen, Tags, select};
+use super::permissions::Permissions;
+use super::selection::{SelectedCluster, Tags, select};
 use crate::exit::{Error, Result, Verdict};
 use crate::terminal::{plain, print_json};
 
-/// The objects of a file of `infra/`, which is built in.
+/// The objects of a file of `infra/`, which is embedded in the binary.
 macro_rules! infra {
     ($path:literal) => {
         serde_saphyr::from_str_multiple::<Value, Vec<_>>(include_str!(concat!(
@@ -26,22 +26,26 @@ macro_rules! infra {
 }
 
 pub fn print(file: &ConfigFile, cluster: &str, tags: &Tags, json: bool) -> Result<Verdict> {
-    let usage = |why: String| Error::Usage(file.in_words(&why));
-    let chosen = select(file, cluster, tags).map_err(usage)?;
-    let needs = common_needs(file, &chosen).map_err(usage)?;
-    if tags.is_empty() && chosen.iter().any(|it| depends_on_tags(file, it, &needs)) {
+    let usage = |why: String| Error::Usage(file.without_placeholders(&why));
+    let selected = select(file, cluster, tags).map_err(usage)?;
+    let permissions = common_permissions(file, &selected).map_err(usage)?;
+    if tags.is_empty()
+        && selected
+            .iter()
+            .any(|it| depends_on_tags(file, it, &permissions))
+    {
         eprintln!(
             "note: a `tags` entry would change this; if one selects it, give its tags as --tag"
         );
     }
-    let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects(&needs) });
-    file.must_be_known(&list.to_string())?;
+    let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects(&permissions) });
+    file.refuse_placeholders(&list.to_string())?;
     if json {
         print_json(&list)?;
         return Ok(Verdict::Passed);
     }
     let mut out = io::stdout().lock();
-    for line in heading(file, cluster, &needs) {
+    for line in heading(file, cluster, &permissions) {
         writeln!(out, "# {}", plain(&line))?;
     }
     for object in list["items"].as_array().into_iter().flatten() {
@@ -51,15 +55,18 @@ pub fn print(file: &ConfigFile, cluster: &str, tags: &Tags, json: bool) -> Resul
     Ok(Verdict::Passed)
 }
 
-/// One set of manifests for clusters that differ would give some a right that they don't use.
-fn common_needs(file: &ConfigFile, chosen: &[Chosen]) -> std::result::Result<Needs, String> {
+/// Refuses clusters that differ, since one set of manifests would grant some of them too much.
+fn common_permissions(
+    file: &ConfigFile,
+    selected: &[SelectedCluster],
+) -> std::result::Result<Permissions, String> {
     let config = file.config();
-    let mut all = chosen.iter().map(|it| Needs::of(file, &config, it));
+    let mut all = selected.iter().map(|it| Permissions::of(file, &config, it));
     let first = all.next().unwrap_or_default();
-    if all.all(|needs| objects(&needs) == objects(&first)) {
+    if all.all(|permissions| objects(&permissions) == objects(&first)) {
         return Ok(first);
     }
-    let options = chosen.iter().map(|Chosen { cluster, tags }| {
+    let options = selected.iter().map(|SelectedCluster { cluster, tags }| {
         let tags = tags
             .iter()
             .map(|(key, value)| format!(" --tag {key}={value}"));
@@ -72,36 +79,40 @@ fn common_needs(file: &ConfigFile, chosen: &[Chosen]) -> std::result::Result<Nee
     ))
 }
 
-/// Whether a listed cluster would need something else, were it to have the tags of some entry.
-fn depends_on_tags(file: &ConfigFile, chosen: &Chosen, without_tags: &Needs) -> bool {
-    let (config, cluster) = (file.config(), &chosen.cluster);
-    let mut tagged = cluster.selectors.iter().map(|selector| Chosen {
+/// Whether a listed cluster would need other permissions if it had the tags of some entry.
+fn depends_on_tags(
+    file: &ConfigFile,
+    selected: &SelectedCluster,
+    without_tags: &Permissions,
+) -> bool {
+    let (config, cluster) = (file.config(), &selected.cluster);
+    let mut tagged = cluster.selectors.iter().map(|selector| SelectedCluster {
         cluster: cluster.clone(),
         tags: selector.tags.clone(),
     });
-    cluster.listed && tagged.any(|it| Needs::of(file, &config, &it) != *without_tags)
+    cluster.listed && tagged.any(|it| Permissions::of(file, &config, &it) != *without_tags)
 }
 
-fn heading(file: &ConfigFile, cluster: &str, needs: &Needs) -> Vec<String> {
+fn heading(file: &ConfigFile, cluster: &str, permissions: &Permissions) -> Vec<String> {
     let functions: Vec<_> = file.functions.iter().map(|it| it.name()).collect();
     let mut lines = vec![
         format!("What eks-steward needs in {cluster}. Made by `eks-steward manifests`."),
         format!("For a stack with {}.", functions.join(", ")),
     ];
-    if needs.reader {
+    if permissions.reader {
         lines.push(format!(
             "This gives the default reader no rights. {GRANT_READER}."
         ));
     }
-    for (namespace, names) in &needs.service_accounts {
+    for (namespace, names) in &permissions.service_accounts {
         let needed = |name| format!("The ServiceAccount {namespace}/{name} is yours to create.");
         lines.extend(names.iter().map(needed));
     }
-    for (namespace, names) in &needs.secrets {
+    for (namespace, names) in &permissions.secrets {
         if namespace != DEFAULT_NAMESPACE {
             lines.push(format!("The namespace {namespace} is yours to create."));
         }
-        if has_unknown(names) {
+        if has_wildcard(names) {
             lines.push(format!(
                 "token-refresher may read and update every Secret in {namespace}, since RBAC can't \
                  name those of clusters that tags have yet to find."
@@ -111,17 +122,17 @@ fn heading(file: &ConfigFile, cluster: &str, needs: &Needs) -> Vec<String> {
     lines
 }
 
-/// Each admission policy comes before the right that it narrows.
-fn objects(needs: &Needs) -> Vec<Value> {
-    let has = |function| needs.node_functions.contains(&function);
+/// Each admission policy comes before the permission that it restricts.
+fn objects(permissions: &Permissions) -> Vec<Value> {
+    let has = |function| permissions.node_functions.contains(&function);
     let mut objects = Vec::new();
-    if needs.default_secret
-        || needs.secrets.contains_key(DEFAULT_NAMESPACE)
+    if permissions.default_secret
+        || permissions.secrets.contains_key(DEFAULT_NAMESPACE)
         || has(Function::NodeHealer)
     {
         objects.extend(infra!("namespace.yaml"));
     }
-    if needs.default_secret || !needs.secrets.is_empty() {
+    if permissions.default_secret || !permissions.secrets.is_empty() {
         objects.extend(infra!("secret-types.yaml"));
     }
     if has(Function::NodeRemover) {
@@ -129,7 +140,7 @@ fn objects(needs: &Needs) -> Vec<Value> {
         objects.extend(infra!("empty-node.yaml"));
         objects.extend(infra!("rbac/node-remover.yaml"));
     }
-    if needs.default_secret {
+    if permissions.default_secret {
         objects.extend(infra!("rbac/token-refresher.yaml"));
     }
     if has(Function::NodeDrainer) {
@@ -138,18 +149,18 @@ fn objects(needs: &Needs) -> Vec<Value> {
     if has(Function::NodeHealer) {
         objects.extend(infra!("rbac/node-healer.yaml"));
     }
-    if !needs.local_volumes.is_empty() {
+    if !permissions.local_volumes.is_empty() {
         let mut file = infra!("rbac/optional/local-volumes.yaml");
         // A JSON list of strings is a CEL list too.
-        let classes = json!(needs.local_volumes).to_string();
+        let classes = json!(permissions.local_volumes).to_string();
         file[0]["spec"]["variables"][0]["expression"] = classes.into();
         objects.extend(file);
     }
-    for (namespace, names) in &needs.secrets {
+    for (namespace, names) in &permissions.secrets {
         let file = infra!("rbac/optional/secrets.yaml");
         objects.extend(narrowed(file, namespace, names));
     }
-    for (namespace, names) in &needs.service_accounts {
+    for (namespace, names) in &permissions.service_accounts {
         let file = infra!("rbac/optional/service-account-token.yaml");
         objects.extend(narrowed(file, namespace, names));
     }
@@ -166,12 +177,12 @@ fn narrowed(mut file: Vec<Value>, namespace: &str, names: &BTreeSet<String>) -> 
     }
     let rule = &mut file[0]["rules"][0];
     rule["resourceNames"] = json!(names);
-    if let Some(rule) = rule.as_object_mut().filter(|_| has_unknown(names)) {
+    if let Some(rule) = rule.as_object_mut().filter(|_| has_wildcard(names)) {
         rule.remove("resourceNames");
     }
     file
 }
 
-fn has_unknown(names: &BTreeSet<String>) -> bool {
+fn has_wildcard(names: &BTreeSet<String>) -> bool {
     names.iter().any(|name| name.contains('*'))
 }

@@ -3,8 +3,8 @@
 mod config_file;
 mod lines;
 mod manifests;
-mod needs;
 mod parameters;
+mod permissions;
 mod selection;
 mod validate;
 

@@ -19,7 +19,7 @@ type List = BTreeSet<String>;
 
 pub fn print(file: &ConfigFile, json: bool) -> Result<Verdict> {
     let parameters = parameters(file)?;
-    file.must_be_known(&json!(parameters).to_string())?;
+    file.refuse_placeholders(&json!(parameters).to_string())?;
     for alias in own_secrets(&file.config()).filter_map(|(_, store)| key_alias(store)) {
         let alias = plain(alias);
         eprintln!("note: only AWS knows the key behind {alias}; add its ARN to KmsKeyArns");
@@ -29,7 +29,7 @@ pub fn print(file: &ConfigFile, json: bool) -> Result<Verdict> {
         return Ok(Verdict::Passed);
     }
     for (name, value) in parameters {
-        // SAM keeps a parameter's last value unless it is given one, and takes "" for none.
+        // SAM keeps a parameter's last value unless it is given one, and reads "" as empty.
         let value = if value.is_empty() { "\"\"" } else { &value };
         writeln!(io::stdout(), "{name}={value}")?;
     }
@@ -91,7 +91,7 @@ fn token_roles(file: &ConfigFile, config: &Config) -> List {
     arns
 }
 
-/// A cluster with a role has its kubeconfig read by that role, which is not the stack's to allow.
+/// A cluster with a role has its kubeconfig read by that role, whose policy is not the stack's.
 fn kubeconfigs(file: &ConfigFile) -> List {
     let configs = file.functions.iter().map(|it| file.config_of(*it));
     let clusters = configs.flat_map(|config| config.clusters);
@@ -129,7 +129,7 @@ fn key_alias(store: &SecretsManagerStore) -> Option<&str> {
         .filter(|key| key.contains("alias/"))
 }
 
-/// The longest start that all the secrets' names share, in whole words.
+/// The longest prefix that all the secrets' names share, in whole words.
 fn secret_prefix(config: &Config) -> Result<String> {
     let names: BTreeSet<_> = own_secrets(config).map(|(name, _)| name).collect();
     let covers_all = |prefix: &&str| names.iter().all(|name| name.starts_with(prefix));

@@ -9,30 +9,31 @@ use super::config_file::ConfigFile;
 
 pub type Tags = BTreeMap<String, String>;
 
-/// A cluster, with the tags that it is taken to have. Its name is `*` if it stands for any.
-pub struct Chosen {
+/// A cluster, with the tags that it is assumed to have. The name `*` is a placeholder for any
+/// discovered cluster.
+pub struct SelectedCluster {
     pub cluster: Cluster,
     pub tags: Tags,
 }
 
-impl Chosen {
+impl SelectedCluster {
     pub fn groups(&self) -> Vec<String> {
         let groups = self.cluster.groups_if_selected(&self.tags);
         groups.unwrap_or_default()
     }
 }
 
-/// Each listed cluster, and a stand-in for what each `tags` entry finds in each of its regions.
-/// Tags that are `given` are all that a cluster has.
-pub fn everything(config: &Config, given: &Tags) -> Vec<Chosen> {
-    let listed = config.clusters.iter().map(|cluster| Chosen {
+/// Each listed cluster, and a placeholder for what each `tags` entry finds in each of its regions.
+/// If tags are `given`, they are a cluster's only tags.
+pub fn all_clusters(config: &Config, given: &Tags) -> Vec<SelectedCluster> {
+    let listed = config.clusters.iter().map(|cluster| SelectedCluster {
         cluster: cluster.clone(),
         tags: given.clone(),
     });
     let found = config.discoveries.iter().flat_map(|discovery| {
         let selectors = discovery.selectors.iter();
         let selectors = selectors.filter(|it| given.is_empty() || it.matches(given));
-        selectors.map(|selector| Chosen {
+        selectors.map(|selector| SelectedCluster {
             cluster: discovery.anywhere(),
             tags: if given.is_empty() {
                 &selector.tags
@@ -46,19 +47,19 @@ pub fn everything(config: &Config, given: &Tags) -> Vec<Chosen> {
 }
 
 /// Never empty. The error names what the config does have.
-pub fn select(file: &ConfigFile, text: &str, tags: &Tags) -> Result<Vec<Chosen>, String> {
+pub fn select(file: &ConfigFile, text: &str, tags: &Tags) -> Result<Vec<SelectedCluster>, String> {
     let (config, text) = (file.config(), text.trim());
-    let (mut members, others): (Vec<_>, Vec<_>) = everything(&config, tags)
+    let (mut members, others): (Vec<_>, Vec<_>) = all_clusters(&config, tags)
         .into_iter()
         .partition(|it| it.groups().iter().any(|group| group == text));
     if !members.is_empty() {
-        // A namesake outside the group would get the group's rights.
+        // A cluster with the group's name would otherwise get the group's permissions.
         members.extend(others.into_iter().find(|it| it.cluster.name == text));
         return Ok(members);
     }
 
     let wanted = cluster_name(text)?;
-    let is_in_place = |cluster: &Cluster| {
+    let is_in_scope = |cluster: &Cluster| {
         let account = cluster.account.as_ref().unwrap_or(&file.account);
         let is_region_unknown = !file.knows_region() && cluster.region == file.region;
         let is_account_unknown = !file.knows_account() && cluster.account.is_none();
@@ -67,13 +68,13 @@ pub fn select(file: &ConfigFile, text: &str, tags: &Tags) -> Result<Vec<Chosen>,
     };
     let (mut listed, mut found): (Vec<_>, Vec<_>) = others
         .into_iter()
-        .filter(|it| is_in_place(&it.cluster))
+        .filter(|it| is_in_scope(&it.cluster))
         .partition(|it| it.cluster.listed);
     listed.retain(|it| it.cluster.name == wanted.name);
     if !listed.is_empty() {
         return Ok(listed);
     }
-    // Any name could be one that tags find. Without a region it is more likely a slip.
+    // Any name could be one that tags find. Without a region it is more likely a typo.
     if wanted.region.is_none() || found.is_empty() {
         return Err(no_such_cluster(&config, text));
     }
@@ -99,9 +100,11 @@ fn cluster_name(text: &str) -> Result<ClusterName, String> {
 }
 
 fn no_such_cluster(config: &Config, text: &str) -> String {
-    let all = everything(config, &Tags::new());
+    let all = all_clusters(config, &Tags::new());
     let names = config.clusters.iter().map(|cluster| cluster.name.clone());
-    let known: BTreeSet<_> = names.chain(all.iter().flat_map(Chosen::groups)).collect();
+    let known: BTreeSet<_> = names
+        .chain(all.iter().flat_map(SelectedCluster::groups))
+        .collect();
     let mut message = format!("the config has no cluster or group {text:?}");
     if !known.is_empty() {
         message += &format!("; it has {}", Vec::from_iter(known).join(", "));
@@ -149,7 +152,7 @@ tokens: []";
     }
 
     #[test]
-    fn a_slip_is_not_taken_for_a_cluster_that_tags_find() {
+    fn a_typo_is_not_taken_for_a_cluster_that_tags_find() {
         for text in ["hbu", "us-east-1/hbu"] {
             let why = chosen(text).unwrap_err();
             assert!(why.contains("it has dev, hub, prod, tools, web"), "{why}");

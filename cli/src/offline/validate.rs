@@ -8,7 +8,7 @@ use super::config_file::ConfigFile;
 use crate::exit::{Result, Verdict};
 use crate::terminal::{BAD, GOOD, counted, plain, print_json};
 
-/// The template's `Config`, and Parameter Store's two tiers.
+/// The size limits of the template's `Config`, and of Parameter Store's two tiers.
 const MAX_INLINE: usize = 3000;
 const MAX_STANDARD: usize = 4096;
 const MAX_ADVANCED: usize = 8192;
@@ -20,7 +20,7 @@ pub fn print(file: &ConfigFile, json: bool) -> Result<Verdict> {
     } else if is_valid {
         let (path, summary) = (plain(&file.path), summary(file));
         writeln!(out, "{path} is {GOOD}valid{GOOD:#}: {summary}.")?;
-        if let Some(advice) = where_it_fits(&file.text) {
+        if let Some(advice) = size_advice(&file.text) {
             writeln!(out, "{advice}.")?;
         }
     } else {
@@ -32,7 +32,7 @@ pub fn print(file: &ConfigFile, json: bool) -> Result<Verdict> {
     })
 }
 
-/// For a command whose output goes to another program, which must then get nothing.
+/// Prints the faults to stderr, for a command whose stdout is piped to another program.
 pub fn refuse(file: &ConfigFile) -> Result<Verdict> {
     write_faults(file, &mut anstream::stderr())?;
     Ok(Verdict::Failed)
@@ -42,11 +42,12 @@ fn write_faults(file: &ConfigFile, out: &mut impl Write) -> io::Result<()> {
     let path = plain(&file.path);
     for fault in &file.faults {
         let line = fault.line.map(|line| format!(":{line}"));
-        let place = match &*fault.place {
+        let key_path = match &*fault.path {
             "CONFIG" => String::new(),
-            place => format!("{place}: "),
+            key_path => format!("{key_path}: "),
         };
-        let (line, text) = (line.unwrap_or_default(), plain(&(place + &fault.message)));
+        let line = line.unwrap_or_default();
+        let text = plain(&(key_path + &fault.message));
         writeln!(out, "{path}{line}: {BAD}error:{BAD:#} {text}")?;
     }
     Ok(())
@@ -56,7 +57,7 @@ fn summary(file: &ConfigFile) -> String {
     let config = file.config();
     let searches = match config.discoveries.len() {
         0 => String::new(),
-        places => format!(", more by tags in {}", counted(places, "region")),
+        count => format!(", more by tags in {}", counted(count, "region")),
     };
     let (clusters, rules) = (config.clusters.len(), config.tokens.len());
     format!(
@@ -66,7 +67,7 @@ fn summary(file: &ConfigFile) -> String {
     )
 }
 
-fn where_it_fits(text: &str) -> Option<String> {
+fn size_advice(text: &str) -> Option<String> {
     // Lambda measures its variables as JSON, where a quote or a line break takes two bytes.
     let advice = match text.len() {
         _ if json!(text).to_string().len() <= MAX_INLINE => return None,

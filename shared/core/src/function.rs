@@ -7,7 +7,7 @@ use std::fmt;
 pub enum Function {
     /// Frees the pods and volumes of a machine that is off.
     NodeRemover,
-    /// Evicts the pods of a machine that is about to go.
+    /// Evicts the pods of a machine that is about to be shut down.
     NodeDrainer,
     /// Switches off a machine that hangs.
     NodeHealer,
@@ -16,7 +16,7 @@ pub enum Function {
 }
 
 impl Function {
-    /// Every one, in the order in which the docs present them.
+    /// In the order in which the docs present them.
     pub const ALL: [Self; 4] = [
         Self::NodeRemover,
         Self::TokenRefresher,
@@ -24,12 +24,11 @@ impl Function {
         Self::NodeHealer,
     ];
 
-    /// The one that has this [`name`](Self::name).
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|it| it.name() == name)
     }
 
-    /// The name of its binary, and the end of its RBAC group's.
+    /// The binary's name, which is also the suffix of the function's RBAC group.
     pub fn name(self) -> &'static str {
         match self {
             Self::NodeRemover => "node-remover",

@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 pub struct InstanceId(String);
 
 impl InstanceId {
-    /// `None` is anything but a whole ID.
     pub fn parse(text: &str) -> Option<Self> {
         let digits = text.strip_prefix("i-")?;
         let is_hex = digits
@@ -41,22 +40,18 @@ impl fmt::Display for InstanceId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
-    /// It is starting.
     Pending,
-    /// It is on.
     Running,
-    /// It is stopping or hibernating, and may still run pods.
+    /// Stopping or hibernating. The machine may still run pods.
     Stopping,
-    /// It is off, and can be started again.
     Stopped,
-    /// It is being terminated, and may still run pods.
+    /// The machine may still run pods.
     ShuttingDown,
-    /// It is off for good.
     Terminated,
 }
 
 impl State {
-    /// Whether it is on, or about to be.
+    /// Whether the machine is on, or about to be.
     pub fn is_alive(self) -> bool {
         matches!(self, Self::Pending | Self::Running)
     }
@@ -68,13 +63,12 @@ impl fmt::Display for State {
     }
 }
 
-/// What EC2 says of an instance.
+/// An instance as EC2 describes it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Instance {
-    /// Its state just now.
     pub state: State,
     /// The latest start, not the first.
     pub launched: Timestamp,
-    /// If so, a stopped instance may resume with its processes as they were.
+    /// If true, a stopped instance may resume with its processes as they were.
     pub can_hibernate: bool,
 }

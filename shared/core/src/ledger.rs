@@ -1,8 +1,8 @@
-//! What node-healer remembers of a cluster, in a ConfigMap there. This is a stored format:
-//! docs/heal.md describes it, and every later release must read it.
+//! node-healer's state for a cluster, in a ConfigMap there. This is a stored format: docs/heal.md
+//! describes it, and every later release must read it.
 //!
-//! Marks on Nodes would not do. A budget must outlive the Nodes that used it, and two runs must
-//! not both take its last place, which one object's version decides.
+//! Marks on Nodes would not be enough. A budget must outlive the Nodes that used it, and a single
+//! object's resourceVersion keeps two invocations from both reserving the last slot.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,47 +11,43 @@ use serde::{Deserialize, Serialize};
 
 use crate::instance::InstanceId;
 
-/// The ConfigMap's namespace.
+/// The ConfigMap's namespace and name, and the key that holds the [`Ledger`].
 pub const NAMESPACE: &str = "eks-steward";
-/// Its name.
 pub const NAME: &str = "node-healer";
-/// The key of its data that holds a [`Ledger`].
 pub const KEY: &str = "ledger";
 
 /// One cluster's recent switch-offs and holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ledger {
-    /// Those of the last hour, and any that have yet to finish.
+    /// The switch-offs of the last hour, and any that are still in progress.
     pub switch_offs: Vec<SwitchOff>,
-    /// A hold on the whole cluster.
     pub cluster_hold: Option<Hold>,
-    /// The holds on zones, by their names.
+    /// By zone name.
     pub zone_holds: BTreeMap<String, Hold>,
-    /// The silent machines whose system check has failed. It passes again once EC2 has moved one to
-    /// another host, where it has yet to boot.
+    /// The silent machines whose system check has failed. The check passes again as soon as EC2 has
+    /// moved a machine to another host, before it has booted.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub failed_hosts: BTreeSet<InstanceId>,
 }
 
-/// A place in the budget. It is taken before EC2 is called, so a crash can waste one but never
-/// lose count of one.
+/// A slot in the budget. The healer reserves it before calling EC2, so a crash can waste a slot but
+/// never leave a switch-off uncounted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SwitchOff {
-    /// The machine.
     pub instance: InstanceId,
-    /// Its Node's name, for a person.
+    /// The Node's name, for operators.
     pub node: String,
-    /// The start of the instance that this is about.
+    /// The instance's launch time, which identifies the boot that hung.
     pub launched: Timestamp,
-    /// When the place was taken.
+    /// When the slot was reserved.
     pub at: Timestamp,
     /// The machine may still be going down.
     pub in_progress: bool,
 }
 
-/// A time in which too many Nodes were silent for any to be switched off.
+/// A period in which too many Nodes were silent for any to be switched off.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hold {
     /// When it was first seen to be over. `None` while it lasts.

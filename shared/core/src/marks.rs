@@ -1,5 +1,5 @@
-//! What the functions leave on a Node. These are stored formats: docs/nodes.md describes them, and
-//! every later release must read them.
+//! The taints, label and annotations that the functions put on a Node. These are stored formats:
+//! docs/nodes.md describes them, and every later release must read them.
 
 use std::collections::BTreeSet;
 
@@ -14,34 +14,30 @@ use crate::instance::{InstanceId, State};
 pub const REMOVER_ANNOTATION: &str = "eks-steward/node-remover";
 /// The annotation that holds a [`DrainerMark`].
 pub const DRAINER_ANNOTATION: &str = "eks-steward/node-drainer";
-/// The label by which load balancer controllers leave a Node out. They ignore a cordon.
+/// The label that makes load balancer controllers exclude a Node. They ignore a cordon.
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-/// The value by which our taints and that label are told from anyone else's.
+/// The value that distinguishes our taints and that label from anyone else's.
 pub const TAINT_VALUE: &str = "eks-steward";
 
-/// All that we have left on one Node.
+/// All of our marks on one Node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Marks {
-    /// Our taints.
     pub taints: BTreeSet<OwnTaint>,
-    /// node-remover's annotation.
     pub remover: Option<RemoverMark>,
-    /// The remover's annotation is there, but is not one that this release can read.
+    /// The remover's annotation is present, but this release can't read it.
     pub unreadable: bool,
-    /// node-drainer's annotation.
     pub drainer: Option<DrainerMark>,
-    /// The same of the drainer's.
+    /// The same for the drainer's annotation.
     pub drainer_unreadable: bool,
     /// `spec.unschedulable`, whoever set it.
     pub unschedulable: bool,
-    /// Whether it has the [`EXCLUSION_LABEL`], and whose that is.
+    /// Whether the Node has the [`EXCLUSION_LABEL`], and who set it.
     pub exclusion: Exclusion,
 }
 
 /// Who has taken a Node out of its load balancers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Exclusion {
-    /// Nobody.
     #[default]
     None,
     /// node-drainer.
@@ -51,7 +47,7 @@ pub enum Exclusion {
 }
 
 impl Exclusion {
-    /// With or without a label of ours.
+    /// Adds or removes our label, unless the Node has someone else's.
     pub fn set(self, is_excluded: bool) -> Self {
         match self {
             Self::Theirs => Self::Theirs,
@@ -72,16 +68,16 @@ pub enum OwnTaint {
     /// Keeps off even the pods that tolerate every `NoSchedule` taint. It also has Kubernetes evict
     /// the pods that are there, by name, which can hit a StatefulSet's replacement.
     Evicting,
-    /// Goes with any of the others. Cluster Autoscaler copies a Ready Node, taints included, as the
-    /// template of its group, and no pod would fit a copy with ours. It passes over a Node with this.
+    /// Accompanies any of the others. Cluster Autoscaler copies a Ready Node, taints included, as
+    /// the template of its group, and no pod would fit a copy with ours. It skips a Node with this
+    /// taint.
     NotATemplate,
 }
 
 impl OwnTaint {
-    /// Those that keep pods off, from the one that is used first to the last resort.
+    /// The taints that keep pods off, from the first choice to the last resort.
     pub const BARRIERS: [Self; 3] = [Self::OutOfService, Self::Unavailable, Self::Evicting];
 
-    /// The taint's key.
     pub fn key(self) -> &'static str {
         match self {
             Self::OutOfService => "node.kubernetes.io/out-of-service",
@@ -90,7 +86,6 @@ impl OwnTaint {
         }
     }
 
-    /// The taint's effect.
     pub fn effect(self) -> &'static str {
         match self {
             Self::OutOfService | Self::Unavailable => "NoSchedule",
@@ -100,36 +95,35 @@ impl OwnTaint {
     }
 }
 
-/// What node-remover has seen of a Node's machine, and done about it.
+/// What node-remover has observed of a Node's machine, and what it has done.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RemoverMark {
-    /// How far it has got.
     pub step: Stage,
     /// The instance that the Node named when it was marked.
     pub instance: InstanceId,
     /// The Node's system UUID when it was first marked.
     pub machine: Option<String>,
-    /// That was read before another machine could have adopted the Node.
+    /// `machine` was read before another machine could have adopted the Node.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub machine_confirmed: bool,
-    /// What EC2 said at the time `at`.
+    /// The instance's state in EC2 at the time `at`.
     pub state: State,
-    /// The instance's latest start. A later one shows that it has run since.
-    #[serde(deserialize_with = "plausible")]
+    /// The instance's latest start. A later launch time shows that the instance has run since.
+    #[serde(deserialize_with = "bounded_timestamp")]
     pub launched: Timestamp,
-    /// When the state was seen.
-    #[serde(deserialize_with = "plausible")]
+    /// When `state` was read.
+    #[serde(deserialize_with = "bounded_timestamp")]
     pub at: Timestamp,
     /// The earliest time by which the machine is known to have been off, since that launch.
     pub off_by: Option<Timestamp>,
-    /// When the machine began to stop or shut down, if an event has said.
+    /// When the machine began to stop or shut down, if an event gave the time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub down_at: Option<Timestamp>,
     /// Chosen when a stopped machine is fenced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletes: Option<PodScope>,
-    /// Why, for a person.
+    /// An explanation for operators.
     pub reason: String,
 }
 
@@ -139,17 +133,17 @@ pub struct RemoverMark {
 pub enum PodScope {
     /// No other Node was up to take them.
     Nothing,
-    /// A healthy machine was stopped, so only those whose volumes can move.
+    /// A healthy machine was stopped, so only the pods whose volumes can move.
     Stateful,
-    /// The machine had hung, so all that will be replaced.
+    /// The machine had hung, so every pod that will be replaced.
     Replaceable,
 }
 
-/// How far node-remover has got with a Node.
+/// node-remover's progress with a Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
-    /// It has written down when the machine was seen off, and waits for the Lease.
+    /// It has recorded when the machine was first seen to be off, and is waiting for the Lease.
     Noted,
     /// The Node has the taint [`OwnTaint::Unavailable`].
     Cordoned,
@@ -163,23 +157,23 @@ pub enum Stage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DrainerMark {
     /// The time of the notice.
-    #[serde(deserialize_with = "plausible")]
+    #[serde(deserialize_with = "bounded_timestamp")]
     pub at: Timestamp,
-    /// If the machine still runs at this time, the drain is taken to be off, and is undone.
+    /// If the machine still runs at this time, the drain is cancelled and undone.
     pub expires: Timestamp,
-    /// False if the Node was cordoned before we came, and so must stay cordoned.
+    /// False if the Node was cordoned before the drain, and so must stay cordoned.
     pub uncordon: bool,
-    /// Why, for a person.
+    /// An explanation for operators.
     pub reason: String,
-    /// The Node's boot ID when it was cordoned. Another shows that it has rebooted since.
+    /// The Node's boot ID when it was cordoned. A different ID shows that it has rebooted since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boot: Option<String>,
-    /// Set unless the machine is certain to go.
+    /// Set unless the machine is certain to be shut down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advisory: Option<Advisory>,
 }
 
-/// A notice after which the machine may well stay.
+/// A notice after which the machine may keep running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Advisory {
@@ -191,38 +185,39 @@ pub enum Advisory {
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "format")]
-enum Stored<T> {
+enum Versioned<T> {
     #[serde(rename = "v1")]
     V1(T),
 }
 
-/// Waits are added to these times, which would overflow on one at the end of the calendar.
-fn plausible<'de, D: Deserializer<'de>>(source: D) -> Result<Timestamp, D::Error> {
+/// Durations are added to these times, which would overflow near the maximum timestamp.
+fn bounded_timestamp<'de, D: Deserializer<'de>>(source: D) -> Result<Timestamp, D::Error> {
     const YEAR_3000: Timestamp = Timestamp::constant(32_503_680_000, 0);
     let time = Timestamp::deserialize(source)?;
     (time < YEAR_3000)
         .then_some(time)
-        .ok_or(D::Error::custom("too late a date"))
+        .ok_or(D::Error::custom("the date is out of range"))
 }
 
-/// Reads an annotation. `None` is one that is damaged, or of a later format.
+/// Reads an annotation. `None` if it is corrupt, or of a later format.
 pub fn load<T: DeserializeOwned>(text: &str) -> Option<T> {
-    serde_json::from_str(text).ok().map(|Stored::V1(mark)| mark)
+    serde_json::from_str(text)
+        .ok()
+        .map(|Versioned::V1(mark)| mark)
 }
 
 /// The text of an annotation.
 pub fn store<T: Serialize>(mark: Option<&T>) -> Option<String> {
-    mark.map(|mark| json!(Stored::V1(mark)).to_string())
+    mark.map(|mark| json!(Versioned::V1(mark)).to_string())
 }
 
-/// Why a Node with an annotation of a later format, or a damaged one, is left alone, and what to do
-/// about it.
+/// Why a Node with an annotation that [`load`] refuses is left alone, and the fix.
 pub fn unreadable(annotation: &str) -> String {
-    format!("its annotation {annotation} is unreadable; remove that to go on")
+    format!("its annotation {annotation} is unreadable; remove the annotation to continue")
 }
 
 impl Marks {
-    /// The same without the drainer's annotation, and without the cordon and the exclusion label
+    /// These marks without the drainer's annotation, and without the cordon and the exclusion label
     /// if those were ours.
     pub fn without_drain(self) -> Self {
         let unschedulable = self.unschedulable && !self.drainer.is_some_and(|mark| mark.uncordon);

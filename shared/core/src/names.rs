@@ -1,10 +1,10 @@
-//! AWS names, checked once so that the rest of the code can put them in URLs and comparisons.
+//! AWS names, validated once so that the rest of the code can put them in URLs and comparisons.
 
 use std::fmt;
 use std::str::FromStr;
 
-/// How the regions outside the partition `aws` begin, and their partitions. The SDK has this table
-/// too, but doesn't expose it, and a config must be checked without one.
+/// The prefix and partition of each region outside the partition `aws`. The SDK has this table too,
+/// but doesn't expose it, and a config must be validated without the SDK.
 const PARTITIONS: [(&str, &str); 7] = [
     ("cn", "aws-cn"),
     ("eu-isoe", "aws-iso-e"),
@@ -23,15 +23,15 @@ fn partition_of(area: &str) -> Option<&'static str> {
 }
 
 fn is_direction(word: &str) -> bool {
-    let sideways = word.strip_prefix("north").or(word.strip_prefix("south"));
-    !word.is_empty() && ["", "east", "west", "central"].contains(&sideways.unwrap_or(word))
+    let rest = word.strip_prefix("north").or(word.strip_prefix("south"));
+    !word.is_empty() && ["", "east", "west", "central"].contains(&rest.unwrap_or(word))
 }
 
 fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Whether it has the form of an account's ID.
+/// Whether the text has the form of an account ID.
 pub fn is_account(text: &str) -> bool {
     text.len() == 12 && is_number(text)
 }
@@ -45,12 +45,11 @@ pub struct Region {
 }
 
 impl Region {
-    /// Like `eu-west-1`.
     pub fn as_str(&self) -> &str {
         &self.name
     }
 
-    /// The second field of the ARNs here, like `aws` or `aws-cn`.
+    /// Like `aws` or `aws-cn`.
     pub fn partition(&self) -> &'static str {
         self.partition
     }
@@ -88,20 +87,17 @@ impl fmt::Display for Region {
 
 /// The fields of `arn:partition:service:region:account:resource`.
 pub struct Arn<'a> {
-    /// Like `aws`.
     pub partition: &'a str,
-    /// Like `iam`.
     pub service: &'a str,
     /// Empty for a global service.
     pub region: &'a str,
-    /// Twelve digits.
     pub account: &'a str,
     /// All the rest, colons included.
     pub resource: &'a str,
 }
 
 impl<'a> Arn<'a> {
-    /// `None` is anything but the ARN of something in an account.
+    /// `None` unless the text is an ARN with an account ID.
     pub fn parse(text: &'a str) -> Option<Self> {
         match text.splitn(6, ':').collect::<Vec<_>>()[..] {
             ["arn", partition, service, region, account, resource] if is_account(account) => {
@@ -123,9 +119,8 @@ impl<'a> Arn<'a> {
 pub struct Role {
     /// As the config gives it, path included.
     pub arn: String,
-    /// The account that it is in.
     pub account: String,
-    /// What its trust policy asks callers to present.
+    /// What the role's trust policy requires of callers.
     pub external_id: Option<String>,
 }
 
@@ -135,7 +130,7 @@ impl Role {
         self.account == other.account && self.name().eq_ignore_ascii_case(other.name())
     }
 
-    /// Its name, without its path.
+    /// Without the path.
     pub fn name(&self) -> &str {
         self.arn.rsplit('/').next().unwrap_or_default()
     }
@@ -178,14 +173,12 @@ impl FromStr for Role {
     }
 }
 
-/// A cluster as people name it: by name alone, or by ARN.
+/// A cluster as a user names it: by name alone, or by ARN.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterName {
-    /// The name alone.
     pub name: String,
-    /// The region, if an ARN gave it.
+    /// The region and account are known only from an ARN.
     pub region: Option<Region>,
-    /// The account, if an ARN gave it.
     pub account: Option<String>,
 }
 

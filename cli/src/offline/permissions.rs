@@ -1,4 +1,4 @@
-//! What the functions must be allowed in one cluster.
+//! The permissions that the functions need in one cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,15 +8,15 @@ use steward_core::config::{
 use steward_core::function::Function;
 
 use super::config_file::ConfigFile;
-use super::selection::{Chosen, Tags, everything};
+use super::selection::{SelectedCluster, Tags, all_clusters};
 
-/// The names of objects, by their namespace. A name with `*` is known only once tags have found
-/// its cluster.
+/// The names of objects, by their namespace. A name with `*` is known only once its cluster is
+/// discovered.
 pub type Names = BTreeMap<String, BTreeSet<String>>;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Needs {
-    /// The Node functions that work here.
+pub struct Permissions {
+    /// The Node functions that run in this cluster.
     pub node_functions: Vec<Function>,
     /// The StorageClasses whose claims the remover may delete.
     pub local_volumes: BTreeSet<String>,
@@ -24,35 +24,35 @@ pub struct Needs {
     pub reader: bool,
     /// Whether `eks-steward/cluster-auth` is written here.
     pub default_secret: bool,
-    /// The other Secrets that are, with this cluster's token or another's.
+    /// The other Secrets that are written here, with this cluster's token or another's.
     pub secrets: Names,
     /// The ServiceAccounts whose tokens are published.
     pub service_accounts: Names,
 }
 
-impl Needs {
-    pub fn of(file: &ConfigFile, config: &Config, here: &Chosen) -> Self {
+impl Permissions {
+    pub fn of(file: &ConfigFile, config: &Config, here: &SelectedCluster) -> Self {
         let settings = config.settings(&here.cluster, &here.tags);
-        let works_here = |function: &Function| match function {
+        let runs_here = |function: &Function| match function {
             Function::NodeRemover | Function::NodeDrainer => true,
             Function::NodeHealer => settings.heal.when != WhenToHeal::Never,
             Function::TokenRefresher => false,
         };
-        let mut needs = Self {
-            node_functions: file.functions.iter().copied().filter(works_here).collect(),
+        let mut permissions = Self {
+            node_functions: file.functions.iter().copied().filter(runs_here).collect(),
             ..Self::default()
         };
         if file.has(Function::NodeRemover) {
-            needs
+            permissions
                 .local_volumes
                 .extend(settings.nodes.release_local_volumes);
         }
-        needs.add_identities(file, config, here);
-        needs.add_secrets(file, config, here);
-        needs
+        permissions.add_identities(file, config, here);
+        permissions.add_secrets(file, config, here);
+        permissions
     }
 
-    fn add_identities(&mut self, file: &ConfigFile, config: &Config, here: &Chosen) {
+    fn add_identities(&mut self, file: &ConfigFile, config: &Config, here: &SelectedCluster) {
         let (rules, groups) = (config.tokens.iter(), here.groups());
         for rule in rules.filter(|rule| rule.covers(&here.cluster, &groups)) {
             self.reader |= file.is_reader(&rule.identity);
@@ -66,8 +66,8 @@ impl Needs {
         }
     }
 
-    fn add_secrets(&mut self, file: &ConfigFile, config: &Config, here: &Chosen) {
-        let fleet = everything(config, &Tags::new());
+    fn add_secrets(&mut self, file: &ConfigFile, config: &Config, here: &SelectedCluster) {
+        let fleet = all_clusters(config, &Tags::new());
         for rule in &config.tokens {
             for destination in &rule.destinations {
                 let Store::Kubernetes(store) = &destination.store else {
@@ -103,11 +103,11 @@ mod tests {
     use super::*;
     use crate::offline::selection::select;
 
-    fn needs(text: &str, cluster: &str) -> Needs {
+    fn permissions(text: &str, cluster: &str) -> Permissions {
         let file = ConfigFile::parse(text, &[]);
         assert!(file.faults.is_empty(), "{:?}", file.faults);
-        let chosen = select(&file, cluster, &Tags::new()).unwrap();
-        Needs::of(&file, &file.config(), &chosen[0])
+        let selected = select(&file, cluster, &Tags::new()).unwrap();
+        Permissions::of(&file, &file.config(), &selected[0])
     }
 
     fn names(namespace: &str, names: &[&str]) -> Names {
@@ -117,13 +117,13 @@ mod tests {
 
     #[test]
     fn the_defaults_need_the_remover_the_reader_and_one_secret() {
-        let expected = Needs {
+        let expected = Permissions {
             node_functions: vec![Function::NodeRemover],
             reader: true,
             default_secret: true,
-            ..Needs::default()
+            ..Permissions::default()
         };
-        assert_eq!(needs("clusters: [{name: prod}]", "prod"), expected);
+        assert_eq!(permissions("clusters: [{name: prod}]", "prod"), expected);
     }
 
     #[test]
@@ -134,23 +134,23 @@ tokens:
   - clusters: [Web_1]
     serviceAccount: {namespace: argocd, name: manager}
     to: [{kubernetes: {cluster: hub, namespace: cd, name: '{cluster}-{region}'}}]";
-        let remover = || Needs {
+        let remover = || Permissions {
             node_functions: vec![Function::NodeRemover],
-            ..Needs::default()
+            ..Permissions::default()
         };
         let (secrets, service_accounts) = (
             names("cd", &["web-1-us-east-1"]),
             names("argocd", &["manager"]),
         );
-        let hub = Needs {
+        let hub = Permissions {
             secrets,
             ..remover()
         };
-        let source = Needs {
+        let source = Permissions {
             service_accounts,
             ..remover()
         };
-        let found = ["hub", "Web_1", "idle"].map(|cluster| needs(text, cluster));
+        let found = ["hub", "Web_1", "idle"].map(|cluster| permissions(text, cluster));
         assert_eq!(found, [hub, source, remover()]);
     }
 
@@ -160,7 +160,7 @@ tokens:
 clusters:
   - {name: db, nodes: {releaseLocalVolumes: [nvme]}, heal: {when: never}}
   - {name: web}";
-        let (db, web) = (needs(text, "db"), needs(text, "web"));
+        let (db, web) = (permissions(text, "db"), permissions(text, "web"));
         assert_eq!(db.local_volumes, ["nvme".to_owned()].into());
         assert_eq!(db.node_functions, [Function::NodeRemover]);
         assert!(web.local_volumes.is_empty());
