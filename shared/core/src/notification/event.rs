@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use super::pending::PendingItem;
 use super::record::Digest;
-use super::wording::{self, cut};
+use super::wording;
 use crate::function::Function;
 use crate::report::Subject;
+use crate::text::truncate;
 
 /// The `source` of every event.
 pub const SOURCE: &str = "eks-steward";
@@ -53,7 +54,8 @@ impl EventItem {
 fn merge(items: &[&PendingItem]) -> Vec<EventItem> {
     let mut merged = Vec::<EventItem>::new();
     for pending in items {
-        let (item, reason) = (&pending.item, cut(&pending.item.reason, MAX_REASON_BYTES));
+        let item = &pending.item;
+        let reason = truncate(&item.reason, MAX_REASON_BYTES);
         let is_alike =
             |it: &EventItem| it.label() == pending.label() && it.attention == item.attention;
         let alike: Vec<_> = (0..merged.len())

@@ -8,19 +8,13 @@ use std::collections::BTreeMap;
 use super::record::Digest;
 use crate::function::Function;
 use crate::report::Subject;
+use crate::text::truncate;
 
 /// Short enough for a chat's heading, and for one block of Slack's, which holds 3,000 characters.
 const MAX_TITLE_BYTES: usize = 240;
 const MAX_DESCRIPTION_BYTES: usize = 2500;
 const NAMES_IN_A_SENTENCE: usize = 5;
 const MAX_LIST_BYTES: usize = 700;
-
-pub fn cut(text: &str, max_bytes: usize) -> String {
-    if text.len() <= max_bytes {
-        return text.to_owned();
-    }
-    format!("{}…", &text[..text.floor_char_boundary(max_bytes)])
-}
 
 /// Puts a look-alike in place of each character that could end a JSON string or a code span, or
 /// begin a mention or a link.
@@ -45,7 +39,7 @@ pub fn title(function: Function, attention: bool, dry_run: bool, headline: &str)
     let need = if attention { " needs a person" } else { "" };
     let mode = if dry_run { " (dry run)" } else { "" };
     let title = format!("{function}{mode}{need}: {headline}");
-    cut(&sanitize(&title), MAX_TITLE_BYTES)
+    truncate(&sanitize(&title), MAX_TITLE_BYTES)
 }
 
 /// Like `worker in us-east-1/prod: fenced, pod-deleted`.
@@ -69,7 +63,7 @@ pub fn headline<'a>(subject: &Subject, labels: impl Iterator<Item = &'a str>) ->
 /// `names` are the first of `count` pods or destinations, and may be empty.
 pub fn sentence(label: &str, names: &[String], count: usize, reason: Option<&str>) -> String {
     let shown = &names[..names.len().min(NAMES_IN_A_SENTENCE)];
-    let list = quoted(&cut(&shown.join(", "), MAX_LIST_BYTES));
+    let list = quoted(&truncate(&shown.join(", "), MAX_LIST_BYTES));
     let about = match count.saturating_sub(shown.len()) {
         _ if shown.is_empty() => String::new(),
         0 => format!(" {list}"),
