@@ -8,13 +8,11 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
-use super::settings::{PartialDrainSettings, PartialHealSettings, PartialNodeSettings};
+use super::settings::{PartialDrainSettings, PartialHealSettings, PartialNodeSettings, RawSection};
 use super::tokens::Format;
 
 pub type Text = Option<String>;
 pub type TextMap = Option<BTreeMap<String, String>>;
-/// A `nodes`, `drain` or `heal` mapping, whose keys are declared in `settings`.
-pub type RawSection = serde_json::Map<String, serde_json::Value>;
 
 /// The JSON Schema of the document, for editors.
 pub fn schema() -> serde_json::Value {

@@ -1,9 +1,7 @@
-//! The faults of a config, which functions each one stops, and which config to use meanwhile.
+//! The faults of a config, and which functions each one stops.
 
 use std::fmt::Display;
-use std::rc::Rc;
 
-use super::Config;
 use crate::function::Function;
 use crate::text::truncate_middle;
 use crate::{Cause, Failure};
@@ -135,102 +133,5 @@ impl Faults {
         let listed = self.listed().into_iter();
         let lines: Vec<_> = listed.map(|(path, why)| format!("{path}: {why}")).collect();
         (!lines.is_empty()).then(|| Failure::new(Cause::BadConfig, lines.join("\n")))
-    }
-}
-
-/// What is wrong with the current document, when the function can run anyway.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Trouble {
-    /// The document is in use, since its faults are in sections that this function does not need.
-    Tolerated(Failure),
-    /// An earlier config is in use.
-    Kept(Failure),
-}
-
-/// The config that a process uses: the current one, or else the last valid one.
-#[derive(Clone, Debug)]
-pub struct InUse {
-    pub config: Rc<Config>,
-    pub trouble: Option<Trouble>,
-    /// Whether `config` came from a document with an unknown top-level key, and may lack a section.
-    is_partial: bool,
-}
-
-impl InUse {
-    /// Keeps this config, since the current document is unreadable or unusable.
-    pub fn kept(mut self, failure: Failure) -> Self {
-        Rc::make_mut(&mut self.config).are_node_settings_in_doubt = true;
-        Self {
-            trouble: Some(Trouble::Kept(failure)),
-            ..self
-        }
-    }
-
-    /// Chooses between the previous config and the one that was just read.
-    pub fn next(
-        previous: Option<Self>,
-        (mut config, faults): (Config, Faults),
-        function: Function,
-    ) -> Result<Self, Failure> {
-        let is_partial = faults.any_in(Section::Unknown);
-        let Some(mut failure) = faults.failure() else {
-            return Ok(Self {
-                config: config.into(),
-                trouble: None,
-                is_partial,
-            });
-        };
-        let is_unusable = faults.stop(function);
-        match previous {
-            // A complete config has the clusters and tokens that a partial one may have lost.
-            Some(mut kept) if is_unusable || (is_partial && !kept.is_partial) => {
-                // The edit may have been meant to forbid something that the kept config allows.
-                if is_partial {
-                    Rc::make_mut(&mut kept.config).restrain();
-                }
-                Rc::make_mut(&mut kept.config).apply_dry_runs_of(config);
-                if kept.config.nodes.restrained.is_some() {
-                    failure.message +=
-                        what_is_switched_off(function, &kept.config, kept.is_partial);
-                }
-                Ok(kept.kept(failure))
-            }
-            None if is_unusable => Err(failure),
-            _ => {
-                config.are_node_settings_in_doubt = faults.stop(Function::NodeRemover);
-                if is_partial {
-                    failure.message += what_is_switched_off(function, &config, is_partial);
-                }
-                Ok(Self {
-                    config: config.into(),
-                    trouble: Some(Trouble::Tolerated(failure)),
-                    is_partial,
-                })
-            }
-        }
-    }
-}
-
-/// The last line of the report of an unknown top-level key.
-fn what_is_switched_off(function: Function, config: &Config, is_partial: bool) -> &'static str {
-    match (function, is_partial) {
-        _ if config.is_dry_run_everywhere && function != Function::TokenRefresher => {
-            "\nUntil it is fixed, every cluster is a dry run"
-        }
-        (Function::NodeRemover, _) => {
-            "\nUntil it is fixed, the Nodes of stopped and forgotten instances are left alone"
-        }
-        (Function::NodeDrainer, true) => {
-            "\nUntil it is fixed, nothing is drained for Karpenter, maintenance, rebalancing or \
-             a hook that drain.hooks does not name"
-        }
-        (Function::NodeDrainer, false) => {
-            "\nUntil it is fixed, nothing is drained for Karpenter, maintenance or rebalancing"
-        }
-        (Function::NodeHealer, _) => "\nUntil it is fixed, no machine is switched off",
-        (Function::TokenRefresher, true) => {
-            "\nUntil it is fixed, an entry of `tokens` without `to` is not published"
-        }
-        (Function::TokenRefresher, false) => "",
     }
 }

@@ -3,15 +3,15 @@
 
 use std::fmt::Display;
 
-use super::Config;
 use super::cluster::{Cluster, Discovery, EntryScope, Selector};
-use super::document::{ClusterEntry, Document, RawSection, Text};
+use super::document::{ClusterEntry, Document, Text};
 use super::environment::Environment;
 use super::faults::{Faults, Section};
 use super::parse;
+use super::resolved::Config;
 use super::settings::{
-    PartialDrainSettings, PartialHealSettings, PartialNodeSettings, PartialSettings, Settings,
-    differ,
+    PartialDrainSettings, PartialHealSettings, PartialNodeSettings, PartialSettings, RawSection,
+    Settings, differ,
 };
 use super::values::{EXTERNAL_ID, SECRET_ID, Syntax, parse_bool};
 use crate::names::{Arn, ClusterName, Region, Role};

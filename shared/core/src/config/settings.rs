@@ -15,11 +15,13 @@ use jiff::SignedDuration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::document::RawSection;
 use super::faults::Faults;
 use super::values::{
     Between, Budget, Choice, Count, HOOK_NAME, Names, OBJECT_NAME, OffOr, Percent, ValueType,
 };
+
+/// A `nodes`, `drain` or `heal` mapping of the document, not yet validated.
+pub type RawSection = serde_json::Map<String, serde_json::Value>;
 
 /// Declares a section as two structs: the settings that the functions read, and the partial
 /// settings that one mapping of the document sets.
