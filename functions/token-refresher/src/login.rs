@@ -77,7 +77,13 @@ pub fn client(source: &Connection, identity: &Identity, token: &Token) -> Result
         )),
     };
     let (function, server) = (source.kube.function, &source.endpoint.server);
-    Kube::new(function, server, bearer(&token.secret), caller)
+    Kube::new(
+        steward_access::kube::https,
+        function,
+        server,
+        bearer(&token.secret),
+        caller,
+    )
 }
 
 /// The refusal to publish a token of the function itself.

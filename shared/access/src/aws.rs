@@ -14,6 +14,9 @@ use aws_config::timeout::TimeoutConfig;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use aws_smithy_runtime_api::client::http::{
+    HttpConnectorSettings, SharedHttpClient, SharedHttpConnector, http_client_fn,
+};
 use tokio::sync::OnceCell;
 
 use steward_core::config::ROLE_TOKEN_LIFETIME;
@@ -46,7 +49,6 @@ type ClientKey = (TypeId, Region, Option<Role>);
 
 fn limits(call_limit: Duration) -> TimeoutConfig {
     TimeoutConfig::builder()
-        .connect_timeout(CONNECT_LIMIT)
         .operation_attempt_timeout(ATTEMPT_LIMIT)
         .operation_timeout(call_limit)
         .build()
@@ -58,37 +60,48 @@ pub struct Aws {
     /// The region that the function runs in.
     pub home: Region,
     own: SdkConfig,
-    sts: aws_sdk_sts::Client,
     sessions: RefCell<HashMap<Role, Rc<Session>>>,
     clients: RefCell<HashMap<ClientKey, CachedClient>>,
     own_role: OnceCell<Role>,
 }
 
+/// Every SDK client would otherwise build a connector of its own, and parse every root certificate
+/// for it. This is called at start-up, while Lambda gives the process a whole core.
+fn shared_http_client() -> SharedHttpClient {
+    let settings = HttpConnectorSettings::builder().connect_timeout(CONNECT_LIMIT);
+    let connector = aws_smithy_http_client::Connector::builder()
+        .connector_settings(settings.build())
+        .pool_max_idle_per_host(IDLE_SOCKETS_PER_HOST)
+        .tls_provider(Provider::Rustls(CryptoMode::Ring));
+    let connector = SharedHttpConnector::new(connector.build());
+    http_client_fn(move |_, _| connector.clone())
+}
+
 impl Aws {
     /// Reads the SDK's usual variables. It fails if they give no region.
     pub async fn from_environment(function: Function) -> Result<Self> {
-        let http = aws_smithy_http_client::Builder::new()
-            .pool_max_idle_per_host(IDLE_SOCKETS_PER_HOST)
-            .tls_provider(Provider::Rustls(CryptoMode::Ring));
-        let own = aws_config::defaults(BehaviorVersion::latest())
-            .http_client(http.build_https())
+        let loader = aws_config::defaults(BehaviorVersion::latest());
+        Self::new(
+            function,
+            loader.http_client(shared_http_client()).load().await,
+        )
+    }
+
+    pub fn new(function: Function, base: SdkConfig) -> Result<Self> {
+        let own = base
+            .into_builder()
             .timeout_config(limits(CALL_LIMIT))
             .retry_config(RetryConfig::standard().with_initial_backoff(FIRST_BACK_OFF))
             // Lambda's credentials are in the environment, and assumed ones are cached here.
             .identity_cache(IdentityCache::no_cache())
-            .load()
-            .await;
+            .build();
         let home = own.region().map_or("", AsRef::as_ref).parse();
         let home =
             home.map_err(|why| Failure::new(Cause::BadConfig, format!("AWS_REGION: {why}")))?;
-        // The first client loads the root certificates, so make it now, while Lambda gives us a
-        // whole core.
-        let sts = aws_sdk_sts::Client::new(&own);
         Ok(Self {
             function,
             home,
             own,
-            sts,
             sessions: RefCell::default(),
             clients: RefCell::default(),
             own_role: OnceCell::new(),
@@ -121,8 +134,8 @@ impl Aws {
         Ok(config.credentials_provider(credentials).build())
     }
 
-    /// A client for the same, such as `aws_sdk_eks::Client::new` makes. Making one parses every
-    /// root certificate, so it is kept for as long as its session.
+    /// A client for the same, such as `aws_sdk_eks::Client::new` makes. It is kept for as long
+    /// as its session.
     pub async fn client<C: Clone + 'static>(
         &self,
         make: fn(&SdkConfig) -> C,
@@ -182,8 +195,7 @@ impl Aws {
     }
 
     async fn assume(&self, role: &Role) -> Result<Credentials> {
-        let request = self
-            .sts
+        let request = aws_sdk_sts::Client::new(&self.own)
             .assume_role()
             .role_arn(&role.arn)
             .set_external_id(role.external_id.clone());
@@ -214,7 +226,8 @@ impl Aws {
     pub async fn own_role(&self) -> Result<&Role> {
         self.own_role
             .get_or_try_init(async || {
-                let reply = self.sts.get_caller_identity().send().await;
+                let sts = aws_sdk_sts::Client::new(&self.own);
+                let reply = sts.get_caller_identity().send().await;
                 let reply = reply.map_err(|error| aws_failure("sts:GetCallerIdentity", error))?;
                 let caller = reply.arn().and_then(Arn::parse);
                 let caller = caller.ok_or(Failure::new(

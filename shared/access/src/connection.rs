@@ -57,6 +57,7 @@ pub struct Connection {
 
 impl Connection {
     pub(crate) async fn open(
+        transport: &crate::kube::Transport,
         function: Function,
         aws: &Rc<Aws>,
         cluster: &Cluster,
@@ -85,7 +86,7 @@ impl Connection {
                 (*user.clone(), Caller::Other(why.into()))
             }
         };
-        let kube = Kube::new(function, &endpoint.server, user, caller)?;
+        let kube = Kube::new(transport, function, &endpoint.server, user, caller)?;
         Ok(Lookup::Active(Rc::new(Self {
             cluster: cluster.clone(),
             endpoint,

@@ -78,6 +78,7 @@ impl Remembered {
 /// Finds clusters and connects to them, and keeps both for later invocations.
 pub struct Fleet {
     function: Function,
+    transport: crate::kube::Transport,
     /// Credentials for every account.
     pub aws: Rc<Aws>,
     /// The process's one clock.
@@ -93,8 +94,14 @@ pub struct Fleet {
 
 impl Fleet {
     /// One that knows no cluster yet.
-    pub fn new(function: Function, aws: Aws, clock: Clock) -> Self {
+    pub fn new(
+        function: Function,
+        aws: Aws,
+        transport: crate::kube::Transport,
+        clock: Clock,
+    ) -> Self {
         Self {
+            transport,
             function,
             aws: aws.into(),
             clock,
@@ -230,7 +237,15 @@ impl Fleet {
         let open = Box::pin(outlast(self.deadline.get(), async || {
             let sighting = self.sight(cluster, &remembered, is_suspect).await?;
             let now = self.clock.now();
-            Connection::open(self.function, &self.aws, cluster, sighting, now).await
+            Connection::open(
+                &self.transport,
+                self.function,
+                &self.aws,
+                cluster,
+                sighting,
+                now,
+            )
+            .await
         }));
         let result = open.await;
         remembered.attempt.replace(Some(Attempt {

@@ -66,7 +66,12 @@ pub async fn serve<H: Handler>(handler: H) -> Result<(), Error> {
         notifier: Notifier::from_environment(&aws, H::FUNCTION, &environment.stack),
         cluster_metrics: std::env::var("CLUSTER_METRICS").is_ok_and(|value| value == "true"),
         source: ConfigSource::new(environment),
-        fleet: Fleet::new(H::FUNCTION, aws, Clock::SYSTEM),
+        fleet: Fleet::new(
+            H::FUNCTION,
+            aws,
+            Box::new(crate::kube::https),
+            Clock::SYSTEM,
+        ),
     };
     lambda_runtime::run(service_fn(|event: LambdaEvent<Box<RawValue>>| {
         let span = tracing::error_span!("invocation", requestId = event.context.request_id);

@@ -12,7 +12,7 @@ pub mod aws_error;
 pub mod check;
 mod client_certificate;
 pub mod clock;
-mod config_source;
+pub mod config_source;
 mod connection;
 pub mod context;
 pub mod deadline;

@@ -38,7 +38,7 @@ struct Collected {
 }
 
 impl Reporter {
-    pub(crate) fn new(dry_run: bool) -> Self {
+    pub fn new(dry_run: bool) -> Self {
         Self {
             dry_run,
             dry_clusters: RefCell::default(),
@@ -176,7 +176,7 @@ impl Reporter {
         self.collected.borrow().first_cause
     }
 
-    pub(crate) fn finish(self) -> (Report, BTreeMap<Metric, i64>) {
+    pub fn finish(self) -> (Report, BTreeMap<Metric, i64>) {
         let Collected {
             items,
             omitted,

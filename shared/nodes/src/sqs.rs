@@ -55,9 +55,7 @@ fn queue_url(region: &Region, queue: &Arn<'_>) -> Result<String> {
 }
 
 fn impatient_client(aws: &SdkConfig) -> aws_sdk_sqs::Client {
-    let limits = TimeoutConfig::builder()
-        .connect_timeout(ATTEMPT_LIMIT / 2)
-        .operation_attempt_timeout(ATTEMPT_LIMIT);
+    let limits = TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_LIMIT);
     let config = aws_sdk_sqs::config::Builder::from(aws).timeout_config(limits.build());
     aws_sdk_sqs::Client::from_conf(config.build())
 }

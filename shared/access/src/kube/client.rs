@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 
 use super::login::Caller;
 use super::refusal::refusal;
-use super::transport::{clients, never_connected};
+use super::transport::{Clients, MAX_IN_FLIGHT, never_connected};
 use super::user::User;
 use crate::endpoint::Server;
 use crate::kubeconfig::kubeconfig;
@@ -27,8 +27,6 @@ const CALL_LIMIT: Duration = Duration::from_secs(5);
 /// A write also waits for admission webhooks, whose backends may have died with the Node. Each may
 /// take 30 seconds to fail open, and the API server gives up on the whole after 34.
 const WRITE_LIMIT: Duration = Duration::from_secs(35);
-/// What one process asks of one API server at a time, besides the calls that have proved slow.
-const MAX_IN_FLIGHT: usize = 16;
 /// The places for those, in the whole process. Without one a slow call keeps its turn.
 static SLOW_CALLS: Semaphore = Semaphore::const_new(128);
 /// After this many unanswered calls in a row the rest fail at once, instead of each waiting out its
@@ -54,6 +52,7 @@ pub struct Kube {
 impl Kube {
     /// Makes no call: a connection is opened when it is first needed.
     pub fn new(
+        transport: impl Fn(&kube::Config) -> kube::Result<Clients>,
         function: Function,
         server: &Server,
         user: AuthInfo,
@@ -69,8 +68,13 @@ impl Kube {
         };
         let config =
             kube::Config::try_from(kubeconfig("cluster", server, user)).map_err(|_| unusable())?;
-        let (client, single_shot) = clients(&config, MAX_IN_FLIGHT).map_err(|_| unusable())?;
-        Ok(Self::from_clients(function, client, single_shot, caller))
+        let clients = transport(&config).map_err(|_| unusable())?;
+        Ok(Self::from_clients(
+            function,
+            clients.retrying,
+            clients.single_shot,
+            caller,
+        ))
     }
 
     /// The same limits over clients that are made already.

@@ -12,4 +12,6 @@ mod user;
 
 pub use client::{Kube, unless_it_took_effect};
 pub use login::Caller;
+pub use retry::SafeRetry;
+pub use transport::{Clients, Transport, https};
 pub use user::User;

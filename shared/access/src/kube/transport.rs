@@ -23,13 +23,25 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(4);
 #[error("no connection")]
 struct NoConnection(#[source] BoxError);
 
-/// One that retries and one that doesn't, over the same connections.
-pub fn clients(config: &kube::Config, max_idle: usize) -> kube::Result<(Client, Client)> {
+/// What one process asks of one API server at a time, besides the calls that have proved slow.
+pub(super) const MAX_IN_FLIGHT: usize = 16;
+
+/// Two clients over the same connections.
+pub struct Clients {
+    /// Retries a throttled request, and a read that met a 503 or 504.
+    pub retrying: Client,
+    pub single_shot: Client,
+}
+
+/// Makes a cluster's clients: [`https`], or a test's stand-in.
+pub type Transport = Box<dyn Fn(&kube::Config) -> kube::Result<Clients>>;
+
+pub fn https(config: &kube::Config) -> kube::Result<Clients> {
     let tls = https_connector(config, service_fn(connect))?;
     let pool = Pool::new(move || {
         legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            .pool_max_idle_per_host(max_idle)
+            .pool_max_idle_per_host(MAX_IN_FLIGHT)
             .build::<_, Body>(tls.clone())
     });
     let once = ServiceBuilder::new()
@@ -38,10 +50,10 @@ pub fn clients(config: &kube::Config, max_idle: usize) -> kube::Result<(Client, 
         .map_err(BoxError::from)
         .service_fn(move |request| pool.client().request(request));
     let retrying = Retry::new(SafeRetry::default(), once.clone());
-    Ok((
-        Client::new(retrying, &config.default_namespace),
-        Client::new(once, &config.default_namespace),
-    ))
+    Ok(Clients {
+        retrying: Client::new(retrying, &config.default_namespace),
+        single_shot: Client::new(once, &config.default_namespace),
+    })
 }
 
 async fn connect(server: Uri) -> Result<TokioIo<Socket>, NoConnection> {
