@@ -18,7 +18,7 @@ use steward_nodes::delivery::Delivery;
 use steward_nodes::message::Message;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::owners::PossibleOwners;
-use steward_nodes::route::{Answer, Fate, Routed, result_of, route};
+use steward_nodes::route::{ClusterReply, RouteResult, Routed, result_of, route};
 
 use crate::execute::{NoticeExecutor, execute};
 use crate::hooks::Hooks;
@@ -77,10 +77,14 @@ async fn reconcile_messages(
         }
     }
 
-    let in_cluster = async |cluster: &IndexedCluster, messages: &[&Message]| {
-        pass.in_cluster(cluster, messages).await
-    };
-    let fates = route(context, clusters, &standing, in_cluster).await;
+    let fates = route(
+        context,
+        clusters,
+        &standing,
+        async |cluster, messages| observe::nodes(cluster, messages, context.now()).await,
+        async |cluster, messages, found| pass.in_cluster(cluster, messages, found).await,
+    )
+    .await;
     let ends = standing.iter().zip(fates);
     let ends = ends.map(async |(message, fate)| (message.position, pass.end(message, fate).await));
     let ends = join_all(ends).await;
@@ -151,11 +155,12 @@ impl Pass<'_> {
     }
 
     /// A hook is completed as soon as its own cluster is done, whatever the others take.
-    async fn in_cluster(&self, cluster: &IndexedCluster, messages: &[&Message]) -> Answer {
-        let mut found = match observe::nodes(cluster, messages, self.context.now()).await {
-            Ok(found) => found,
-            Err(failure) => return failure.into(),
-        };
+    async fn in_cluster(
+        &self,
+        cluster: &IndexedCluster,
+        messages: &[&Message],
+        mut found: Vec<(&Message, NodeFacts)>,
+    ) -> ClusterReply {
         let (mut reconciled, mut cases) = (Vec::new(), Vec::new());
         for message in messages {
             if found.iter().any(|(it, _)| it.position == message.position) {
@@ -181,7 +186,7 @@ impl Pass<'_> {
                 .into_iter()
                 .flatten(),
         );
-        Answer {
+        ClusterReply {
             reconciled,
             failure: None,
         }
@@ -214,7 +219,13 @@ impl Pass<'_> {
         results
     }
 
-    async fn end(&self, message: &Message, Fate { routed, unasked }: Fate) -> Result<Requeue> {
+    async fn end(
+        &self,
+        message: &Message,
+        RouteResult {
+            routed, unasked, ..
+        }: RouteResult,
+    ) -> Result<Requeue> {
         if let Routed::Reconciled(fate) = routed {
             // Its own cluster has closed it already.
             return fate;

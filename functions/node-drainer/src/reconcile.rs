@@ -97,7 +97,7 @@ pub async fn reconcile(
     let wanted = targets
         .iter()
         .map(|target| (target.instance.clone(), target.node.zone.clone()));
-    let instances = ec2::describe(&cluster.ec2, &wanted.collect()).await;
+    let instances = steward_nodes::instances::describe(&cluster.ec2, &wanted.collect()).await;
     let mut pass = Pass {
         context,
         cluster,

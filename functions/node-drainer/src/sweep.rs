@@ -4,14 +4,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use futures::StreamExt;
-use steward_access::fleet::{CONCURRENCY, Member};
+use steward_access::fleet::CONCURRENCY;
 use steward_access::{Context, requeue, throttle};
 use steward_core::instance::InstanceId;
 use steward_core::marks::Advisory;
 use steward_core::{Outcome, Result};
-use steward_nodes::cluster::{ClusterCache, IndexedCluster, report_failure};
-use steward_nodes::ec2;
+use steward_nodes::cluster::{ClusterCache, IndexedCluster, for_each_cluster};
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
 
@@ -26,26 +24,16 @@ const PATIENCE: Duration = Duration::from_secs(45);
 const RETRY_CONFLICTS_FOR: Duration = Duration::from_millis(100);
 
 pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, surveyor: &Surveyor) {
-    let visit = async |member: Member| {
-        let (cluster, result) = match member {
-            Err((discovery, failure)) => (discovery, Err(failure)),
-            Ok(cluster) => {
-                let work = async {
-                    match clusters.open(context, &cluster).await? {
-                        Some(opened) => Box::pin(sweep_cluster(context, &opened, surveyor)).await,
-                        None => Ok(()),
-                    }
-                };
-                let result = context.deadline.bound(work).await;
-                (cluster, result)
-            }
-        };
-        if let Err(failure) = result {
-            report_failure(context, &cluster, &failure);
-        }
-    };
-    let members = context.fleet.members(&context.config, |_| true);
-    members.for_each_concurrent(CONCURRENCY, visit).await;
+    for_each_cluster(
+        context,
+        |_| true,
+        CONCURRENCY,
+        async |cluster| match clusters.open(context, cluster).await? {
+            Some(opened) => Box::pin(sweep_cluster(context, &opened, surveyor)).await,
+            None => Ok(()),
+        },
+    )
+    .await;
 }
 
 async fn sweep_cluster(
@@ -66,7 +54,6 @@ async fn sweep_cluster(
         .await
     })
     .await?;
-    context.fleet.note_login(&cluster.connection);
     let targets = targets(context, cluster, nodes, events.as_ref().ok()).await;
     let summary = format!("Nodes to drain or to restore: {}", targets.len());
     context
@@ -103,7 +90,7 @@ async fn targets(
     let wanted = nodes
         .iter()
         .map(|(id, node)| (id.clone(), node.zone.clone()));
-    let instances = ec2::describe(&cluster.ec2, &wanted.collect()).await;
+    let instances = steward_nodes::instances::describe(&cluster.ec2, &wanted.collect()).await;
     let unscheduled = unscheduled_pods(context, cluster, &nodes).await;
 
     let mut targets = Vec::new();
@@ -147,4 +134,37 @@ async fn unscheduled_pods(
     let pods = observe::unscheduled_pods(cluster.kube()).await;
     pods.inspect_err(|failure| context.report.fail(cluster.subject(), failure))
         .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use steward_fake::{Fault, Process, World, objects};
+
+    use crate::Drainer;
+
+    #[tokio::test(start_paused = true)]
+    async fn clusters_that_one_sweep_does_not_reach_come_first_in_the_next() {
+        let world = World::default();
+        // Each of these holds its permit for over four seconds, so a sweep reaches about 900.
+        world.fail(
+            "list nodes",
+            usize::MAX,
+            Fault::Delay(std::time::Duration::from_millis(4500)),
+        );
+        let names: Vec<_> = (0..1000)
+            .map(|number| format!("{{name: c{number}}}"))
+            .collect();
+        let config = format!("clusters: [{}]", names.join(", "));
+        let process = Process::<Drainer>::with_config(&world, &config);
+        let mut swept = BTreeSet::new();
+        for _ in 0..2 {
+            let items = process.invoke(objects::sweep()).await.items.into_iter();
+            let done = items.filter(|item| item.outcome == "swept");
+            swept.extend(done.map(|item| item.subject.cluster));
+        }
+
+        assert_eq!(swept.len(), names.len());
+    }
 }

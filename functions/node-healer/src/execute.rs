@@ -107,9 +107,7 @@ impl Executor<'_> {
     async fn switch_off(&mut self, order: &Order) -> Result<()> {
         let Err(failure) = self.ask_ec2(order).await else {
             let journal = self.journal(order);
-            journal
-                .record(Entry::new(Outcome::SwitchedOff, &order.reason))
-                .await;
+            journal.record(Entry::new(Outcome::SwitchedOff, &order.reason));
             journal.flush().await;
             return Ok(());
         };

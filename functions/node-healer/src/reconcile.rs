@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use steward_access::deadline::Deadline;
-use steward_access::fleet::{CONCURRENCY, Member};
+use steward_access::fleet::CONCURRENCY;
 use steward_access::throttle::LastThrottle;
+use steward_access::visit::Member;
 use steward_access::{Context, requeue, throttle};
 use steward_core::config::{Cluster, Discovery};
 use steward_core::dry_run::DryRun;
@@ -140,7 +141,6 @@ impl Run<'_> {
         vigil.watch = Watch::default();
 
         let (ledger, version) = observe::ledger(cluster.kube()).await?;
-        context.fleet.note_login(&cluster.connection);
         let mut facts = observe::facts(context, cluster, ledger, &vigil.refused).await?;
         let Plan {
             steps,

@@ -1,38 +1,44 @@
-//! The way of a state-change event, from its delivery to its message's fate.
+//! A state-change event, from its delivery to the reply.
 //!
-//! For `terminated`: the message is offered to each cluster of its account and region. The one
-//! whose Node names the instance reconciles that Node. It asks EC2, and if EC2 agrees it taints the
-//! Node, deletes its pods, and deletes the Node once their volumes have detached. That returns one
-//! value, which is also the message's fate:
+//! The message is offered to each cluster of its account and region. The cluster whose Node names the
+//! instance [reconciles](crate::reconcile) that Node, and the result decides what becomes of the
+//! message:
 //!
 //! | Result | When | The message |
 //! |---|---|---|
 //! | `Ok(Done)` | The Node is deleted or must be kept, or no cluster has one | Is deleted |
-//! | `Ok(Done)` | EC2 or a cluster has been waited for long enough | Is left to the sweep |
+//! | `Ok(Done)` | EC2, or a cluster that might own it, has been waited for long enough | Is left to the sweep |
 //! | `Ok(After(delay))` | Volumes are detaching, or EC2 lags | Comes back after `delay` |
 //! | `Err(_)` | A call failed | Comes back with back-off, and in the end is a dead letter |
-//!
-//! A delay of a moment is spent in place. So is every delay of an event that is sent straight to
-//! the function, since that has no queue to come back through.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
-use futures::future::join;
+use jiff::Timestamp;
 use serde_json::{Map, Value};
+use steward_access::Context;
+use steward_access::driver::{Driver, Retry};
 use steward_access::lambda::Reply;
-use steward_access::{Context, requeue};
 use steward_core::{Requeue, Result};
-use steward_nodes::cluster::{ClusterCache, IndexedCluster};
+use steward_nodes::cluster::ClusterCache;
 use steward_nodes::delivery::Delivery;
 use steward_nodes::event::{Event, Kind};
+use steward_nodes::instances::Accounts;
 use steward_nodes::message::Message;
 use steward_nodes::owners::PossibleOwners;
-use steward_nodes::route::{Answer, Fate, Routed, route};
+use steward_nodes::route::{ClusterReply, RouteResult, Routed, route};
 
-use crate::instances::{Accounts, Instances};
-use crate::locate::Locator;
+use crate::observe::{ClusterReads, Located, Locator};
 use crate::plan;
-use crate::reconcile::{Occasion, Reconciler};
+use crate::reconcile::{NODES_AT_ONCE, reconcile_all};
+
+/// A batch this large suggests a backlog, whose taints matter more than this batch's later work.
+const BACKLOG_BATCH: usize = 5;
+/// How long a Node is waited for before its message goes back to the queue. It is enough to see a
+/// detach begin.
+const MAX_WAIT: Duration = Duration::from_secs(2);
+/// In a backlog, only enough to delete the pods that waited for their Node to go.
+const MAX_WAIT_IN_BACKLOG: Duration = Duration::from_millis(100);
 
 pub async fn handle(
     context: &Context<'_>,
@@ -41,92 +47,98 @@ pub async fn handle(
 ) -> Result<Reply> {
     let is_state_change = |event: &Event| matches!(event.kind, Kind::StateChange(_));
     let (delivery, messages) = Delivery::read(context, payload, is_state_change)?;
-    let results = requeue::repeat(
-        messages,
-        delivery.patience(),
-        context.deadline,
-        async |messages| reconcile_messages(context, clusters, messages).await,
+    let (accounts, clock) = (Accounts::default(), context.fleet.clock);
+    let routed = route(
+        context,
+        clusters,
+        &messages,
+        async |cluster, messages| {
+            Locator::start(cluster, &accounts.instances_of(cluster), messages, clock).await
+        },
+        async |cluster, messages, (locator, indexed)| {
+            let instances = accounts.instances_of(cluster);
+            let reads = ClusterReads::for_events(context, cluster, &instances, &locator);
+            let driver = driver(context, &delivery, messages.len());
+            reconcile_in_cluster(&reads, &driver, messages, &locator, indexed).await
+        },
     )
     .await;
-    delivery.reply(context, results).await
+    let results = messages.into_iter().zip(routed).map(|(message, routed)| {
+        let result = conclude(context, &message, routed);
+        (message, result)
+    });
+    delivery.reply(context, results.collect()).await
 }
 
-/// Returns each message's fate.
-async fn reconcile_messages(
-    context: &Context<'_>,
-    clusters: &ClusterCache,
-    messages: &[Message],
-) -> Vec<Result<Requeue>> {
-    let accounts = Accounts::default();
-    let routed = route(context, clusters, messages, async |cluster, messages| {
-        let instances = accounts.instances_of(cluster);
-        reconcile_in_cluster(context, cluster, &instances, messages).await
-    })
-    .await;
-    let fate = |(message, Fate { routed, unasked }): (&Message, Fate)| {
-        let now = context.now();
-        let entry = match routed {
-            Routed::Reconciled(result) => return result,
-            Routed::OutOfTime(failure) => return Err(failure),
-            Routed::InDoubt(doubt) => plan::message::without_owner(Some(doubt), message.age(now))?,
-            Routed::Unowned => plan::message::without_owner(None, message.age(now))?,
-            Routed::NotOnboarded => match plan::message::not_onboarded(message, now) {
-                ControlFlow::Break(entry) => entry,
-                ControlFlow::Continue(pause) => return Ok(Requeue::After(pause)),
-            },
-        };
-        let owners = PossibleOwners::among(context, &message.event, &unasked);
-        let subject = owners.subject(context, message);
-        context.report.add(subject, entry.outcome, entry.reason);
-        Ok(Requeue::Done)
-    };
-    messages.iter().zip(routed).map(fate).collect()
+fn driver(context: &Context<'_>, delivery: &Delivery, batch_size: usize) -> Driver {
+    let waiting = |max_wait| Driver::new(Retry::queued(context.deadline, max_wait), NODES_AT_ONCE);
+    match delivery {
+        // It has no queue to come back through.
+        Delivery::Bare => waiting(Duration::MAX),
+        _ if batch_size >= BACKLOG_BATCH => waiting(MAX_WAIT_IN_BACKLOG).with_backlog(),
+        _ => waiting(MAX_WAIT),
+    }
 }
 
-/// The Nodes that the cluster's index already knows are reconciled at once. Catching the index up
-/// can take a second, so only the others wait for that.
+/// The Nodes that the cluster's index already has are reconciled at once. Catching an index up can
+/// take a second, so that happens beside them.
 async fn reconcile_in_cluster(
-    context: &Context<'_>,
-    cluster: &IndexedCluster,
-    instances: &Instances,
+    reads: &ClusterReads<'_>,
+    driver: &Driver,
     messages: &[&Message],
-) -> Answer {
-    let locator = Locator::new(cluster, messages, context.fleet.clock);
-    let indexed = match locator.already_indexed().await {
-        Ok(indexed) => indexed,
-        Err(failure) => return failure.into(),
+    locator: &Locator,
+    indexed: Located,
+) -> ClusterReply {
+    let cluster = reads.cluster;
+    let reconcile = async |located: Located| {
+        let results = reconcile_all(reads, driver, located.targets).await;
+        (results, located.failure)
     };
-    let (present, vanished): (Vec<_>, Vec<_>) = indexed
-        .into_iter()
-        .partition(|(_, sighting)| sighting.is_own());
-    let mut known: Vec<_> = present.iter().map(|(target, _)| target.clone()).collect();
-    let vanished = vanished.into_iter().map(|(target, _)| target).collect();
-
-    let is_busy = plan::message::is_busy(messages.len());
-    let reconciler = Reconciler::new(context, cluster, instances, Occasion::Events { is_busy });
-    let mut results = Vec::new();
-    let the_others = async {
-        let orphaned = locator.orphaned(&known, vanished).await?;
-        known.extend(orphaned.clone());
-        results.extend(reconciler.reconcile(orphaned).await);
-        let new = locator.catch_up(&known).await?;
-        results.extend(reconciler.reconcile(new).await);
-        Ok(())
+    let searches = if indexed.failure.is_some() {
+        // Further searches would only add their timeouts.
+        vec![reconcile(indexed).await]
+    } else {
+        let (indexed, joined, [deleted, just_deleted], ()) = tokio::join!(
+            biased;
+            reconcile(indexed),
+            async { reconcile(locator.new_nodes(cluster).await).await },
+            async {
+                let known = reconcile(locator.deleted_nodes(cluster, Timestamp::MIN).await).await;
+                [known, reconcile(locator.deleted_nodes(cluster, locator.as_of).await).await]
+            },
+            locator.prefetch_attachments(cluster),
+        );
+        vec![indexed, joined, deleted, just_deleted]
     };
-    let (at_once, searched): (_, Result<()>) =
-        join(reconciler.reconcile_sighted(present), the_others).await;
-    results.extend(at_once);
 
-    let failure = searched.err();
-    let mut reconciled = Vec::new();
-    for (target, result) in results {
-        let about_it = messages
-            .iter()
-            .filter(|message| message.event.instance == target.instance);
-        reconciled.extend(about_it.map(|message| (message.position, result.clone())));
+    let mut reply = ClusterReply::default();
+    for (results, failure) in searches {
+        reply.failure = reply.failure.or(failure);
+        for (instance, result) in results {
+            let about_it = messages.iter().filter(|it| it.event.instance == instance);
+            let positions = about_it.map(|message| (message.position, result.clone()));
+            reply.reconciled.extend(positions);
+        }
     }
-    Answer {
-        reconciled,
-        failure,
-    }
+    reply
+}
+
+/// Reports a message that no cluster has reconciled, unless it is to be retried.
+fn conclude(context: &Context<'_>, message: &Message, result: RouteResult) -> Result<Requeue> {
+    let now = context.now();
+    let entry = match result.routed {
+        Routed::Reconciled(result) => return result,
+        Routed::OutOfTime(failure) => return Err(failure),
+        Routed::InDoubt(failure) if result.is_owner_known => return Err(failure),
+        Routed::InDoubt(failure) => plan::message::without_owner(Some(failure), message.age(now))?,
+        Routed::Unowned => plan::message::without_owner(None, message.age(now))?,
+        Routed::NotOnboarded => match plan::message::not_onboarded(message, now) {
+            ControlFlow::Break(entry) => entry,
+            ControlFlow::Continue(delay) => return Ok(Requeue::After(delay)),
+        },
+    };
+    let owners = PossibleOwners::among(context, &message.event, &result.unasked);
+    let subject = owners.subject(context, message);
+    context.report.add(subject, entry.outcome, entry.reason);
+    Ok(Requeue::Done)
 }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use steward_core::Result;
 use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::names::Region;
+use steward_core::{Failure, Result};
 use steward_nodes::attachments::Attachment;
 pub use steward_nodes::lease::Lease;
 use steward_nodes::node::NodeFacts;
@@ -21,8 +21,6 @@ pub struct Target {
     pub hint: Option<Hint>,
     /// The time up to which its attachments must be known.
     pub as_of: Timestamp,
-    /// An earlier round of this invocation has deleted its Node.
-    pub was_removed: bool,
 }
 
 /// What an event claims. It may be late, repeated or false, so only EC2's answer is acted on.
@@ -57,14 +55,14 @@ pub enum Registration {
 
 /// What the cluster shows under the target's Node name.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct NodeAndLease {
     pub registration: Registration,
     pub lease: Option<Lease>,
     /// No later than the Lease was read. A plan may be made seconds after that.
     pub read_at: Timestamp,
 }
 
-impl Sighting {
+impl NodeAndLease {
     /// The zone of the target's instance, if its Node tells.
     pub fn zone(&self) -> Option<&str> {
         match &self.registration {
@@ -88,8 +86,8 @@ pub struct Visibility {
     pub sees_some: bool,
     /// It doesn't know one whose Node is long established and Ready.
     pub misses_a_ready_one: bool,
-    /// What this sweep has left of `nodes.maxUnknownDeletions`.
-    pub deletions_left: usize,
+    /// This sweep has room for the Node within `nodes.maxUnknownDeletions`.
+    pub is_within_limit: bool,
 }
 
 /// All that is known of a target before its pods are listed.
@@ -97,7 +95,7 @@ pub struct Visibility {
 pub struct Facts {
     /// Who besides the instance could use the Node's name.
     pub namesakes: Namesakes,
-    pub sighting: Sighting,
+    pub node_and_lease: NodeAndLease,
     /// `None` if EC2 doesn't know it.
     pub instance: Option<Instance>,
     pub hint: Option<Hint>,
@@ -105,7 +103,7 @@ pub struct Facts {
     pub visibility: Option<Visibility>,
     /// If the instance's Node has gone, the EBS attachments that still name them both.
     pub leftovers: Vec<Attachment>,
-    /// See [`Target::was_removed`].
+    /// An earlier attempt of this invocation has deleted the Node.
     pub was_removed: bool,
     /// Another Node is Ready, on a machine that EC2 says is running. Read only for a stopped one.
     pub has_live_peer: bool,
@@ -131,12 +129,15 @@ pub struct Workloads {
     pub pods: Vec<PodFacts>,
     /// Read only once the machine is terminated.
     pub local_data: Vec<LocalData>,
+    /// For the pods that are missing from `local_data`.
+    pub local_data_failures: Vec<Failure>,
     /// By pod UID. Read only for the pods that might leave a healthy machine that was stopped.
     pub prospects: HashMap<String, Result<Prospects>>,
     /// The mutating webhooks that fail open. Read only if all of a fenced Node's pods are to go.
     pub injectors: Vec<WebhookService>,
-    /// The Node has gone, and another instance may use its name.
-    pub has_rival: bool,
+    pub injectors_failure: Option<Failure>,
+    /// Read only if the Node has gone, and no kubelet uses its name.
+    pub vacancy: Option<Vacancy>,
 }
 
 /// What the replacement of a pod with volumes would find.
@@ -197,9 +198,11 @@ pub struct Vacancy {
 /// What a fenced Node still holds once its pods have been dealt with.
 #[derive(Clone, Debug)]
 pub struct Volumes {
+    /// The pods that are still there.
+    pub staying: Vec<PodFacts>,
     pub attached: Vec<Attachment>,
-    /// The volumes of the pods that are still there.
+    /// The volumes of the pods that are `staying`.
     pub held: Result<Vec<String>>,
-    /// This round has deleted a pod with a claim, so its detach may not show yet.
-    pub just_freed: bool,
+    /// When this invocation last deleted one of its pods that had a claim.
+    pub freed_at: Option<Timestamp>,
 }

@@ -1,23 +1,23 @@
 //! Removes the Node of a dead EC2 instance, in the order that frees its volumes at once.
 //!
-//! Start at `events`, which follows an event from its delivery to its message's fate. It and
-//! `sweep` each choose targets: an instance, and the name of a Node that it has or had. `reconcile`
-//! takes those through `observe`, which only reads; `plan`, which is pure and holds all policy; and
-//! `execute`, which is the only writer.
+//! Start at `events`, which follows an event from its delivery to the reply. It and `sweep` each choose
+//! targets: an instance, and the name of a Node that it has or had. `reconcile` takes one target
+//! through `observe`, which only reads; `plan`, which is pure and holds all policy; and `apply`, which
+//! makes the writes.
 
-mod allowance;
+// Its futures nest deeper than the compiler expects.
+#![recursion_limit = "256"]
+
+mod apply;
 mod check;
 mod events;
-mod execute;
 mod facts;
-mod instances;
-mod locate;
 mod observe;
-mod pacing;
 mod plan;
 mod reconcile;
-mod stages;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 use steward_access::Context;
 use steward_access::lambda::{Handler, Reply};
@@ -30,7 +30,6 @@ use steward_nodes::cluster::ClusterCache;
 #[derive(Default)]
 pub struct Remover {
     clusters: ClusterCache,
-    swept: sweep::LastSwept,
 }
 
 impl Handler for Remover {
@@ -40,7 +39,7 @@ impl Handler for Remover {
         match request {
             Request::Event(payload) => events::handle(context, &self.clusters, payload).await,
             Request::Action(action) if action == "sweep" => {
-                sweep::sweep(context, &self.clusters, &self.swept).await;
+                sweep::sweep(context, &self.clusters).await;
                 Ok(Reply::Report)
             }
             _ => {

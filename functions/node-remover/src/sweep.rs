@@ -1,41 +1,37 @@
 //! Compares every Node and EBS attachment with EC2, to catch what the events missed. The lists only
 //! choose the targets. Each is then read afresh and reconciled, exactly as for an event.
 
-use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use steward_access::Context;
-use steward_access::fleet::{CONCURRENCY, Member};
-use steward_core::config::Cluster;
+use steward_access::driver::{Driver, Retry};
+use steward_access::fleet::CONCURRENCY;
 use steward_core::instance::{InstanceId, State};
 use steward_core::marks::Marks;
 use steward_core::metric::Metric;
-use steward_core::{Cause, Failure, Outcome, Result};
+use steward_core::{Outcome, Result};
 use steward_nodes::attachments::Attachment;
-use steward_nodes::cluster::{
-    ClusterCache, IndexedCluster, OPENED_AT_ONCE, SORTED_AT_ONCE, report_failure,
-};
+use steward_nodes::cluster::{ClusterCache, IndexedCluster, OPENED_AT_ONCE, for_each_cluster};
 use steward_nodes::ec2::{Described, Wanted};
+use steward_nodes::instances::Accounts;
 use steward_nodes::node::{NodeFacts, Readiness};
-use tokio::sync::Semaphore;
-use tokio::time::Instant;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::allowance::Deletions;
 use crate::facts::{Target, Visibility};
-use crate::instances::{Accounts, Instances};
-use crate::pacing::Turn;
-use crate::plan::{self, Pulse, is_established};
-use crate::reconcile::{Occasion, Reconciler, Sweep};
+use crate::observe::{ClusterReads, UnknownDeletions};
+use crate::plan::{self, NodeLiveness, is_established};
+use crate::reconcile::{NODES_AT_ONCE, reconcile_all};
 
 /// In all the clusters together. With more, their calls would wait on each other for so long that
-/// each write needed new proof.
-const TARGETS_AT_ONCE: usize = 48;
-/// How long a sweep goes on to look up the clusters that a busy EKS has left as last seen.
-const CATCH_UP_LIMIT: Duration = Duration::from_secs(20);
+/// each write needed a new recheck.
+const NODES_AT_ONCE_IN_FLEET: usize = 48;
+/// How long a Node's volumes are waited for. What takes longer is finished by the next sweep.
+const MAX_WAIT: Duration = Duration::from_secs(20);
+/// How long a sweep goes on to describe the clusters that a busy EKS has left as last seen.
+const REFRESH_FOR: Duration = Duration::from_secs(20);
 
 /// Node names, each with an instance that it has or had.
 type Suspects = BTreeSet<(String, InstanceId)>;
@@ -50,162 +46,161 @@ struct Listed {
     is_established_and_ready: bool,
 }
 
-/// When each cluster last had a sweep that the deadline did not cut short.
-#[derive(Default)]
-pub struct LastSwept(RefCell<HashMap<Cluster, Timestamp>>);
-
-impl LastSwept {
-    /// Ties are broken at random, so that no cluster is last in every new process.
-    fn longest_unswept_first(&self, mut members: Vec<Member>) -> Vec<Member> {
-        let (swept, random) = (self.0.borrow(), RandomState::new());
-        members.sort_by_cached_key(|member| {
-            let cluster = member.as_ref().ok()?;
-            Some((swept.get(cluster).copied(), random.hash_one(cluster)))
-        });
-        members
-    }
+struct Sweep<'a> {
+    context: &'a Context<'a>,
+    retry: Retry,
+    /// A cluster holds one until it is finished, throttled, or only waiting for volumes.
+    cluster_permits: Semaphore,
+    node_permits: Arc<Semaphore>,
+    /// The long calls about every Node are kept apart, so that no recheck queues behind them.
+    scans: Accounts,
+    checks: Accounts,
+    deletions: UnknownDeletions,
 }
 
-pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, swept: &LastSwept) {
-    let Context { config, report, .. } = context;
-    let deletions = Deletions::default();
-    let (accounts, turns) = (Accounts::default(), Semaphore::new(CONCURRENCY));
-    let target_turns = Semaphore::new(TARGETS_AT_ONCE);
-    let visit = async |member: Member| {
-        let cluster = match member {
-            Ok(cluster) => cluster,
-            Err((discovery, failure)) => {
-                return report_failure(context, &discovery, &failure);
-            }
-        };
-        let work = async {
-            let Some(opened) = clusters.open(context, &cluster).await? else {
-                return Ok(());
-            };
-            let turn = Turn::new(&turns, context.deadline);
-            let ec2 = accounts.instances_of(&opened);
-            sweep_cluster(context, &opened, &ec2, turn, &target_turns, &deletions).await
-        };
-        let result = context.deadline.bound(work).await;
-        if !result
-            .as_ref()
-            .is_err_and(|failure| failure.cause == Cause::OutOfTime)
-        {
-            swept.0.borrow_mut().insert(cluster.clone(), context.now());
-        }
-        if let Err(failure) = result {
-            report_failure(context, &cluster, &failure);
-        }
+pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache) {
+    let sweep = Sweep {
+        context,
+        retry: Retry {
+            // The next sweep is five minutes away.
+            server_errors: 1,
+            ..Retry::scheduled(context.deadline, MAX_WAIT)
+        },
+        cluster_permits: Semaphore::new(CONCURRENCY),
+        node_permits: Semaphore::new(NODES_AT_ONCE_IN_FLEET).into(),
+        scans: Accounts::default(),
+        checks: Accounts::default(),
+        deletions: UnknownDeletions::default(),
     };
-    let members = context
-        .fleet
-        .members(config, |_| true)
-        .ready_chunks(SORTED_AT_ONCE);
-    let members = members.flat_map(|members| stream::iter(swept.longest_unswept_first(members)));
-    members.for_each_concurrent(OPENED_AT_ONCE, visit).await;
+    let visited = for_each_cluster(
+        context,
+        |_| true,
+        OPENED_AT_ONCE,
+        async |cluster| match clusters.open(context, cluster).await? {
+            Some(opened) => Box::pin(sweep.cluster(&opened)).await,
+            None => Ok(()),
+        },
+    );
+    let visited = visited.await;
     context.report_empty_discoveries();
-    let known: Vec<_> = swept.0.borrow().keys().cloned().collect();
-    context
-        .fleet
-        .catch_up(&known, context.deadline.capped(CATCH_UP_LIMIT))
+    let Context {
+        fleet,
+        report,
+        deadline,
+        ..
+    } = context;
+    fleet
+        .refresh_overdue(&visited, deadline.capped(REFRESH_FOR))
         .await;
     report.set(Metric::SweepFailed, report.first_cause().is_some().into());
 }
 
-async fn sweep_cluster(
-    context: &Context<'_>,
-    cluster: &IndexedCluster,
-    ec2: &Instances,
-    mut turn: Turn<'_>,
-    target_turns: &Semaphore,
-    deletions: &Deletions,
-) -> Result<()> {
-    turn.take().await;
-    let now = context.now();
-    let (nodes, mut suspects) = turn
-        .despite_throttles(async || {
-            let mut suspects = Suspects::new();
-            let nodes = list_nodes(context, cluster, now, &mut suspects).await?;
+impl Sweep<'_> {
+    async fn cluster(&self, cluster: &IndexedCluster) -> Result<()> {
+        let context = self.context;
+        let list = self.retry.while_throttled(async || {
+            let permit = self.cluster_permits.acquire().await.ok();
+            let (as_of, mut suspects) = (context.now(), Suspects::new());
+            let nodes = list_nodes(context, cluster, as_of, &mut suspects).await?;
             suspects.extend(list_leftovers(cluster, &nodes).await?);
-            Ok((nodes, suspects))
-        })
-        .await?;
-    let instances = describe(ec2, &nodes, &mut turn).await;
-    report_silence(context, cluster, &nodes, &instances);
+            Ok((permit, as_of, nodes, suspects))
+        });
+        let (mut permit, as_of, nodes, mut suspects) = list.await?;
+        let described = self.describe(cluster, &nodes, &mut permit).await;
+        report_silence(context, cluster, &nodes, &described);
+        let (total, visibility) = (nodes.len(), visibility(cluster, &nodes, &described));
+        suspects.extend(dead_or_marked(nodes, &described));
+        let summary = format!(
+            "EC2 Nodes: {total}, of which looked at closely: {}",
+            suspects.len()
+        );
+        context
+            .report
+            .add(cluster.subject(), Outcome::Swept, summary);
 
-    let answer = |node: &Listed| {
-        instances
-            .get(&node.instance)
-            .and_then(|answer| answer.clone().ok())
-    };
-    let is_missed =
-        |node: &Listed| node.is_established_and_ready && answer(node).flatten().is_none();
-    let deletions = deletions.allowance(
-        context.config.nodes.max_unknown_deletions,
-        cluster.settings.nodes.max_unknown_deletions,
-        cluster.settings.dry_run,
-    );
-    let visibility = Visibility {
-        region: cluster.connection.cluster.region.clone(),
-        sees_some: nodes.values().any(|node| answer(node).flatten().is_some()),
-        misses_a_ready_one: nodes.values().any(is_missed),
-        deletions_left: deletions.left(),
-    };
-    let total = nodes.len();
-    for (name, node) in nodes {
-        // Nothing can be done about a Node of which EC2 says nothing, as in a disrupted zone.
-        let Some(instance) = answer(&node) else {
-            continue;
+        let instances = self.checks.instances_of(cluster);
+        // The first call about a target then answers for the others that are terminated.
+        suspects
+            .iter()
+            .for_each(|(_, instance)| instances.want(instance, None));
+        let allowance = self.deletions.allowance(
+            context.config.nodes.max_unknown_deletions,
+            cluster.settings.nodes.max_unknown_deletions,
+            cluster.settings.dry_run,
+        );
+        let reads = ClusterReads::for_sweep(context, cluster, &instances, visibility, allowance);
+        let driver = Driver::new(self.retry, NODES_AT_ONCE).within(&self.node_permits);
+        let target = |(node, instance)| {
+            (
+                Target {
+                    instance,
+                    node,
+                    hint: None,
+                    as_of,
+                },
+                None,
+            )
         };
-        if node.is_marked || !instance.is_some_and(|instance| instance.state.is_alive()) {
-            suspects.insert((name, node.instance));
-        }
+        let targets = suspects.into_iter().map(target).collect();
+        let release_permit = async {
+            driver.idle().await;
+            drop(permit);
+        };
+        tokio::join!(biased; reconcile_all(&reads, &driver, targets), release_permit);
+        context.deadline.check()?;
+        described
+            .into_values()
+            .try_for_each(|answer| answer.map(drop))
     }
-    let summary = format!(
-        "EC2 Nodes: {total}, of which looked at closely: {}",
-        suspects.len()
-    );
-    context
-        .report
-        .add(cluster.subject(), Outcome::Swept, summary);
 
-    let target = |(node, instance)| Target {
-        instance,
-        node,
-        hint: None,
-        as_of: now,
-        was_removed: false,
-    };
-    let mut targets: Vec<_> = suspects.into_iter().map(target).collect();
-    // The next sweep is five minutes away, so a server's fault or silence gets one more try.
-    let is_first_try = Cell::new(true);
-    let will_retry = |failure: &Failure| {
-        failure.is_throttle || (is_first_try.get() && failure.cause == Cause::Unavailable)
-    };
-    let sweep = Sweep {
-        visibility,
-        deletions,
-        turns: target_turns,
-        will_retry: &will_retry,
-    };
-    let reconciler = Reconciler::new(context, cluster, ec2, Occasion::Sweep(sweep));
-    let mut try_the_rest = async || {
-        let mut last = Ok(());
-        for (target, result) in reconciler.reconcile(std::mem::take(&mut targets)).await {
-            if result.as_ref().is_err_and(will_retry) {
-                targets.push(target);
-                last = result.map(drop);
-            }
+    /// Asks EC2 about every Node's instance, and again about those for which it is throttled.
+    async fn describe(
+        &self,
+        cluster: &IndexedCluster,
+        nodes: &HashMap<String, Listed>,
+        permit: &mut Option<SemaphorePermit<'_>>,
+    ) -> Described {
+        let with_zone = |node: &Listed| (node.instance.clone(), node.zone.clone());
+        let mut wanted: Wanted = nodes.values().map(with_zone).collect();
+        let (instances, mut described) = (self.scans.instances_of(cluster), Described::new());
+        let ask = self.retry.while_throttled(async || {
+            described.extend(instances.get_all(&wanted).await);
+            wanted.retain(|id, _| described[id].as_ref().is_err_and(|it| it.is_throttle));
+            permit.take_if(|_| !wanted.is_empty());
+            wanted
+                .keys()
+                .try_for_each(|id| described[id].clone().map(drop))
+        });
+        if let Err(failure) = ask.await {
+            described.extend(wanted.into_keys().map(|id| (id, Err(failure.clone()))));
         }
-        is_first_try.set(false);
-        last
-    };
-    if try_the_rest().await.is_err() {
-        turn.despite_throttles(try_the_rest).await?;
+        described
     }
-    instances
-        .into_values()
-        .try_for_each(|answer| answer.map(drop))
+}
+
+fn visibility(
+    cluster: &IndexedCluster,
+    nodes: &HashMap<String, Listed>,
+    described: &Described,
+) -> Visibility {
+    let is_seen = |node: &Listed| matches!(described[&node.instance], Ok(Some(_)));
+    let is_missed = |node: &Listed| node.is_established_and_ready && !is_seen(node);
+    Visibility {
+        region: cluster.connection.cluster.region.clone(),
+        sees_some: nodes.values().any(is_seen),
+        misses_a_ready_one: nodes.values().any(is_missed),
+        is_within_limit: true,
+    }
+}
+
+fn dead_or_marked(nodes: HashMap<String, Listed>, described: &Described) -> Suspects {
+    let is_suspect = |node: &Listed| match &described[&node.instance] {
+        Ok(instance) => node.is_marked || !instance.is_some_and(|it| it.state.is_alive()),
+        // Nothing can be done about a Node of which EC2 says nothing, as in a disrupted zone.
+        Err(_) => false,
+    };
+    let suspects = nodes.into_iter().filter(|(_, node)| is_suspect(node));
+    suspects.map(|(name, node)| (name, node.instance)).collect()
 }
 
 fn report_silence(
@@ -220,7 +215,7 @@ fn report_silence(
             Ok(_) => return None,
             Err(_) => false,
         };
-        Some(Pulse {
+        Some(NodeLiveness {
             node: name,
             zone: node.zone.as_deref(),
             unknown_since: node.unknown_since,
@@ -235,37 +230,6 @@ fn report_silence(
         };
         context.report.add(subject, entry.outcome, entry.reason);
     }
-}
-
-/// Asks EC2 about every Node's instance, and again about those for which it is throttled.
-async fn describe(
-    ec2: &Instances,
-    nodes: &HashMap<String, Listed>,
-    turn: &mut Turn<'_>,
-) -> Described {
-    let with_zone = |node: &Listed| (node.instance.clone(), node.zone.clone());
-    let mut wanted: Wanted = nodes.values().map(with_zone).collect();
-    let mut described = Described::new();
-    let _last_throttle = turn
-        .despite_throttles(async || {
-            let since = Instant::now();
-            wanted
-                .iter()
-                .for_each(|(id, zone)| ec2.want(id, zone.as_deref()));
-            for id in wanted.keys() {
-                described.insert(id.clone(), ec2.get(id, since).await);
-            }
-            wanted.retain(|id, _| {
-                described[id]
-                    .as_ref()
-                    .is_err_and(|failure| failure.is_throttle)
-            });
-            wanted
-                .keys()
-                .try_for_each(|id| described[id].clone().map(drop))
-        })
-        .await;
-    described
 }
 
 /// The Nodes that name an instance, by name. Our own empty ones are added to `empty`.
@@ -312,7 +276,6 @@ async fn list_nodes(
         }
     };
     cluster.nodes.scan(cluster.kube(), visit).await?;
-    context.fleet.note_login(&cluster.connection);
     Ok(nodes)
 }
 
@@ -340,44 +303,4 @@ async fn list_leftovers(
     };
     cluster.attachments.scan(cluster.kube(), visit).await?;
     Ok(leftovers)
-}
-
-#[cfg(test)]
-mod tests {
-    use steward_core::config::Discovery;
-
-    use super::*;
-
-    fn cluster(name: &str) -> Cluster {
-        let region = "us-east-1".parse().unwrap();
-        Discovery {
-            region,
-            role: None,
-            selectors: Vec::new(),
-        }
-        .candidate(name.into())
-    }
-
-    #[test]
-    fn the_longest_unswept_is_first_and_no_cluster_is_always_last() {
-        let swept = LastSwept::default();
-        let order = || -> Vec<_> {
-            let members = ["a", "b", "c"].map(cluster).map(Ok);
-            let sorted = swept.longest_unswept_first(members.into());
-            sorted
-                .into_iter()
-                .flatten()
-                .map(|cluster| cluster.name)
-                .collect()
-        };
-        let last: BTreeSet<_> = (0..200).filter_map(|_| order().pop()).collect();
-        assert_eq!(last.len(), 3);
-
-        let times = [("a", Timestamp::MAX), ("b", Timestamp::UNIX_EPOCH)];
-        swept
-            .0
-            .borrow_mut()
-            .extend(times.map(|(name, time)| (cluster(name), time)));
-        assert_eq!(order(), ["c", "b", "a"]);
-    }
 }

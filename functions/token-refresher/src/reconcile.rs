@@ -92,9 +92,6 @@ impl Run<'_> {
         };
 
         let snapshot = observe::destination(context, &memory.versions, target).await?;
-        if target.is_in_own_cluster() {
-            context.fleet.note_login(connection);
-        }
         note_expiry(snapshot.content(target).expires());
         let facts = observe::facts(context, connection, target, &snapshot).await;
         if facts.is_revoked {

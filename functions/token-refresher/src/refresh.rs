@@ -84,7 +84,7 @@ pub async fn refresh(context: &Context<'_>, memory: &Memory, left_config: &Watch
     let visits = visits.collect::<FuturesUnordered<_>>().collect::<Vec<_>>();
     let catch_up = context
         .fleet
-        .catch_up(&fleet, context.deadline.capped(CATCH_UP_LIMIT));
+        .refresh_overdue(&fleet, context.deadline.capped(CATCH_UP_LIMIT));
     let (expiries, ()) = join(visits, catch_up).await;
 
     context.report_empty_discoveries();
@@ -152,7 +152,7 @@ async fn refresh_cluster<'a>(
             }
             Err(failure)
                 if matches!(failure.cause, Cause::NoNetworkPath | Cause::LoginRefused)
-                    || connection.kube.is_silent() =>
+                    || connection.kube.health.is_unresponsive() =>
             {
                 context.report.fail_cluster(target.subject(), &failure);
             }

@@ -71,6 +71,8 @@ class Removal(Scenario):
     def begin(self):
         self.function = self.stack.remover
         instance = objects.worker(self.kube, "dead", self.world.launch(), self.world.clock.now() - MINUTE)
+        # Unlike the ReplicaSet's, this pod takes a trial delete and a status.
+        objects.pod(self.kube, "dead-job", "dead", objects.owner("Job"), restartPolicy="Never")
         objects.attachment(self.kube, "volume", "dead", instance)
         self.world.ec2.enter(instance, "terminated")
         # A stale claim about the bystander comes in the same batch.
@@ -233,7 +235,7 @@ def inject_fault(scenario, name, occurrence, kind):
     function, seen = scenario.function, itertools.count()
     fault = {"reply lost": traffic.lose_reply, "killed": traffic.after(function.process().child.kill), **LASTING}[kind]
     times = 1000 if kind in LASTING else 1
-    rule = traffic.Rule(lambda call: call.name == name and next(seen) >= occurrence, fault, times)
+    rule = traffic.FaultRule(lambda call: call.name == name and next(seen) >= occurrence, fault, times)
     scenario.world.traffic.rules.insert(0, rule)
     usual = function.timeout
     function.timeout = THROTTLED_TIMEOUT if kind == "429" else usual

@@ -45,7 +45,7 @@ def test_the_owner_is_served_while_a_cluster_listed_before_it_hangs(world, two_c
     replied.set()
 
     # Had it waited for the other cluster, it would have reported the time-out.
-    assert run.outcomes() == ["fenced", "pod-disrupted", "pod-deleted", "removed"]
+    assert run.outcomes() == ["fenced", "pod-deleted", "removed"]
     assert not two_clusters.remover.queue.messages
     assert (kube.names("nodes"), other_plane.kube.names("nodes")) == (["worker"], [])
 

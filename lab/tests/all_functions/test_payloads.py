@@ -13,7 +13,7 @@ def test_a_bare_event_removes_the_node_and_a_repeat_succeeds(world, remover, wor
     uids = [kube.get(*each)["metadata"]["uid"] for each in [("pods", "worker-pod"), ("nodes", "worker")]]
     event = world.ec2.event(instance, "terminated")
 
-    assert remover.invoke(event).outcomes(node="worker") == ["fenced", "pod-disrupted", "pod-deleted", "removed"]
+    assert remover.invoke(event).outcomes(node="worker") == ["fenced", "pod-deleted", "removed"]
     repeat = remover.invoke(event)
 
     assert (repeat.error, repeat.outcomes()) == (None, ["no-node"])

@@ -20,7 +20,7 @@ def test_pods_go_past_a_hanging_webhook_and_no_other_node_waits(world, plane, re
     names = ["guarded", *(f"other-{number}" for number in range(5))]
     for name in names:
         instance = worker(name)
-        # In a batch this large, a Node with this many pods takes more than one round.
+        # In a batch this large, a Node with this many pods takes more than one attempt.
         for number in range(0 if name == "guarded" else 3):
             objects.pod(kube, f"{name}-{number}", name, objects.owner("ReplicaSet"))
         world.ec2.enter(instance, "terminated")
@@ -29,7 +29,8 @@ def test_pods_go_past_a_hanging_webhook_and_no_other_node_waits(world, plane, re
 
     assert kube.names("nodes") == kube.names("pods") == [] and not causes(run)
     [guarded] = [call for call in real_deletes(traffic) if call.target == "guarded-pod"]
-    assert [call.target for call in traffic.named("delete nodes") if call.at > guarded.at] == ["guarded"]
+    answered = guarded.at + WEBHOOK_SECONDS
+    assert [call.target for call in traffic.named("delete nodes") if call.at > answered] == ["guarded"]
 
 
 def test_a_node_is_fenced_past_a_hanging_webhook(plane, remover, worker, kube, stop_after_a_hang):
@@ -192,7 +193,8 @@ def test_the_cluster_that_is_known_to_have_the_node_is_asked_first(world, fleet,
     world.ec2.enter(instance, "terminated")
     remover.deliver()
 
-    assert traffic.calls[0].party == "last" and other_plane.kube.names("nodes") == []
+    first = next(call for call in traffic.calls if not call.name.startswith("ec2:"))
+    assert first.party == "last" and other_plane.kube.names("nodes") == []
 
 
 def test_a_batch_does_not_wait_for_a_look_up_that_stays_throttled(world, fleet, worker, kube, traffic):

@@ -149,7 +149,7 @@ def test_a_warm_process_frees_the_pods_of_a_deleted_node_without_volumes(world, 
     world.ec2.enter(instance, "terminated")
     remover.deliver()
 
-    assert changes(traffic) == ["patch pods/status", "delete pods"]
+    assert changes(traffic) == ["delete pods"]
 
 
 def test_the_admission_policy_allows_only_such_a_node(plane, kube):

@@ -1,5 +1,7 @@
 """The main job, with the real controller manager and scheduler."""
 
+import itertools
+
 import pytest
 from helpers import changes, named_pods
 
@@ -33,8 +35,8 @@ def test_a_stateful_pod_moves_and_the_node_goes_last(world, remover, machines, h
     assert wait_for("the pod to run again", lambda: machines.running_on("db-0")) != home
     assert home not in kube.names("nodes") + attached_at_the_end
     writes = changes(traffic)
-    # The controllers also write to the Node, so the taint may take a second try.
-    assert set(writes[:-3]) == {"patch nodes"} and writes[-3:] == ["patch pods/status", "delete pods", "delete nodes"]
+    # The controllers also write to the Node, so its taint or its deletion may take a second try.
+    assert [name for name, _ in itertools.groupby(writes)] == ["patch nodes", "delete pods", "delete nodes"]
 
 
 def test_a_stateful_pod_moves_after_a_lost_race(world, remover, machines, home, traffic):

@@ -161,7 +161,7 @@ def test_an_ephemeral_volume_is_no_loss(world, remover, worker, kube):
     world.ec2.enter(instance, "terminated")
     run = remover.deliver()
 
-    assert run.outcomes(pod="default/build") == ["pod-disrupted", "pod-deleted"] and run.metric("NodesStuck") == 0
+    assert run.outcomes(pod="default/build") == ["pod-deleted"] and run.metric("NodesStuck") == 0
 
 
 def test_a_failed_look_for_them_delays_no_pod_by_default(world, remover, kube, traffic, homes):

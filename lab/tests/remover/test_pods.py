@@ -30,6 +30,11 @@ def job_pod(kube, name="job", **metadata):
     return objects.pod(kube, name, "worker", objects.owner("Job") | metadata, restartPolicy="Never")
 
 
+def give_to_an_operator(kube, pod="worker-pod"):
+    """Unlike a ReplicaSet's, such a pod is failed before it is deleted."""
+    kube.patch("pods", pod, metadata=objects.owner("Database"))
+
+
 def real_delete_of(name):
     return lambda call: call.name == "delete pods" and call.target == name and "dryRun" not in call.arguments
 
@@ -116,6 +121,7 @@ def test_a_pod_that_finishes_after_the_list_keeps_its_result(remover, worker, ku
 def test_a_pod_that_a_webhook_protects_is_not_failed(remover, worker, kube, traffic, stop_after_a_hang):
     traffic.on("delete pods", refuse(403, "Forbidden"))
     stop_after_a_hang(worker())
+    give_to_an_operator(kube)
 
     assert named_pods(remover.deliver(), "pod-kept") == ["worker-pod"]
     assert kube.get("pods", "worker-pod")["status"]["phase"] == "Pending"
@@ -182,6 +188,7 @@ def test_no_pod_is_deleted_on_old_proof_however_long_the_queue(remover, worker, 
 def test_each_deletion_is_recorded_though_another_fails(world, remover, worker, kube, traffic):
     instance = worker()
     names = [objects.pod(kube, f"pod-{number}", "worker")["metadata"]["name"] for number in range(9)]
+    give_to_an_operator(kube)
     outage = traffic.on(real_delete_of("worker-pod"), refuse(500))
     world.ec2.enter(instance, "terminated")
     first = remover.deliver()
@@ -197,6 +204,7 @@ def test_each_deletion_is_recorded_though_another_fails(world, remover, worker, 
 def test_a_write_whose_reply_is_lost_is_recorded(world, remover, worker, kube, traffic, call):
     traffic.on(call, lose_reply, times=1)
     world.ec2.enter(worker(), "terminated")
+    give_to_an_operator(kube)
 
     assert remover.deliver().outcomes() == ["fenced", "pod-disrupted", "pod-deleted", "removed"]
     assert events(kube).keys() == {"Fenced", "PodsDeleted", "Removed"}

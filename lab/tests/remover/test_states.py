@@ -46,8 +46,8 @@ def test_stopped_is_fenced_and_kept(remover, worker, kube, stop_after_a_hang):
     ("setting", "metadata", "expected"),
     [
         ("ignore", {}, []),
-        ("delete", {}, ["patch nodes", "patch pods/status", "delete pods", "delete nodes"]),
-        ("delete", KARPENTER, ["patch nodes", "patch pods/status", "delete pods"]),
+        ("delete", {}, ["patch nodes", "delete pods", "delete nodes"]),
+        ("delete", KARPENTER, ["patch nodes", "delete pods"]),
     ],
 )
 def test_stopped_follows_the_setting_but_spares_karpenters_node(world, deploy, worker, setting, metadata, expected):

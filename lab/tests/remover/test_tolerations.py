@@ -28,7 +28,7 @@ def test_on_a_terminated_machine_it_goes_after_the_node(world, remover, worker, 
     world.ec2.enter(instance, "terminated")
     run = remover.deliver()
 
-    one_pod = ["patch pods/status", "delete pods"]
+    one_pod = ["delete pods"]
     empty_node = ["create nodes", "delete nodes"]
     assert changes(traffic) == [
         "patch nodes",
@@ -72,7 +72,7 @@ def test_no_execute_follows_the_ordinary_pods_and_is_lifted_at_the_start(
     tolerant_pod(kube, EVERY_NO_SCHEDULE)
     stop_after_a_hang(instance)
     remover.deliver()
-    assert changes(traffic) == ["patch nodes", "patch pods/status", "delete pods", "patch nodes"]
+    assert changes(traffic) == ["patch nodes", "delete pods", "patch nodes"]
     assert (UNAVAILABLE, "NoExecute") in effects(kube) and kube.names("pods") == ["tolerant"]
 
     # As Kubernetes does for that taint.
@@ -119,7 +119,7 @@ def test_a_pod_that_has_exited_or_whose_delete_was_cancelled_is_deleted(
     stop_after_a_hang(instance)
     run = remover.deliver()
 
-    assert kube.names("pods") == [] and named_pods(run, "pod-disrupted") == ["cancelled", "worker-pod"]
+    assert kube.names("pods") == [] and named_pods(run, "pod-deleted") == ["cancelled", "exited", "worker-pod"]
 
 
 @pytest.mark.parametrize("deleted_by", ["us", "the cloud controller"])

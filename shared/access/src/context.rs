@@ -43,7 +43,7 @@ impl Context<'_> {
 
     /// Connects to a cluster. `None` is one that is not ours or not ready, which is no failure.
     pub async fn connect(&self, cluster: &Cluster) -> Result<Option<Rc<Connection>>> {
-        Ok(match self.fleet.connect(cluster).await? {
+        Ok(match self.fleet.connect_in_order(cluster).await? {
             Lookup::Active(connection) => Some(connection),
             Lookup::Unselected => None,
             Lookup::Inactive(status) => {

@@ -41,22 +41,27 @@ impl Deadline {
         self.0.saturating_duration_since(Instant::now())
     }
 
+    /// Fails if it has passed.
+    pub fn check(self) -> Result<()> {
+        if Instant::now() < self.0 {
+            Ok(())
+        } else {
+            Err(out_of_time())
+        }
+    }
+
     /// Drops `work` at the deadline. That is safe anywhere: each write stands alone, and the next
     /// run goes on from it.
     pub async fn bound<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = || {
-            Failure::new(
-                Cause::OutOfTime,
-                "the invocation ran out of time; the next one goes on from here",
-            )
-        };
-        if Instant::now() >= self.0 {
-            return Err(late());
-        }
-        timeout_at(self.0, work)
-            .await
-            .unwrap_or_else(|_| Err(late()))
+        self.check()?;
+        let in_time = timeout_at(self.0, work).await;
+        in_time.unwrap_or_else(|_| Err(out_of_time()))
     }
+}
+
+fn out_of_time() -> Failure {
+    let message = "the invocation ran out of time; the next one goes on from here";
+    Failure::new(Cause::OutOfTime, message)
 }
 
 /// `cargo lambda watch` sends a length of time where Lambda sends a date, which reads as a date in

@@ -12,17 +12,17 @@ use steward_core::{Cause, Failure, Result};
 use crate::aws::Aws;
 use crate::aws_error::aws_failure;
 use crate::deadline::Deadline;
+use crate::driver::Retry;
 use crate::endpoint::{Endpoint, Login, Lookup, Server, decode_ca};
-use crate::throttle::outlast;
 
 pub type Tags = BTreeMap<String, String>;
 
-/// Waits out a throttle page by page: a long list might never get through in one go.
+/// Retries a throttle page by page: a long list might never get through in one go.
 pub async fn list(discovery: &Discovery, aws: &Aws, deadline: Deadline) -> Result<Vec<String>> {
     let (region, role) = (&discovery.region, discovery.role.as_ref());
     let (mut names, mut next_token) = (Vec::new(), None);
     loop {
-        let page = outlast(deadline, async || {
+        let page = Retry::until(deadline).while_throttled(async || {
             let client = aws.client(Client::new, region, role).await?;
             let request = client.list_clusters().set_next_token(next_token.clone());
             let reply = request.send().await;

@@ -1,120 +1,114 @@
-//! The clusters that a function looks after, and its connections to them.
+//! Connects to clusters, and keeps what it learns for later invocations.
 //!
-//! EKS limits the rate of look-ups, so a large fleet takes minutes to look up. A cluster that the
-//! process has never seen waits for its turn. One that it knows is used as last seen while EKS is
-//! busy.
+//! EKS limits the rate of DescribeCluster, so a large fleet takes minutes to describe. A cluster
+//! that the process has never seen waits in a queue. One that it knows is used as last described
+//! while EKS is busy.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use futures::stream::{self, Stream, StreamExt};
+use futures::stream::{self, StreamExt};
 use jiff::{SignedDuration, Timestamp};
 use steward_core::config::{Cluster, Config, Discovery, Selector};
 use steward_core::function::Function;
 use steward_core::names::{Region, Role};
 use steward_core::{Cause, Failure, Result};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::aws::Aws;
 use crate::clock::Clock;
 pub use crate::connection::Connection;
-use crate::connection::{REUSE_FOR, Sighting, look_up};
+use crate::connection::{ClusterDescription, REUSE_FOR, describe};
 use crate::deadline::Deadline;
 use crate::discovery::Listings;
-use crate::endpoint::Lookup;
-use crate::throttle::outlast;
+use crate::driver::Retry;
+use crate::eks_token;
+use crate::endpoint::{Endpoint, Login, Lookup};
+use crate::health::Health;
+use crate::kube::{Caller, Kube, Transport};
+use crate::kubeconfig::bearer;
 
 /// How many clusters are worked on at once.
 pub const CONCURRENCY: usize = 32;
-/// How long a known cluster's work waits for a newer look-up.
-const RECHECK_LIMIT: Duration = Duration::from_secs(1);
-/// How long known clusters do without look-ups, once one in their account and region has failed.
+/// In one account and region. More would only be throttled more often.
+const DESCRIBED_AT_ONCE: usize = 16;
+/// How long a known cluster's work waits for a newer description.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long known clusters are not described, after a failure in their account and region.
 const BUSY_FOR: SignedDuration = SignedDuration::from_secs(10);
-/// The age at which a look-up is worth waiting for, beside the work.
+/// The age at which a description is refreshed even while EKS is busy.
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_mins(10);
-/// Few, so that they leave the rate limit to clusters that can't be used without a look-up.
+/// Few, so that they leave the rate limit to clusters that have no description yet.
 const OVERDUE_AT_ONCE: usize = 4;
 
-/// A cluster, or a discovery that failed, as the cluster `*` of its account and region.
-pub type Member = Result<Cluster, (Cluster, Failure)>;
+type Connected = Result<Lookup<Rc<Connection>>>;
 
 #[derive(Clone)]
-struct Attempt {
+struct LastConnect {
     round: u64,
     at: Timestamp,
-    result: Result<Lookup<Rc<Connection>>>,
+    result: Connected,
 }
 
-impl Attempt {
-    fn is_suspect(&self) -> bool {
-        matches!(&self.result, Ok(Lookup::Active(it)) if it.kube.is_suspect())
-    }
-
-    fn is_reusable(&self, now: Timestamp) -> bool {
-        let is_settled = matches!(self.result, Ok(Lookup::Active(_) | Lookup::Unselected));
-        is_settled && !self.is_suspect() && now < self.at + REUSE_FOR
-    }
-}
-
-/// What is remembered of one cluster.
 #[derive(Default)]
-struct Remembered {
-    /// Makes concurrent callers share one look-up.
+struct ClusterRecord {
+    /// Makes concurrent callers share one DescribeCluster.
     connecting: Mutex<()>,
-    attempt: RefCell<Option<Attempt>>,
-    sighting: RefCell<Option<Sighting>>,
+    last_connect: RefCell<Option<LastConnect>>,
+    description: RefCell<Option<ClusterDescription>>,
+    /// The latest that has a client, and the round in which that was made.
+    last_client: RefCell<Option<(u64, Rc<Connection>)>>,
+    health: Rc<Health>,
 }
 
-impl Remembered {
-    /// The last sighting, unless the cluster was on its way in or out.
-    fn settled(&self) -> Option<Sighting> {
-        let sighting = self.sighting.borrow().clone();
-        sighting.filter(|it| !matches!(it.lookup, Lookup::Inactive(_)))
+impl ClusterRecord {
+    /// The last description, unless the cluster was being created or deleted.
+    fn settled(&self) -> Option<ClusterDescription> {
+        let description = self.description.borrow().clone();
+        description.filter(|it| !matches!(it.lookup, Lookup::Inactive(_)))
     }
 }
 
-/// Finds clusters and connects to them, and keeps both for later invocations.
+/// EKS throttles each account and region separately.
+struct RegionRecord {
+    /// A known cluster can do without a new description, so it doesn't queue behind the others.
+    known: Semaphore,
+    unknown: Semaphore,
+    last_failure: RefCell<Option<(Timestamp, Failure)>>,
+}
+
 pub struct Fleet {
     function: Function,
-    transport: crate::kube::Transport,
-    /// Credentials for every account.
+    transport: Transport,
     pub aws: Rc<Aws>,
-    /// The process's one clock.
     pub clock: Clock,
     round: Cell<u64>,
-    deadline: Cell<Deadline>,
-    clusters: RefCell<HashMap<Cluster, Rc<Remembered>>>,
-    listings: Listings,
-    busy_until: RefCell<HashMap<(Region, Option<Role>), Timestamp>>,
-    /// The clusters that have let us in, by ID and address. One that is recreated starts afresh.
-    logins: RefCell<HashSet<(String, String)>>,
+    pub(crate) deadline: Cell<Deadline>,
+    pub(crate) listings: Listings,
+    clusters: RefCell<HashMap<Cluster, Rc<ClusterRecord>>>,
+    regions: RefCell<HashMap<RegionKey, Rc<RegionRecord>>>,
 }
 
+type RegionKey = (Region, Option<Role>);
+
 impl Fleet {
-    /// One that knows no cluster yet.
-    pub fn new(
-        function: Function,
-        aws: Aws,
-        transport: crate::kube::Transport,
-        clock: Clock,
-    ) -> Self {
+    pub fn new(function: Function, aws: Aws, transport: Transport, clock: Clock) -> Self {
         Self {
-            transport,
             function,
+            transport,
             aws: aws.into(),
             clock,
             round: 0.into(),
             deadline: Deadline::before(SystemTime::now()).into(),
-            clusters: RefCell::default(),
             listings: Listings::default(),
-            busy_until: RefCell::default(),
-            logins: RefCell::default(),
+            clusters: RefCell::default(),
+            regions: RefCell::default(),
         }
     }
 
-    /// Starts an invocation's first round. Throttles are waited out until its `deadline`.
+    /// Starts an invocation. Throttles are retried until its `deadline`.
     pub fn begin(&self, deadline: Deadline) {
         self.deadline.set(deadline);
         self.next_round();
@@ -124,49 +118,6 @@ impl Fleet {
     /// callers want it.
     pub fn next_round(&self) {
         self.round.update(|round| round + 1);
-    }
-
-    /// The listed clusters and the known candidates at once, then each region's new candidates as
-    /// they arrive. Whether a candidate has the tags, or has gone, is known on
-    /// [`connect`](Self::connect), so that one slow cluster delays no other.
-    pub fn members<'a>(
-        &'a self,
-        config: &'a Config,
-        wanted: impl Fn(&Discovery) -> bool,
-    ) -> impl Stream<Item = Member> + 'a {
-        self.members_by(self.deadline.get(), config, wanted)
-    }
-
-    /// The same, for a caller that can't wait as long for a listing.
-    pub fn members_by<'a>(
-        &'a self,
-        deadline: Deadline,
-        config: &'a Config,
-        wanted: impl Fn(&Discovery) -> bool,
-    ) -> impl Stream<Item = Member> + 'a {
-        let candidates = |discovery: &Discovery, names: Vec<String>| -> Vec<Member> {
-            let is_unlisted = |it: &Cluster| !config.clusters.iter().any(|listed| listed.is(it));
-            let all = names.into_iter().map(|name| discovery.candidate(name));
-            all.filter(is_unlisted).map(Ok).collect()
-        };
-        let discoveries: Vec<_> = config.discoveries.iter().filter(|it| wanted(it)).collect();
-        let mut known: Vec<_> = config.clusters.iter().cloned().map(Ok).collect();
-        for discovery in &discoveries {
-            let names = self.listings.known(discovery).unwrap_or_default();
-            known.extend(candidates(discovery, names));
-        }
-        let news = stream::iter(discoveries).map(move |discovery| async move {
-            let now = self.clock.now();
-            match self
-                .listings
-                .news(discovery, &self.aws, now, deadline)
-                .await
-            {
-                Ok(names) => candidates(discovery, names),
-                Err(failure) => vec![Err((discovery.anywhere(), failure))],
-            }
-        });
-        stream::iter(known).chain(news.buffer_unordered(CONCURRENCY).flat_map(stream::iter))
     }
 
     /// Whether this process has ever seen the discovery's whole list.
@@ -185,70 +136,74 @@ impl Fleet {
         let lacks_tags = |name: &String| {
             let candidate = discovery.candidate(name.clone());
             let listed = config.clusters.iter().find(|it| it.is(&candidate));
-            let remembered = self.remembered(listed.unwrap_or(&candidate));
-            let sighting = remembered.sighting.borrow();
-            sighting.as_ref().is_some_and(|seen| {
-                let lacks = |(key, value)| seen.tags.get(key) != Some(value);
-                selector.tags.iter().any(lacks)
-            })
+            let record = self.record(listed.unwrap_or(&candidate));
+            let description = record.description.borrow();
+            description
+                .as_ref()
+                .is_some_and(|it| !selector.matches(&it.tags))
         };
         names.iter().all(lacks_tags).then_some(names.len())
     }
 
-    /// Whether [`connect`](Self::connect) can do without a look-up.
+    /// Whether [`connect`](Self::connect) can do without a new description.
     pub fn knows(&self, cluster: &Cluster) -> bool {
-        self.remembered(cluster).settled().is_some()
+        self.record(cluster).settled().is_some()
     }
 
-    /// What [`connect`](Self::connect) last gave, unless it failed. This makes no call.
+    pub fn health(&self, cluster: &Cluster) -> Rc<Health> {
+        self.record(cluster).health.clone()
+    }
+
+    /// What [`connect`](Self::connect) last returned, unless it failed. This makes no call.
     pub fn latest(&self, cluster: &Cluster) -> Option<Lookup<Rc<Connection>>> {
-        let attempt = self.remembered(cluster).attempt.borrow().clone();
-        attempt?.result.ok()
-    }
-
-    /// Remembers that the cluster has accepted our login, for the life of the process.
-    pub fn note_login(&self, connection: &Connection) {
-        self.logins.borrow_mut().insert(login_key(connection));
+        let last = self.record(cluster).last_connect.borrow().clone();
+        last?.result.ok()
     }
 
     /// Whether the failure shows only that a cluster was tagged before it was set up for us. One
-    /// that is named in the config, or that has let us in before, has a real fault.
+    /// that is named in the config, or that has accepted our login before, has a real fault.
     pub fn is_not_onboarded(&self, cluster: &Cluster, failure: &Failure) -> bool {
-        let Some(Lookup::Active(connection)) = self.latest(cluster) else {
-            return false;
-        };
         failure.cause == Cause::LoginRefused
             && !cluster.listed
-            && !self.logins.borrow().contains(&login_key(&connection))
+            && matches!(self.latest(cluster), Some(Lookup::Active(_)))
+            && !self.health(cluster).has_accepted_login()
     }
 
-    /// Makes the cluster's client, unless a recent connection still works.
-    pub async fn connect(&self, cluster: &Cluster) -> Result<Lookup<Rc<Connection>>> {
-        let remembered = self.remembered(cluster);
-        let _only_caller = remembered.connecting.lock().await;
-        let previous = remembered.attempt.borrow().clone();
-        let is_suspect = previous.as_ref().is_some_and(Attempt::is_suspect);
-        if let Some(attempt) = previous
-            && (attempt.round == self.round.get() || attempt.is_reusable(self.clock.now()))
-        {
-            return attempt.result;
+    /// [`connect`](Self::connect), behind the other clusters of its account and region.
+    pub async fn connect_in_order(&self, cluster: &Cluster) -> Connected {
+        let region = self.region(cluster);
+        let queue = match self.knows(cluster) {
+            true => &region.known,
+            false => &region.unknown,
+        };
+        let _permit = queue.acquire().await;
+        self.connect(cluster).await
+    }
+
+    /// For a caller that has stopped waiting for a connection: the call that is holding it up.
+    pub fn why_not_connected(&self, cluster: &Cluster) -> Failure {
+        let problem = "AWS is too busy to describe the cluster just now";
+        Failure::throttle(match self.recent_failure(cluster) {
+            Some(failure) => format!("{problem}: {failure}"),
+            None => problem.into(),
+        })
+    }
+
+    /// Describes the cluster and makes its client, unless a recent connection still works.
+    pub async fn connect(&self, cluster: &Cluster) -> Connected {
+        let record = self.record(cluster);
+        let _only_caller = record.connecting.lock().await;
+        if let Some(result) = self.reusable(&record) {
+            return result;
         }
+        let retry = Retry::until(self.deadline.get());
         // The SDK's futures take tens of kilobytes, and every cluster may be waiting here at once.
-        let open = Box::pin(outlast(self.deadline.get(), async || {
-            let sighting = self.sight(cluster, &remembered, is_suspect).await?;
-            let now = self.clock.now();
-            Connection::open(
-                &self.transport,
-                self.function,
-                &self.aws,
-                cluster,
-                sighting,
-                now,
-            )
-            .await
-        }));
-        let result = open.await;
-        remembered.attempt.replace(Some(Attempt {
+        let result = Box::pin(retry.while_throttled(async || {
+            let description = self.current_description(cluster, &record).await?;
+            self.open(cluster, &record, description).await
+        }))
+        .await;
+        record.last_connect.replace(Some(LastConnect {
             round: self.round.get(),
             at: self.clock.now(),
             result: result.clone(),
@@ -256,91 +211,188 @@ impl Fleet {
         result
     }
 
-    /// A new look-up, or the last one if a new one can't be had at once.
-    async fn sight(
+    /// A connection to the last known endpoint, if [`connect`](Self::connect) would have to describe
+    /// the cluster first. It is only for reads, since the cluster's tags or address may have changed.
+    /// If the address is the same, `connect` keeps its client.
+    pub async fn connect_unverified(&self, cluster: &Cluster) -> Option<Rc<Connection>> {
+        let record = self.record(cluster);
+        if self.reusable(&record).is_some() || record.health.needs_reconnect() {
+            return None;
+        }
+        match Box::pin(self.open(cluster, &record, record.settled()?)).await {
+            Ok(Lookup::Active(connection)) => Some(connection),
+            _ => None,
+        }
+    }
+
+    /// Describes again, oldest first, the clusters that a busy EKS has long left as last described.
+    /// A new CA or a removed tag shows in no other way. No other work waits for this.
+    pub async fn refresh_overdue(&self, clusters: &[Cluster], deadline: Deadline) {
+        let described = |cluster| Some((self.record(cluster).settled()?.at, cluster));
+        let mut overdue: Vec<_> = clusters.iter().filter_map(described).collect();
+        overdue.retain(|(at, _)| *at + OVERDUE_AFTER <= self.clock.now());
+        overdue.sort_by_key(|(at, _)| *at);
+        let refresh = async |(_, cluster): (Timestamp, &Cluster)| {
+            let record = self.record(cluster);
+            let describe = async || self.describe(cluster, &record).await;
+            // A failure that lasts is met, and reported, on a later `connect`.
+            _ = Retry::until(deadline).while_throttled(describe).await;
+        };
+        stream::iter(overdue)
+            .for_each_concurrent(OVERDUE_AT_ONCE, refresh)
+            .await;
+    }
+
+    fn reusable(&self, record: &ClusterRecord) -> Option<Connected> {
+        let last = record.last_connect.borrow().clone()?;
+        let is_settled = match &last.result {
+            Ok(Lookup::Active(_)) => !record.health.needs_reconnect(),
+            Ok(Lookup::Unselected) => true,
+            Ok(Lookup::Inactive(_)) | Err(_) => false,
+        };
+        let is_recent = self.clock.now() < last.at + REUSE_FOR;
+        (last.round == self.round.get() || (is_settled && is_recent)).then_some(last.result)
+    }
+
+    /// A new description, or the last one if a new one can't be had at once.
+    async fn current_description(
         &self,
         cluster: &Cluster,
-        remembered: &Remembered,
-        is_suspect: bool,
-    ) -> Result<Sighting> {
-        let Some(known) = remembered.settled() else {
-            return self.look_up(cluster, remembered).await;
+        record: &ClusterRecord,
+    ) -> Result<ClusterDescription> {
+        let refresh = self.describe(cluster, record);
+        let Some(known) = record.settled() else {
+            return refresh.await;
         };
-        let recheck = self.look_up(cluster, remembered);
-        let fresh = if is_suspect {
+        // Event handlers have no background refresh, so they try even while EKS is busy.
+        let is_overdue = self.function != Function::TokenRefresher
+            && known.at + OVERDUE_AFTER <= self.clock.now();
+        let fresh = if record.health.needs_reconnect() {
             // The known endpoint has just failed, so a new one is worth a whole call's wait.
-            recheck.await
-        } else if self.is_busy(cluster) && !self.must_try(&known) {
+            refresh.await
+        } else if self.recent_failure(cluster).is_some() && !is_overdue {
             return Ok(known);
         } else {
-            let soon = self.deadline.get().capped(RECHECK_LIMIT);
-            soon.bound(recheck).await
+            let soon = self.deadline.get().capped(REFRESH_TIMEOUT);
+            soon.bound(refresh).await
         };
         match fresh {
             Err(failure) if failure.is_transient() => {
                 tracing::info!(%cluster, reason = %failure, "using the cluster as last seen");
-                self.note_busy(cluster);
+                self.record_failure(cluster, &failure);
                 Ok(known)
             }
             fresh => fresh,
         }
     }
 
-    /// A function that is driven by events has no time of its own in which to [catch
-    /// up](Self::catch_up), so an old sighting is worth a second of each event's.
-    fn must_try(&self, known: &Sighting) -> bool {
-        self.function != Function::TokenRefresher && known.at + OVERDUE_AFTER <= self.clock.now()
-    }
-
-    /// Looks up again, oldest first, the clusters that a busy EKS has long left as last seen. A new
-    /// CA or a lost tag shows in no other way. No other work waits for this.
-    pub async fn catch_up(&self, clusters: &[Cluster], deadline: Deadline) {
-        let overdue = clusters.iter().filter_map(|cluster| {
-            let seen_at = self.remembered(cluster).settled()?.at;
-            Some((seen_at, cluster))
-        });
-        let mut overdue: Vec<_> = overdue.collect();
-        overdue.retain(|(seen_at, _)| *seen_at + OVERDUE_AFTER <= self.clock.now());
-        overdue.sort_by_key(|(seen_at, _)| *seen_at);
-        let look_again = async |(_, cluster): (Timestamp, &Cluster)| {
-            let remembered = self.remembered(cluster);
-            // A failure that lasts is met, and reported, on a later `connect`.
-            _ = outlast(deadline, async || self.look_up(cluster, &remembered).await).await;
-        };
-        stream::iter(overdue)
-            .for_each_concurrent(OVERDUE_AT_ONCE, look_again)
-            .await;
-    }
-
-    async fn look_up(&self, cluster: &Cluster, remembered: &Remembered) -> Result<Sighting> {
-        let result = look_up(cluster, &self.aws, self.clock.now()).await;
+    async fn describe(
+        &self,
+        cluster: &Cluster,
+        record: &ClusterRecord,
+    ) -> Result<ClusterDescription> {
+        let result = describe(cluster, &self.aws, self.clock.now()).await;
         match &result {
-            Err(failure) if failure.is_transient() => self.note_busy(cluster),
+            Err(failure) if failure.is_transient() => self.record_failure(cluster, failure),
             // A cluster that has gone, or that we may no longer see, is no longer known.
-            result => _ = remembered.sighting.replace(result.clone().ok()),
+            result => _ = record.description.replace(result.clone().ok()),
         }
         result
     }
 
-    fn remembered(&self, cluster: &Cluster) -> Rc<Remembered> {
+    async fn open(
+        &self,
+        cluster: &Cluster,
+        record: &ClusterRecord,
+        description: ClusterDescription,
+    ) -> Connected {
+        let endpoint = match description.lookup {
+            Lookup::Active(endpoint) => endpoint,
+            Lookup::Inactive(status) => return Ok(Lookup::Inactive(status)),
+            Lookup::Unselected => return Ok(Lookup::Unselected),
+        };
+        let last = record.last_client.borrow().clone();
+        if last
+            .as_ref()
+            .is_some_and(|(_, it)| it.endpoint.server.url != endpoint.server.url)
+        {
+            record.health.forget_login();
+        }
+        let kube = match last {
+            Some((round, last))
+                if round == self.round.get()
+                    && last.endpoint.server == endpoint.server
+                    && matches!(endpoint.login, Login::Eks { .. }) =>
+            {
+                last.kube.clone()
+            }
+            _ => {
+                let kube = self.log_in(cluster, &endpoint).await?;
+                kube.recording_in(record.health.clone()).into()
+            }
+        };
+        let connection = Rc::new(Connection {
+            cluster: cluster.clone(),
+            endpoint,
+            kube,
+            tags: description.tags,
+            described_at: description.at,
+        });
+        let latest = (self.round.get(), connection.clone());
+        record.last_client.replace(Some(latest));
+        Ok(Lookup::Active(connection))
+    }
+
+    async fn log_in(&self, cluster: &Cluster, endpoint: &Endpoint) -> Result<Kube> {
+        let (user, caller) = match &endpoint.login {
+            Login::Eks { audience } => {
+                let credentials = self.aws.credentials(cluster.role.as_ref()).await?;
+                let now = self.clock.now();
+                let token = eks_token::sign(&credentials, &cluster.region, audience, now)?;
+                let caller = Caller::Iam {
+                    aws: self.aws.clone(),
+                    cluster: cluster.clone().into(),
+                };
+                (bearer(&token.secret), caller)
+            }
+            Login::Kubeconfig(user) => {
+                let why = "the cluster answered 401: the credential in its kubeconfigSecret has \
+                    lapsed; store a new one";
+                (*user.clone(), Caller::Other(why.into()))
+            }
+        };
+        Kube::new(
+            &self.transport,
+            self.function,
+            &endpoint.server,
+            user,
+            caller,
+        )
+    }
+
+    fn record(&self, cluster: &Cluster) -> Rc<ClusterRecord> {
         let mut clusters = self.clusters.borrow_mut();
         clusters.entry(cluster.clone()).or_default().clone()
     }
 
-    fn is_busy(&self, cluster: &Cluster) -> bool {
-        let place = (cluster.region.clone(), cluster.role.clone());
-        let until = self.busy_until.borrow().get(&place).copied();
-        until.is_some_and(|until| self.clock.now() < until)
+    fn region(&self, cluster: &Cluster) -> Rc<RegionRecord> {
+        let new = || RegionRecord {
+            known: Semaphore::new(DESCRIBED_AT_ONCE),
+            unknown: Semaphore::new(DESCRIBED_AT_ONCE),
+            last_failure: RefCell::default(),
+        };
+        let mut regions = self.regions.borrow_mut();
+        let own = regions.entry((cluster.region.clone(), cluster.role.clone()));
+        own.or_insert_with(|| new().into()).clone()
     }
 
-    fn note_busy(&self, cluster: &Cluster) {
-        let place = (cluster.region.clone(), cluster.role.clone());
-        let until = self.clock.now() + BUSY_FOR;
-        self.busy_until.borrow_mut().insert(place, until);
+    fn recent_failure(&self, cluster: &Cluster) -> Option<Failure> {
+        let (at, failure) = self.region(cluster).last_failure.borrow().clone()?;
+        (self.clock.now() < at + BUSY_FOR).then_some(failure)
     }
-}
 
-fn login_key(connection: &Connection) -> (String, String) {
-    let endpoint = &connection.endpoint;
-    (endpoint.id.clone(), endpoint.server.url.clone())
+    fn record_failure(&self, cluster: &Cluster, failure: &Failure) {
+        let latest = (self.clock.now(), failure.clone());
+        self.region(cluster).last_failure.replace(Some(latest));
+    }
 }

@@ -3,7 +3,8 @@
 //! [`lambda`] takes each invocation, loads the config, and hands the function a [`Context`]. That
 //! holds the [`fleet`], which connects to clusters with [`aws`] credentials and an [`eks_token`];
 //! the [`deadline`]; the [`clock`]; and the [`reporter`], which collects what the function did.
-//! Work that must be looked at again within an invocation goes round the one loop in [`requeue`].
+//! A function goes over the clusters with [`visit`], has the [`driver`] run a reconciler for each
+//! object, and applies each plan with [`execute`].
 //!
 //! Everything runs on one thread. The work is all waiting, so it is concurrent, with bounds.
 
@@ -17,10 +18,13 @@ mod connection;
 pub mod context;
 pub mod deadline;
 mod discovery;
+pub mod driver;
 mod eks;
 pub mod eks_token;
 pub mod endpoint;
+pub mod execute;
 pub mod fleet;
+pub mod health;
 pub mod iam_advice;
 pub mod kube;
 pub mod kubeconfig;
@@ -33,6 +37,6 @@ mod self_managed;
 mod session;
 mod telemetry;
 pub mod throttle;
-pub mod turn;
+pub mod visit;
 
 pub use context::Context;

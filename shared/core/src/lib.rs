@@ -19,6 +19,7 @@ pub mod names;
 pub mod notification;
 pub mod outcome;
 pub mod payload;
+pub mod plan;
 pub mod report;
 pub mod requeue;
 pub mod rights;

@@ -33,8 +33,14 @@ pub struct Attachment {
     pub node: String,
     /// For an EBS volume, the instance that it is attached to. This outlives the Node.
     pub instance: Option<InstanceId>,
-    /// It has been deleted, and the attacher is at work.
-    pub detaching: bool,
+    /// When it was deleted, which tells the attacher to detach the volume.
+    pub detaching_since: Option<Timestamp>,
+}
+
+impl Attachment {
+    pub fn is_detaching(&self) -> bool {
+        self.detaching_since.is_some()
+    }
 }
 
 impl From<&VolumeAttachment> for Attachment {
@@ -52,7 +58,11 @@ impl From<&VolumeAttachment> for Attachment {
             volume: volume.unwrap_or_else(|| object.name_any()),
             node: object.spec.node_name.clone(),
             instance: node_id.and_then(|id| InstanceId::parse(id)),
-            detaching: object.metadata.deletion_timestamp.is_some(),
+            detaching_since: object
+                .metadata
+                .deletion_timestamp
+                .as_ref()
+                .map(|time| time.0),
         }
     }
 }

@@ -1,66 +1,81 @@
-//! A connected cluster, with what this process remembers of it between invocations.
+//! A connected cluster, with the indexes that this process keeps for it between invocations.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use jiff::{SignedDuration, Timestamp};
+use futures::StreamExt;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use steward_access::Context;
 use steward_access::fleet::Connection;
 use steward_access::kube::Kube;
-use steward_core::config::{Cluster, Settings};
+use steward_access::visit::visit;
+use steward_core::config::{Cluster, Discovery, Settings};
 use steward_core::dry_run::DryRun;
 use steward_core::instance::InstanceId;
-use steward_core::names::{Region, Role};
 use steward_core::report::Subject;
 use steward_core::{Failure, Result};
-use tokio::sync::Semaphore;
 
 use crate::ec2;
 use crate::index::{Index, Key};
 use crate::owners::note_if_dry;
 use crate::wire::Node;
 
-/// How long a cluster is skipped once it has failed twice running. Once may be a blip, which is
-/// not worth a late failover.
-const COOL_DOWN: SignedDuration = SignedDuration::from_secs(30);
-
-/// More would only be throttled more often.
-const LOOK_UPS_IN_A_QUEUE: usize = 16;
 /// How many clusters are opened, or asked about an instance, at once. Each needs two sockets, and
 /// spends nearly all of its time waiting.
 pub const OPENED_AT_ONCE: usize = 200;
-/// More clusters than a fleet has, so that all those that are known at once are put in order
-/// together.
-pub const SORTED_AT_ONCE: usize = 4096;
 
 /// A cluster in which objects can be found by instance.
 pub struct IndexedCluster {
-    /// Its API server, and its instances' account.
     pub connection: Rc<Connection>,
     /// The top level's, with its own overrides.
     pub settings: Settings,
-    /// What may be written in it, and about its instances. Only an executor looks at this.
+    /// Only the executor reads this.
     pub dry_run: DryRun,
-    /// EC2, in that account and the cluster's region.
+    /// For the cluster's account and region.
     pub ec2: ec2::Client,
-    /// Its Nodes.
     pub nodes: Rc<Index<Node>>,
-    /// Its VolumeAttachments.
     pub attachments: Rc<Index<VolumeAttachment>>,
 }
 
 impl IndexedCluster {
-    /// Its Kubernetes client.
     pub fn kube(&self) -> &Kube {
         &self.connection.kube
     }
 
-    /// The cluster, as reports name it.
     pub fn subject(&self) -> Subject {
         Subject::cluster(&self.connection.cluster)
     }
+}
+
+/// A scheduled run: does `work` for each cluster, and reports those for which it fails. The cluster
+/// that has gone longest without a finished run comes first. Returns the clusters.
+pub async fn for_each_cluster(
+    context: &Context<'_>,
+    wanted: impl Fn(&Discovery) -> bool,
+    at_once: usize,
+    work: impl AsyncFn(&Cluster) -> Result<()>,
+) -> Vec<Cluster> {
+    let Context {
+        fleet, deadline, ..
+    } = context;
+    let serve = async |cluster: &Cluster| {
+        let result = deadline.bound(work(cluster)).await;
+        if !deadline.time_left().is_zero() {
+            fleet.health(cluster).last_served.set(Some(context.now()));
+        }
+        result
+    };
+    let last_served = |cluster: &Cluster| fleet.health(cluster).last_served.get();
+    let members = fleet.members(&context.config, wanted);
+    let results = visit(members, last_served, at_once, &serve);
+    let reported = results.map(|(cluster, result)| {
+        if let Err(failure) = result {
+            report_failure(context, &cluster, &failure);
+        }
+        cluster
+    });
+    reported.collect().await
 }
 
 /// Reports a cluster that a scheduled run could not serve, or a discovery that failed.
@@ -74,28 +89,15 @@ pub fn report_failure(context: &Context<'_>, cluster: &Cluster, failure: &Failur
     }
 }
 
-/// Each cluster's indexes and recent failures, for the life of the process.
+/// Each cluster's indexes, for the life of the process.
 #[derive(Default)]
-pub struct ClusterCache {
-    indexes: RefCell<HashMap<Cluster, Indexes>>,
-    failing: RefCell<HashMap<Cluster, Failing>>,
-    look_ups: RefCell<HashMap<LookUpQueue, Rc<Semaphore>>>,
-}
-
-/// EKS throttles each account and region by itself. A cluster that the process knows can do without
-/// a look-up, and so doesn't queue behind those that can't.
-type LookUpQueue = (Region, Option<Role>, bool);
+pub struct ClusterCache(RefCell<HashMap<Cluster, Indexes>>);
 
 struct Indexes {
     /// The API server that they came from. A recreated cluster has another.
     url: String,
     nodes: Rc<Index<Node>>,
     attachments: Rc<Index<VolumeAttachment>>,
-}
-
-struct Failing {
-    latest: Failure,
-    skip_until: Timestamp,
 }
 
 impl ClusterCache {
@@ -105,9 +107,7 @@ impl ClusterCache {
         context: &Context<'_>,
         cluster: &Cluster,
     ) -> Result<Option<IndexedCluster>> {
-        let queue = self.look_ups(cluster, context.fleet.knows(cluster));
-        let turn = queue.acquire().await;
-        // One that is not ready is reported while connecting.
+        // A cluster that is not ready is reported while connecting, before its tags are known.
         let possible = context.config.possible_settings(cluster);
         if possible.iter().all(|settings| settings.dry_run) {
             context.report.note_dry_run(cluster);
@@ -115,76 +115,58 @@ impl ClusterCache {
         let Some(connection) = context.connect(cluster).await? else {
             return Ok(None);
         };
-        drop(turn);
-        let settings = context.settings(&connection);
-        if settings.dry_run {
-            context.report.note_dry_run(cluster);
-        }
-        let ec2 = ec2::client(&context.fleet.aws, cluster).await?;
+        note_if_dry(context, cluster);
+        self.with_indexes(context, connection).await.map(Some)
+    }
+
+    /// For reads alone. See [`Fleet::connect_unverified`](steward_access::fleet::Fleet::connect_unverified).
+    pub(crate) async fn open_unverified(
+        &self,
+        context: &Context<'_>,
+        cluster: &Cluster,
+    ) -> Option<IndexedCluster> {
+        let connection = context.fleet.connect_unverified(cluster).await?;
+        self.with_indexes(context, connection).await.ok()
+    }
+
+    async fn with_indexes(
+        &self,
+        context: &Context<'_>,
+        connection: Rc<Connection>,
+    ) -> Result<IndexedCluster> {
+        let ec2 = ec2::client(&context.fleet.aws, &connection.cluster).await?;
         let (url, clock) = (&connection.endpoint.server.url, context.fleet.clock);
         let empty = || Indexes {
             url: url.clone(),
             nodes: Index::new(clock).into(),
             attachments: Index::new(clock).into(),
         };
-        let mut all = self.indexes.borrow_mut();
-        let indexes = all.entry(cluster.clone()).or_insert_with(empty);
+        let mut all = self.0.borrow_mut();
+        let indexes = all.entry(connection.cluster.clone()).or_insert_with(empty);
         if indexes.url != *url {
             *indexes = empty();
         }
-        let (nodes, attachments) = (indexes.nodes.clone(), indexes.attachments.clone());
-        Ok(Some(IndexedCluster {
-            connection,
+        let settings = context.settings(&connection);
+        Ok(IndexedCluster {
             dry_run: context.dry_run.in_cluster(settings.dry_run),
             settings,
             ec2,
-            nodes,
-            attachments,
-        }))
-    }
-
-    fn look_ups(&self, cluster: &Cluster, is_known: bool) -> Rc<Semaphore> {
-        let mut queues = self.look_ups.borrow_mut();
-        let own = queues.entry((cluster.region.clone(), cluster.role.clone(), is_known));
-        own.or_insert_with(|| Semaphore::new(LOOK_UPS_IN_A_QUEUE).into())
-            .clone()
+            nodes: indexes.nodes.clone(),
+            attachments: indexes.attachments.clone(),
+            connection,
+        })
     }
 
     /// Those that have been opened so far.
     pub(crate) fn clusters(&self) -> Vec<Cluster> {
-        self.indexes.borrow().keys().cloned().collect()
+        self.0.borrow().keys().cloned().collect()
     }
 
     /// Whether the cluster had a Node or an attachment of this instance when it was last asked.
     pub(crate) fn last_had(&self, cluster: &Cluster, instance: &InstanceId) -> bool {
         let key = Key::Instance(instance.clone());
-        self.indexes.borrow().get(cluster).is_some_and(|indexes| {
+        self.0.borrow().get(cluster).is_some_and(|indexes| {
             !(indexes.nodes.names(&key).is_empty() && indexes.attachments.names(&key).is_empty())
         })
-    }
-
-    /// The latest failure of a cluster that is being skipped.
-    pub(crate) fn cooling_down(&self, cluster: &Cluster, now: Timestamp) -> Option<Failure> {
-        let all = self.failing.borrow();
-        let failing = all
-            .get(cluster)
-            .filter(|failing| now < failing.skip_until)?;
-        Some(failing.latest.clone())
-    }
-
-    /// Remembers whether the cluster has just answered.
-    pub(crate) fn note(&self, cluster: &Cluster, failure: Option<&Failure>, now: Timestamp) {
-        let mut all = self.failing.borrow_mut();
-        let failed_before = all.remove(cluster).is_some();
-        if let Some(failure) = failure {
-            let skip_until = if failed_before { now + COOL_DOWN } else { now };
-            all.insert(
-                cluster.clone(),
-                Failing {
-                    latest: failure.clone(),
-                    skip_until,
-                },
-            );
-        }
     }
 }

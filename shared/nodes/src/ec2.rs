@@ -7,12 +7,11 @@ use std::time::Duration;
 pub use aws_sdk_ec2::Client;
 use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request;
 use aws_sdk_ec2::types::{self, Filter, InstanceStateName};
-use futures::future::join_all;
 use jiff::Timestamp;
 use steward_access::aws::Aws;
 use steward_access::aws_error::aws_failure;
 use steward_access::deadline::Deadline;
-use steward_access::throttle;
+use steward_access::driver::Retry;
 use steward_core::config::Cluster;
 use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::{Cause, Failure, Result};
@@ -22,9 +21,9 @@ use crate::node::NamedAfter;
 const ADDRESS_FILTER: &str = "private-ip-address";
 /// The most values that a filter takes.
 pub const IDS_IN_A_CALL: usize = 200;
-/// How long one call waits out a throttle. What was read before it ages meanwhile, so after this
-/// its caller must start again.
-const THROTTLE_PATIENCE: Duration = Duration::from_secs(5);
+/// How long one page is retried while it is throttled. What was read before it ages meanwhile, so
+/// after this its caller must start again.
+const RETRY_FOR: Duration = Duration::from_secs(5);
 
 /// Instances to ask about, each with its zone if a Node has told that.
 pub type Wanted = BTreeMap<InstanceId, Option<String>>;
@@ -40,39 +39,6 @@ pub const USUAL: Keep<'static, Instance> = &|instance, _| instance;
 pub async fn client(aws: &Aws, cluster: &Cluster) -> Result<Client> {
     aws.client(Client::new, &cluster.region, cluster.role.as_ref())
         .await
-}
-
-/// Answers for every instance that is wanted. No IDs, no call.
-pub async fn describe(ec2: &Client, wanted: &Wanted) -> Described {
-    describe_as(ec2, wanted, USUAL).await
-}
-
-/// The same, for a caller that needs more than the usual facts.
-pub async fn describe_as<T: Clone>(
-    ec2: &Client,
-    wanted: &Wanted,
-    keep: Keep<'_, T>,
-) -> Described<T> {
-    let mut described = Described::new();
-    let mut is_disrupted = false;
-    for chunk in Vec::from_iter(wanted).chunks(IDS_IN_A_CALL) {
-        let ids: Vec<_> = chunk.iter().map(|(id, _)| *id).collect();
-        if !is_disrupted {
-            let found = by_filter(ec2, &ids, keep).await;
-            is_disrupted = found.as_ref().is_err_and(may_be_one_zones_fault);
-            if !is_disrupted {
-                described.extend(answers(&ids, &found));
-                continue;
-            }
-        }
-        let mut zones = BTreeMap::<_, Vec<_>>::new();
-        for (id, zone) in chunk {
-            zones.entry(zone).or_default().push(*id);
-        }
-        let by_zone = zones.into_values().map(|ids| by_id(ec2, ids, keep));
-        described.extend(join_all(by_zone).await.into_iter().flatten());
-    }
-    described
 }
 
 /// The usual way, because one unknown ID in `InstanceIds` fails the call for all.
@@ -193,15 +159,21 @@ async fn send<T>(request: Request, keep: Keep<'_, T>) -> Result<HashMap<Instance
     let mut instances = HashMap::new();
     let mut next_token = None;
     loop {
-        let page = throttle::outlast_between(Deadline::after(THROTTLE_PATIENCE), async || {
-            let page = request
-                .clone()
-                .set_next_token(next_token.clone())
-                .send()
-                .await;
-            page.map_err(|error| aws_failure("ec2:DescribeInstances", error))
-        })
-        .await?;
+        let retry = Retry {
+            last_attempt: Deadline::after(RETRY_FOR),
+            // The SDK's own timeout ends the last attempt before this.
+            ..Retry::until(Deadline::after(3 * RETRY_FOR))
+        };
+        let page = retry
+            .while_throttled(async || {
+                let page = request
+                    .clone()
+                    .set_next_token(next_token.clone())
+                    .send()
+                    .await;
+                page.map_err(|error| aws_failure("ec2:DescribeInstances", error))
+            })
+            .await?;
         let reservations = page.reservations().iter();
         for described in reservations.flat_map(|reservation| reservation.instances()) {
             // Leaving it out would read as "forgotten".

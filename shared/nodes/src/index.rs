@@ -149,6 +149,14 @@ impl<K: Indexed> Index<K> {
         Ok(())
     }
 
+    /// Lists ahead of need, unless the index has been listed. A failure is only logged, since whoever
+    /// does need the index tries again.
+    pub async fn prefetch(&self, kube: &Kube) {
+        if let Err(failure) = self.catch_up(kube, Timestamp::MIN).await {
+            tracing::info!(cause = failure.cause.name(), reason = %failure, "a prefetch failed");
+        }
+    }
+
     /// Shows `visit` every object, and renews the index on the way.
     pub async fn scan(&self, kube: &Kube, visit: impl FnMut(K)) -> Result<()> {
         let mut position = self.position.lock().await;

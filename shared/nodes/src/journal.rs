@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use futures::future::join;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
@@ -12,12 +13,15 @@ use steward_core::Outcome;
 use steward_core::instance::InstanceId;
 use steward_core::report::Subject;
 use steward_core::rights::{CREATE_EVENT, EVENT_NAMESPACE};
+use tokio::sync::SetOnce;
+use tokio::time::timeout;
 
 use crate::cluster::IndexedCluster;
 use crate::pods::PodFacts;
 
 /// An Event is a courtesy, and must not hold up the work.
 const EVENT_LIMIT: Duration = Duration::from_secs(1);
+const SEND_EVERY: Duration = Duration::from_secs(1);
 /// About a kilobyte of names, which is what Kubernetes allows in its newer kind of Event.
 const PODS_IN_AN_EVENT: usize = 15;
 
@@ -105,19 +109,35 @@ impl<'a> Journal<'a> {
             .add(subject, entry.outcome, entry.reason)
     }
 
-    /// Reports an entry, and adds it to an Event if its outcome has one. An Event is sent when it
-    /// is full, so that a run that is cut off loses few, and otherwise by [`flush`](Self::flush).
-    pub async fn record(&self, entry: Entry) {
-        let is_news = self.report(entry.clone());
-        if is_news && let Some(full) = self.add_to_event(entry) {
-            self.send(full).await;
+    /// Reports an entry, and adds it to an Event if its outcome has one.
+    pub fn record(&self, entry: Entry) {
+        if self.report(entry.clone()) {
+            self.add_to_event(entry);
         }
+    }
+
+    /// Runs `work`, and sends the Events that it records. No write waits for an Event, and a run
+    /// that is cut off loses only its last second's.
+    pub async fn sending_events<T>(&self, work: impl Future<Output = T>) -> T {
+        let is_finished = SetOnce::new();
+        let work = async {
+            let output = work.await;
+            _ = is_finished.set(());
+            output
+        };
+        let send = async {
+            while timeout(SEND_EVERY, is_finished.wait()).await.is_err() {
+                self.flush().await;
+            }
+            self.flush().await;
+        };
+        join(work, send).await.0
     }
 
     /// Sends the Events that are waiting.
     pub async fn flush(&self) {
         for event in self.unsent.take() {
-            self.send(event).await;
+            Box::pin(self.send(event)).await;
         }
     }
 
@@ -128,17 +148,22 @@ impl<'a> Journal<'a> {
             .instance(self.instance)
     }
 
-    /// Returns the Event if that has filled it.
-    fn add_to_event(&self, entry: Entry) -> Option<UnsentEvent> {
+    fn add_to_event(&self, entry: Entry) {
         let Entry {
             outcome,
             pod,
             reason,
         } = entry;
-        outcome.traits().event?;
+        if outcome.traits().event.is_none() {
+            return;
+        }
         let mut unsent = self.unsent.borrow_mut();
-        let is_alike = |event: &UnsentEvent| event.outcome == outcome && event.reason == reason;
-        let position = unsent.iter().position(is_alike).unwrap_or_else(|| {
+        let has_room = |event: &UnsentEvent| {
+            event.outcome == outcome
+                && event.reason == reason
+                && event.pods.len() < PODS_IN_AN_EVENT
+        };
+        let position = unsent.iter().position(has_room).unwrap_or_else(|| {
             unsent.push(UnsentEvent {
                 outcome,
                 reason,
@@ -147,7 +172,6 @@ impl<'a> Journal<'a> {
             unsent.len() - 1
         });
         unsent[position].pods.extend(pod);
-        (unsent[position].pods.len() == PODS_IN_AN_EVENT).then(|| unsent.remove(position))
     }
 
     async fn send(&self, unsent: UnsentEvent) {

@@ -15,6 +15,7 @@ pub mod delivery;
 pub mod ec2;
 pub mod event;
 pub mod index;
+pub mod instances;
 pub mod journal;
 pub mod lease;
 pub mod marks;

@@ -92,6 +92,7 @@ pub struct PodFacts {
     pub disrupted: bool,
     /// How far its deletion has got.
     pub deletion: Deletion,
+    pub has_finalizer: bool,
     /// Its `spec.nodeSelector`.
     pub node_selector: BTreeMap<String, String>,
     /// Its `spec.tolerations`.
@@ -162,6 +163,7 @@ impl From<Pod> for PodFacts {
         let (controller, deletion) = (controller(&pod), deletion(&pod));
         let ephemeral_claims = ephemeral_claims(&pod);
         let claims = [persistent_claims(&pod), ephemeral_claims.clone()].concat();
+        let has_finalizer = !pod.finalizers().is_empty();
         let unstarted = is_unstarted(&pod.status);
         let (spec, status) = (pod.spec, pod.status);
         let conditions = status.conditions;
@@ -194,6 +196,7 @@ impl From<Pod> for PodFacts {
             disrupted: disruption
                 .is_some_and(|condition| condition.reason.as_deref() == Some(DISRUPTION_REASON)),
             deletion,
+            has_finalizer,
             node_selector: spec.node_selector,
             tolerations: spec.tolerations,
             claims,

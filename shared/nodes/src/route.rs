@@ -1,41 +1,43 @@
 //! Offers messages to the clusters that might own their instances. Events name no cluster, so each
 //! is asked, and none waits for another.
 
-use std::hash::{BuildHasher, RandomState};
+use std::future::pending;
 use std::pin::pin;
+use std::rc::Rc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::future::maybe_done;
+use futures::{FutureExt, StreamExt};
 use steward_access::Context;
 use steward_access::deadline::Deadline;
-use steward_access::fleet::Member;
+use steward_access::visit::visit;
 use steward_core::config::{Cluster, Discovery};
 use steward_core::report::Subject;
 use steward_core::{Cause, Failure, Outcome, Requeue, Result};
 use tokio::time::{Instant, sleep_until};
 
-use crate::cluster::{ClusterCache, IndexedCluster, OPENED_AT_ONCE, SORTED_AT_ONCE};
+use crate::cluster::{ClusterCache, IndexedCluster, OPENED_AT_ONCE};
 use crate::message::Message;
 use crate::owners::{may_own, note_if_dry};
 
-/// How long the other clusters wait for one that is known to have had an instance. That is nearly
-/// always its owner, and then they need not be asked at all.
+/// How long the other clusters wait for one that last had an instance. That is nearly always its
+/// owner, and then the others need not be asked at all.
 const HEAD_START: Duration = Duration::from_millis(500);
 
-/// EKS may take minutes to look a fleet up for a new process. A batch doesn't wait for that, since
-/// its other messages may be due again. What has been looked up is kept for its next delivery.
-const LOOK_UP_FOR: Duration = Duration::from_secs(10);
+/// EKS may take minutes to describe a fleet to a new process. A batch doesn't wait for that, since
+/// its other messages may be due again. What has been described is kept for its next delivery.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What one cluster made of the messages that it was offered.
 #[derive(Default)]
-pub struct Answer {
+pub struct ClusterReply {
     /// For each Node that it has reconciled: its message's `position`, and the result.
     pub reconciled: Vec<(usize, Result<Requeue>)>,
     /// Why it can't tell whether it owns the other messages' instances.
     pub failure: Option<Failure>,
 }
 
-impl From<Failure> for Answer {
+impl From<Failure> for ClusterReply {
     fn from(failure: Failure) -> Self {
         Self {
             reconciled: Vec::new(),
@@ -59,79 +61,58 @@ pub enum Routed {
     OutOfTime(Failure),
 }
 
-/// The end of one message's search for its cluster.
-pub struct Fate {
-    /// What the clusters made of it.
+pub struct RouteResult {
     pub routed: Routed,
-    /// Those that leave it in doubt.
+    /// The clusters that might own the instance, and could not be asked.
     pub unasked: Vec<Cluster>,
+    /// One of those has the instance in its index.
+    pub is_owner_known: bool,
 }
 
-/// Runs `reconcile` on each cluster with the messages from its account and region, until every
-/// message has an owner or every cluster has answered. Returns their fates, in their order.
-pub async fn route(
+/// Offers each cluster the messages from its account and region, until every message has an owner or
+/// every cluster has answered. Returns a result for each message, in their order.
+///
+/// `locate` must only read and must report nothing, since it may start on a cluster's last known
+/// endpoint. `reconcile` gets its output once DescribeCluster has confirmed that endpoint.
+pub async fn route<'m, L>(
     context: &Context<'_>,
     cache: &ClusterCache,
-    messages: &[Message],
-    reconcile: impl AsyncFn(&IndexedCluster, &[&Message]) -> Answer,
-) -> Vec<Fate> {
+    messages: &'m [Message],
+    locate: impl AsyncFn(&IndexedCluster, &[&'m Message]) -> Result<L>,
+    reconcile: impl AsyncFn(&IndexedCluster, &[&'m Message], L) -> ClusterReply,
+) -> Vec<RouteResult> {
     context.fleet.next_round();
-    let look_ups_end = context.deadline.capped(LOOK_UP_FOR);
-    let has_messages = |discovery: &Discovery| {
-        let anywhere = discovery.anywhere();
-        messages
-            .iter()
-            .any(|message| may_own(&anywhere, &message.event))
+    let router = Router {
+        context,
+        cache,
+        messages,
+        connect_by: context.deadline.capped(CONNECT_TIMEOUT),
     };
-    let is_likely = |cluster: &Cluster| {
-        messages
-            .iter()
-            .any(|message| cache.last_had(cluster, &message.event.instance))
-    };
-    let others_start = cache
-        .clusters()
-        .iter()
-        .any(is_likely)
-        .then(|| Instant::now() + HEAD_START);
-    let ask_member = async |member: Member| match member {
-        Ok(cluster) => {
-            if let Some(start) = others_start.filter(|_| !is_likely(&cluster)) {
-                sleep_until(start).await;
-            }
-            let answer = ask(context, cache, &cluster, messages, look_ups_end, &reconcile).await;
-            (cluster, answer)
+    let has_likely_owner = cache.clusters().iter().any(|it| router.is_likely(it));
+    let others_start = Instant::now() + HEAD_START;
+    let ask = async |cluster: &Cluster| {
+        if has_likely_owner && !router.is_likely(cluster) {
+            sleep_until(others_start).await;
         }
-        Err((anywhere, failure)) => (anywhere, failure.into()),
+        Ok(router.ask(cluster, &locate, &reconcile).await)
     };
+    let has_messages = |discovery: &Discovery| !router.offered(&discovery.anywhere()).is_empty();
     let members = context
         .fleet
-        .members_by(look_ups_end, &context.config, has_messages);
-    let likely_first = members
-        .ready_chunks(SORTED_AT_ONCE)
-        .flat_map(|mut members| {
-            // The rest at random: under load the last to be asked is the likeliest to time out.
-            let random = RandomState::new();
-            members.sort_by_cached_key(|member| {
-                let cluster = member.as_ref().ok()?;
-                Some((!is_likely(cluster), random.hash_one(cluster)))
-            });
-            stream::iter(members)
-        });
-    let mut answers = pin!(
-        likely_first
-            .map(ask_member)
-            .buffer_unordered(OPENED_AT_ONCE)
-    );
+        .members_by(router.connect_by, &context.config, has_messages);
+    let likely_first = |cluster: &Cluster| !router.is_likely(cluster);
+    let mut replies = pin!(visit(members, likely_first, OPENED_AT_ONCE, &ask));
 
     let (mut reconciled, mut failures) = (Vec::new(), Vec::new());
     let ask_until_owned = async {
         while messages
             .iter()
             .any(|message| result_of(message, &reconciled).is_none())
-            && let Some((cluster, answer)) = answers.next().await
+            && let Some((cluster, reply)) = replies.next().await
         {
-            reconciled.extend(answer.reconciled);
-            failures.extend(answer.failure.map(|failure| (cluster, failure)));
+            let reply = reply.unwrap_or_else(ClusterReply::from);
+            reconciled.extend(reply.reconciled);
+            failures.extend(reply.failure.map(|failure| (cluster, failure)));
         }
         Ok(())
     };
@@ -140,76 +121,17 @@ pub async fn route(
         context.report.fail(Subject::default(), failure);
     }
 
-    let mut fates = Vec::new();
-    for message in messages {
-        let ownerless = out_of_time
-            .clone()
-            .map_or(Routed::Unowned, Routed::OutOfTime);
-        fates.push(Fate {
-            routed: result_of(message, &reconciled).map_or(ownerless, Routed::Reconciled),
-            unasked: Vec::new(),
-        });
-    }
+    let ownerless = out_of_time.map_or(Routed::Unowned, Routed::OutOfTime);
+    let result = |message| RouteResult {
+        routed: result_of(message, &reconciled).map_or(ownerless.clone(), Routed::Reconciled),
+        unasked: Vec::new(),
+        is_owner_known: false,
+    };
+    let mut results: Vec<_> = messages.iter().map(result).collect();
     for (cluster, failure) in failures {
-        cast_doubt(context, &cluster, &failure, messages, &mut fates);
+        router.record_unreachable(&cluster, &failure, &mut results);
     }
-    fates
-}
-
-async fn ask(
-    context: &Context<'_>,
-    cache: &ClusterCache,
-    cluster: &Cluster,
-    messages: &[Message],
-    look_ups_end: Deadline,
-    reconcile: &impl AsyncFn(&IndexedCluster, &[&Message]) -> Answer,
-) -> Answer {
-    let mut offered: Vec<_> = messages
-        .iter()
-        .filter(|message| may_own(cluster, &message.event))
-        .collect();
-    if offered.is_empty() {
-        return Answer::default();
-    }
-    // A cluster is skipped to spare the events of others. Its own have nowhere else to go.
-    let had_one = offered
-        .iter()
-        .any(|message| cache.last_had(cluster, &message.event.instance));
-    if let Some(failure) = cache
-        .cooling_down(cluster, context.now())
-        .filter(|_| !had_one)
-    {
-        return failure.into();
-    }
-    let is_known = context.fleet.knows(cluster);
-    let limit = if is_known {
-        context.deadline
-    } else {
-        look_ups_end
-    };
-    let answer = match limit.bound(cache.open(context, cluster)).await {
-        Err(failure) if failure.cause == Cause::OutOfTime => {
-            return Failure::throttle("EKS is too busy to look the cluster up just now").into();
-        }
-        Err(failure) => failure.into(),
-        Ok(None) => Answer::default(),
-        Ok(Some(opened)) => {
-            // The config need not give a cluster's account, so it may be known only now.
-            let account = &opened.connection.endpoint.account;
-            offered.retain(|message| message.event.account == *account);
-            if offered.is_empty() {
-                Answer::default()
-            } else {
-                let answer = reconcile(&opened, &offered).await;
-                if had_one || answer.failure.is_none() || !answer.reconciled.is_empty() {
-                    context.fleet.note_login(&opened.connection);
-                }
-                answer
-            }
-        }
-    };
-    cache.note(cluster, answer.failure.as_ref(), context.now());
-    answer
+    results
 }
 
 /// An instance that has registered twice has two Nodes, and its message waits for both.
@@ -224,36 +146,139 @@ pub fn result_of(
     (!results.is_empty()).then(|| Requeue::of_all(results))
 }
 
-/// A cluster's failure fails the invocation only if it leaves some message without an owner, and
-/// the cluster has been onboarded.
-fn cast_doubt(
-    context: &Context<'_>,
-    cluster: &Cluster,
-    failure: &Failure,
-    messages: &[Message],
-    fates: &mut [Fate],
-) {
-    note_if_dry(context, cluster);
-    let is_not_onboarded = context.fleet.is_not_onboarded(cluster, failure);
-    let mut outcome = Outcome::Unreachable;
-    let exists = failure.cause != Cause::NoSuchCluster;
-    for (message, Fate { routed, unasked }) in messages.iter().zip(fates) {
-        let is_settled = matches!(routed, Routed::Reconciled(_) | Routed::OutOfTime(_));
-        if is_settled || !exists || !may_own(cluster, &message.event) {
-            continue;
-        }
-        unasked.push(cluster.clone());
-        if !is_not_onboarded {
-            *routed = Routed::InDoubt(failure.clone());
-            outcome = Outcome::ClusterFailed(failure.cause);
-        } else if *routed == Routed::Unowned {
-            *routed = Routed::NotOnboarded;
-        }
+struct Router<'a, 'm> {
+    context: &'a Context<'a>,
+    cache: &'a ClusterCache,
+    messages: &'m [Message],
+    /// For clusters that the process has never described.
+    connect_by: Deadline,
+}
+
+impl<'m> Router<'_, 'm> {
+    fn is_likely(&self, cluster: &Cluster) -> bool {
+        let mut instances = self.messages.iter().map(|it| &it.event.instance);
+        instances.any(|instance| self.cache.last_had(cluster, instance))
     }
-    if is_not_onboarded {
-        context.report_not_onboarded(cluster, failure);
-    } else {
-        let subject = Subject::cluster(cluster);
-        context.report.add_failure(subject, outcome, failure);
+
+    fn offered(&self, cluster: &Cluster) -> Vec<&'m Message> {
+        let all = self.messages.iter();
+        all.filter(|it| may_own(cluster, &it.event)).collect()
+    }
+
+    /// The config need not give a cluster's account, so it may be known only from its description.
+    fn offered_to(&self, opened: &IndexedCluster) -> Vec<&'m Message> {
+        let mut offered = self.offered(&opened.connection.cluster);
+        offered.retain(|it| it.event.account == opened.connection.endpoint.account);
+        offered
+    }
+
+    async fn ask<L>(
+        &self,
+        cluster: &Cluster,
+        locate: &impl AsyncFn(&IndexedCluster, &[&'m Message]) -> Result<L>,
+        reconcile: &impl AsyncFn(&IndexedCluster, &[&'m Message], L) -> ClusterReply,
+    ) -> ClusterReply {
+        if self.offered(cluster).is_empty() {
+            return ClusterReply::default();
+        }
+        // Skip a cluster that keeps failing, so that its timeouts don't delay other events, unless
+        // its index has one of these instances.
+        let health = self.context.fleet.health(cluster);
+        let cooling_down = health.cooling_down(self.context.now());
+        if let Some(failure) = cooling_down.filter(|_| !self.is_likely(cluster)) {
+            return failure.into();
+        }
+        let reply = match Box::pin(self.open_and_locate(cluster, locate)).await {
+            Ok(Some((opened, located))) => {
+                reconcile(&opened, &self.offered_to(&opened), located).await
+            }
+            Ok(None) => ClusterReply::default(),
+            Err(failure) if failure.cause == Cause::OutOfTime => {
+                return self.context.fleet.why_not_connected(cluster).into();
+            }
+            Err(failure) => failure.into(),
+        };
+        health.record_event_result(reply.failure.as_ref(), self.context.now());
+        reply
+    }
+
+    /// In a quiet account the connection has expired by the next event. The likely owner's first
+    /// reads then run beside DescribeCluster, and are dropped if its endpoint has changed.
+    async fn open_and_locate<L>(
+        &self,
+        cluster: &Cluster,
+        locate: &impl AsyncFn(&IndexedCluster, &[&'m Message]) -> Result<L>,
+    ) -> Result<Option<(IndexedCluster, L)>> {
+        let Self { context, cache, .. } = self;
+        let locate_in = async |opened: &IndexedCluster| match &self.offered_to(opened)[..] {
+            [] => Ok(None),
+            offered => locate(opened, offered).await.map(Some),
+        };
+        let unverified = match self.is_likely(cluster) {
+            true => cache.open_unverified(context, cluster).await,
+            false => None,
+        };
+        let mut early = pin!(maybe_done(async {
+            Some(locate_in(unverified.as_ref()?).await)
+        }));
+        let deadline = match context.fleet.knows(cluster) {
+            true => context.deadline,
+            false => self.connect_by,
+        };
+        let opened = tokio::select! {
+            biased;
+            opened = deadline.bound(cache.open(context, cluster)) => opened?,
+            never = early.as_mut().then(|()| pending()) => never,
+        };
+        let Some(opened) = opened else {
+            return Ok(None);
+        };
+        let kube = &opened.connection.kube;
+        let has_same_client = |it: &IndexedCluster| Rc::ptr_eq(&it.connection.kube, kube);
+        let mut located = None;
+        if unverified.as_ref().is_some_and(has_same_client) {
+            early.as_mut().await;
+            located = early.take_output().flatten();
+        }
+        let located = match located {
+            Some(located) => located?,
+            None => locate_in(&opened).await?,
+        };
+        Ok(located.map(|located| (opened, located)))
+    }
+
+    /// A cluster's failure fails the invocation only if it leaves some message without an owner, and
+    /// the cluster has been onboarded.
+    fn record_unreachable(
+        &self,
+        cluster: &Cluster,
+        failure: &Failure,
+        results: &mut [RouteResult],
+    ) {
+        let Self { context, cache, .. } = self;
+        note_if_dry(context, cluster);
+        let is_not_onboarded = context.fleet.is_not_onboarded(cluster, failure);
+        let mut outcome = Outcome::Unreachable;
+        let exists = failure.cause != Cause::NoSuchCluster;
+        for (message, result) in self.messages.iter().zip(results) {
+            let is_settled = matches!(result.routed, Routed::Reconciled(_) | Routed::OutOfTime(_));
+            if is_settled || !exists || !may_own(cluster, &message.event) {
+                continue;
+            }
+            result.unasked.push(cluster.clone());
+            result.is_owner_known |= cache.last_had(cluster, &message.event.instance);
+            if !is_not_onboarded {
+                result.routed = Routed::InDoubt(failure.clone());
+                outcome = Outcome::ClusterFailed(failure.cause);
+            } else if result.routed == Routed::Unowned {
+                result.routed = Routed::NotOnboarded;
+            }
+        }
+        if is_not_onboarded {
+            context.report_not_onboarded(cluster, failure);
+        } else {
+            let subject = Subject::cluster(cluster);
+            context.report.add_failure(subject, outcome, failure);
+        }
     }
 }

@@ -9,7 +9,8 @@ use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry as Entry;
 use steward_access::aws::{Aws, SdkConfig};
 use steward_access::aws_error::aws_failure;
 use steward_access::deadline::{Deadline, RESERVE};
-use steward_access::{public_url, throttle};
+use steward_access::driver::Retry;
+use steward_access::public_url;
 use steward_core::names::{Arn, Region};
 use steward_core::{Cause, Failure, Result};
 
@@ -37,10 +38,9 @@ pub async fn deliver_again(
     let url = queue_url(&aws.home, &queue)?;
     let deadline = Deadline::after(TRY_FOR.min(deadline.time_left() + RESERVE * 2 / 3));
     for messages in messages.chunks(MAX_BATCH) {
-        throttle::outlast(deadline, async || {
-            change_visibility(aws, &url, messages).await
-        })
-        .await?;
+        Retry::until(deadline)
+            .while_throttled(async || change_visibility(aws, &url, messages).await)
+            .await?;
     }
     Ok(())
 }

@@ -32,11 +32,7 @@ pub async fn evict_all(
                 ));
             }
             match evict(kube, pod).await {
-                Ok(()) => {
-                    journal
-                        .record(Entry::of_pod(Outcome::PodEvicted, pod, EVICTION_REASON))
-                        .await
-                }
+                Ok(()) => journal.record(Entry::of_pod(Outcome::PodEvicted, pod, EVICTION_REASON)),
                 Err(failure) if failure.is_outdated() => {}
                 // A disruption budget, a namespace that is being deleted, or a busy server.
                 Err(why) if matches!(why.cause, Cause::Unavailable | Cause::Rejected) => {

@@ -66,7 +66,7 @@ impl Executor for NodeExecutor<'_> {
     async fn take(&self, step: NodeStep) -> Result<ControlFlow<Requeue>> {
         let (kube, journal) = (self.cluster.kube(), &self.journal);
         match step {
-            NodeStep::Report(entry) => journal.record(entry).await,
+            NodeStep::Report(entry) => journal.record(entry),
             NodeStep::Preview(_) => {}
             NodeStep::Await(after) => return Ok(Break(Requeue::After(after))),
             NodeStep::LookAgain => {
@@ -77,12 +77,12 @@ impl Executor for NodeExecutor<'_> {
             }
             NodeStep::Mark { node, marks, entry } => {
                 node::mark(kube, &node, &marks).await?;
-                journal.record(entry).await;
+                journal.record(entry);
             }
             NodeStep::Evict { pods, mut summary } => {
                 let states = evict::evict_all(kube, journal, &pods, self.last_eviction).await?;
                 summary.reason += &in_brief(&states);
-                journal.record(summary).await;
+                journal.record(summary);
             }
         }
         Ok(Continue(()))

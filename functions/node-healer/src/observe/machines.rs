@@ -50,10 +50,14 @@ pub async fn describe(
             .is_some_and(|kind| kind.as_str().contains(".metal")),
         is_managed: described.operator().and_then(|operator| operator.managed()) == Some(true),
     };
-    Box::pin(ec2::describe_as(&cluster.ec2, wanted, &read))
-        .await
-        .into_iter()
-        .collect()
+    Box::pin(steward_nodes::instances::describe_as(
+        &cluster.ec2,
+        wanted,
+        &read,
+    ))
+    .await
+    .into_iter()
+    .collect()
 }
 
 /// Whether some Ready Node's machine is running. A Node stays Ready for a while after a stop.
@@ -65,7 +69,10 @@ pub async fn has_healthy_node(ec2: &Client, nodes: &[Member]) -> Result<bool> {
         .map(|node| (node.instance.clone(), node.zone.clone()))
         .collect();
     let mut answer = Ok(false);
-    for described in Box::pin(ec2::describe(ec2, &wanted)).await.into_values() {
+    for described in Box::pin(steward_nodes::instances::describe(ec2, &wanted))
+        .await
+        .into_values()
+    {
         match described {
             Ok(Some(instance)) if instance.state == State::Running => return Ok(true),
             Ok(_) => {}

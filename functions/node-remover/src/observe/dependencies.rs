@@ -5,15 +5,15 @@ use futures::future::try_join_all;
 use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::instance::State;
+use steward_nodes::instances::Instances;
 use steward_nodes::node::{self, Readiness};
 use steward_nodes::pods::PodFacts;
 use steward_nodes::stateful_sets;
 use steward_nodes::webhooks::{self, WebhookService};
-use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::shared_read::SharedRead;
 use crate::facts::Replicas;
-use crate::instances::Instances;
 
 /// `None` unless the StatefulSet exists, and would create the pod again.
 pub async fn replicas(
@@ -40,31 +40,11 @@ pub async fn replicas(
     }))
 }
 
-/// A cluster's admission webhooks, read once for all the targets of a round.
+/// A cluster's admission webhooks.
 #[derive(Default)]
 pub struct Webhooks {
-    down: Latest,
-    injectors: Latest,
-}
-
-#[derive(Default)]
-struct Latest(Mutex<Option<(Instant, Result<Vec<WebhookService>>)>>);
-
-impl Latest {
-    async fn get(
-        &self,
-        since: Instant,
-        read: impl Future<Output = Result<Vec<WebhookService>>>,
-    ) -> Result<Vec<WebhookService>> {
-        let mut latest = self.0.lock().await;
-        match &*latest {
-            Some((read_at, services)) if *read_at >= since => services.clone(),
-            _ => latest
-                .insert((Instant::now(), Box::pin(read).await))
-                .1
-                .clone(),
-        }
-    }
+    down: SharedRead<Result<Vec<WebhookService>>>,
+    injectors: SharedRead<Result<Vec<WebhookService>>>,
 }
 
 impl Webhooks {

@@ -1,15 +1,20 @@
-//! Reads what a cluster shows of a target. Nothing here writes or decides.
+//! Reads the facts about a target. Nothing here writes or decides, though it asks `plan` which reads
+//! could matter.
 
+mod allowance;
 mod dependencies;
+mod locate;
 mod namesakes;
 mod node;
+mod observer;
 mod peers;
+mod recheck;
+mod shared_read;
 mod storage;
 mod workloads;
 
-pub use dependencies::Webhooks;
-pub use namesakes::AddressSearch;
-pub use node::{attachments_of, leftovers, sighting, volumes};
-pub use peers::Peers;
-pub use storage::Storage;
-pub use workloads::{Unscheduled, local_data, pods, prospects, storage, vacancy};
+pub use allowance::UnknownDeletions;
+pub use locate::{Located, Locator};
+pub use node::{FirstRead, node_and_lease};
+pub use observer::{ClusterReads, Observe, Observer, Progress};
+pub use recheck::Recheck;

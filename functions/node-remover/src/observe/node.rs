@@ -10,12 +10,27 @@ use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::index::Key;
 use steward_nodes::lease;
 use steward_nodes::node::{self, NodeFacts};
-use steward_nodes::pods::PodFacts;
+use tokio::time::Instant;
 
-use crate::facts::{Registration, Sighting, Target, Volumes};
+use crate::facts::{NodeAndLease, Registration, Target};
+
+/// The read that showed a target to be this cluster's. Its first attempt starts from that.
+pub struct FirstRead {
+    pub node_and_lease: NodeAndLease,
+    pub finished: Instant,
+}
+
+impl FirstRead {
+    pub async fn new(kube: &Kube, target: &Target, now: Timestamp) -> Result<Self> {
+        Ok(Self {
+            node_and_lease: node_and_lease(kube, target, now).await?,
+            finished: Instant::now(),
+        })
+    }
+}
 
 /// The Node and the Lease of the target's name, just now.
-pub async fn sighting(kube: &Kube, target: &Target, now: Timestamp) -> Result<Sighting> {
+pub async fn node_and_lease(kube: &Kube, target: &Target, now: Timestamp) -> Result<NodeAndLease> {
     let (node, (lease, lease_owners)) = try_join(
         node::get(kube, &target.node),
         lease::get(kube, &target.node),
@@ -35,7 +50,7 @@ pub async fn sighting(kube: &Kube, target: &Target, now: Timestamp) -> Result<Si
         Some(node) if node.ignored || node.instance.is_none() => Registration::Foreign,
         Some(_) => Registration::Replaced,
     };
-    Ok(Sighting {
+    Ok(NodeAndLease {
         registration,
         lease,
         read_at: now,
@@ -51,10 +66,10 @@ fn is_taken_over_by(node: &NodeFacts, instance: &InstanceId) -> bool {
 pub async fn leftovers(
     cluster: &IndexedCluster,
     target: &Target,
-    sighting: &Sighting,
+    node_and_lease: &NodeAndLease,
 ) -> Result<Vec<Attachment>> {
     if !matches!(
-        sighting.registration,
+        node_and_lease.registration,
         Registration::Gone | Registration::Replaced
     ) {
         return Ok(Vec::new());
@@ -80,16 +95,14 @@ pub async fn attachments_of(
     Ok(found)
 }
 
-/// The attachments of any driver that name the Node, and the volumes of the pods that are
-/// `staying`. `is_urgent` says that a pod waits on this, and not only the Node's deletion.
-pub async fn volumes(
+/// The attachments of any driver that name the Node. `is_urgent` says that a pod waits for the answer,
+/// and not only the Node's deletion.
+pub async fn attached_to(
     cluster: &IndexedCluster,
     target: &Target,
     node: &NodeFacts,
-    gone: &[PodFacts],
-    staying: &[PodFacts],
     is_urgent: bool,
-) -> Result<Volumes> {
+) -> Result<Vec<Attachment>> {
     let (kube, index) = (cluster.kube(), &cluster.attachments);
     // With no volume in its status the Node can't be holding one back, so any age of index will do.
     let as_of = if node.has_volumes {
@@ -100,11 +113,5 @@ pub async fn volumes(
     if is_urgent {
         index.list_unless_current(kube, as_of).await?;
     }
-    let attached = attachments::find(kube, index, &Key::Node(target.node.clone()), as_of).await?;
-    let staying = if attached.is_empty() { &[] } else { staying };
-    Ok(Volumes {
-        attached,
-        held: attachments::volumes_held_by(kube, staying).await,
-        just_freed: gone.iter().any(|pod| !pod.claims.is_empty()),
-    })
+    attachments::find(kube, index, &Key::Node(target.node.clone()), as_of).await
 }

@@ -7,14 +7,13 @@ use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::instance::{InstanceId, State};
 use steward_core::rights::LIST_NODES;
+use steward_nodes::instances::Instances;
 use steward_nodes::node::{NodeFacts, Readiness};
 use steward_nodes::placement::Labels;
 use steward_nodes::pods::PodFacts;
 use steward_nodes::wire::Node;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
-
-use crate::instances::Instances;
 
 const PAGE_SIZE: u32 = 100;
 /// One of the first few is nearly always running, and EC2 takes a second to describe hundreds.
@@ -35,8 +34,8 @@ impl Peer {
     }
 }
 
-/// A cluster's Ready Nodes. They are listed only as far as a search needs, and shared by the targets
-/// of a round.
+/// A cluster's Ready Nodes. They are listed only as far as a search needs, and shared by its
+/// targets.
 #[derive(Default)]
 pub struct Peers(Mutex<Option<Listing>>);
 

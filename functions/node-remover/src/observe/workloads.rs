@@ -1,5 +1,4 @@
-//! Gathers the facts of a round's second stage: the pods of a machine that is off, and whatever
-//! else their plan needs.
+//! Reads the pods of a machine that is off, and whatever else their plan needs.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -11,18 +10,17 @@ use steward_core::instance::State;
 use steward_core::{Cause, Result};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::index::Key;
+use steward_nodes::instances::Instances;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::placement::VolumeAffinity;
 use steward_nodes::pods::{self, Controller, PodFacts};
 use steward_nodes::{attachments, ec2};
-use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::dependencies::{Webhooks, replicas};
 use super::peers::{Peer, Peers};
 use super::storage::Storage;
 use crate::facts::{LocalData, Prospects, Target, Vacancy};
-use crate::instances::Instances;
 
 /// Each costs two reads, and an outage leaves many pods waiting. The newest are looked at.
 const MAX_UNSCHEDULED: usize = 200;
@@ -40,23 +38,15 @@ pub async fn storage(kube: &Kube, pods: impl Iterator<Item = &PodFacts>) -> Vec<
     join_all(with_claims.map(|pod| Storage::read(kube, pod))).await
 }
 
-/// The pods that wait for a Node, read at most once for all of a cluster's targets.
-#[derive(Default)]
-pub struct Unscheduled(OnceCell<Vec<Result<Storage>>>);
-
-impl Unscheduled {
-    pub async fn storage(&self, kube: &Kube) -> &[Result<Storage>] {
-        let read = async || {
-            let mut pods = match pods::on_node(kube, "", pods::cached()).await {
-                Ok(pods) => pods,
-                Err(failure) => return vec![Err(failure)],
-            };
-            pods.retain(|pod| !pod.claims.is_empty() && !pod.finished);
-            pods.sort_by_key(|pod| Reverse(pod.created));
-            storage(kube, pods.iter().take(MAX_UNSCHEDULED)).await
-        };
-        self.0.get_or_init(read).await
-    }
+/// The storage of the pods that wait for a Node.
+pub async fn unscheduled(kube: &Kube) -> Vec<Result<Storage>> {
+    let mut pods = match pods::on_node(kube, "", pods::cached()).await {
+        Ok(pods) => pods,
+        Err(failure) => return vec![Err(failure)],
+    };
+    pods.retain(|pod| !pod.claims.is_empty() && !pod.finished);
+    pods.sort_by_key(|pod| Reverse(pod.created));
+    storage(kube, pods.iter().take(MAX_UNSCHEDULED)).await
 }
 
 /// The pod's volumes that only this Node could reach. The Node is `None` if it has been deleted.
@@ -153,7 +143,11 @@ pub async fn vacancy(
     index.list_unless_current(kube, target.as_of).await?;
     let attachments =
         attachments::find(kube, index, &Key::Node(target.node.clone()), target.as_of).await?;
-    if !has_local_data && attachments.iter().all(|attachment| attachment.detaching) {
+    if !has_local_data
+        && attachments
+            .iter()
+            .all(|attachment| attachment.is_detaching())
+    {
         return Ok(Vacancy {
             attachments,
             rivals: Ok(Vec::new()),

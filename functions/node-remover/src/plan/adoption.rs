@@ -11,7 +11,7 @@ use steward_nodes::node::NamedAfter;
 
 use super::evidence::{CLOCK_SKEW, Evidence, has_lapsed};
 use super::step::NameUse;
-use crate::facts::{Facts, Lease, Namesakes, Registration, Sighting, Target};
+use crate::facts::{Facts, Lease, Namesakes, NodeAndLease, Registration, Target};
 
 /// A live kubelet renews its Lease a little over every 10 seconds.
 pub const QUIET_FOR: SignedDuration = SignedDuration::from_secs(15);
@@ -64,10 +64,10 @@ pub fn is_unused(evidence: &Evidence<'_>) -> bool {
 /// The same question for a Node that has been deleted. Its kubelet would go on renewing its Lease,
 /// and running its pods.
 pub fn name_use(facts: &Facts) -> NameUse {
-    let Sighting { lease, read_at, .. } = facts.sighting;
+    let NodeAndLease { lease, read_at, .. } = facts.node_and_lease;
     let died = facts.hint.filter(|hint| hint.state == State::Terminated);
     match (lease.filter(|lease| !has_lapsed(*lease, read_at)), died) {
-        _ if matches!(facts.sighting.registration, Registration::Replaced) => NameUse::Taken,
+        _ if matches!(facts.node_and_lease.registration, Registration::Replaced) => NameUse::Taken,
         (Some(lease), Some(died)) if lease.renewed > died.time + CLOCK_SKEW => NameUse::Taken,
         _ if until_vacant(facts).is_none() => NameUse::Vacant,
         (_, Some(_)) if facts.namesakes == Namesakes::RuledOut => NameUse::Vacant,
@@ -81,10 +81,10 @@ pub fn name_use(facts: &Facts) -> NameUse {
 /// creates that again only at its next renewal.
 pub fn until_vacant(facts: &Facts) -> Option<Duration> {
     let died = facts.hint.filter(|hint| hint.state == State::Terminated);
-    let renewed = facts.sighting.lease.map(|lease| lease.renewed);
+    let renewed = facts.node_and_lease.lease.map(|lease| lease.renewed);
     time_left(
         renewed.or(died.map(|hint| hint.first_seen))?,
-        facts.sighting.read_at,
+        facts.node_and_lease.read_at,
     )
 }
 
@@ -95,20 +95,24 @@ fn time_left(last_sign: Timestamp, read_at: Timestamp) -> Option<Duration> {
 }
 
 /// The address to search EC2 for, if finding no other instance there would save a wait for the Lease.
-pub fn address_to_search(target: &Target, sighting: &Sighting) -> Option<Ipv4Addr> {
+pub fn address_to_search(
+    target: &Target,
+    node_and_lease: &NodeAndLease,
+    was_removed: bool,
+) -> Option<Ipv4Addr> {
     let NamedAfter::Address(address) = NamedAfter::of(&target.node) else {
         return None;
     };
-    let is_settled = match &sighting.registration {
+    let is_settled = match &node_and_lease.registration {
         Registration::Own(node) => {
             let mark = node.marks.remover.as_ref();
             mark.is_some_and(|mark| mark.machine_confirmed || mark.step == Stage::Fenced)
         }
-        Registration::Gone => target.was_removed,
+        Registration::Gone => was_removed,
         _ => true,
     };
     let is_said_to_be_off = matches!(target.hint?.state, State::Stopped | State::Terminated);
-    let is_fresh = until_quiet(sighting.lease, sighting.read_at).is_some();
-    let went_with_its_node = sighting.lease.is_none() && !sighting.is_own();
+    let is_fresh = until_quiet(node_and_lease.lease, node_and_lease.read_at).is_some();
+    let went_with_its_node = node_and_lease.lease.is_none() && !node_and_lease.is_own();
     (is_said_to_be_off && (is_fresh || went_with_its_node) && !is_settled).then_some(address)
 }

@@ -29,13 +29,13 @@ fn with_a_namesake() -> Scene {
 #[test]
 fn where_another_machine_may_have_the_name_nothing_goes_until_the_lease_is_quiet() {
     assert_eq!(with_a_namesake().renewed(15).action(), Action::Remove);
-    let (plan, clearance) = with_a_namesake().renewed(4).first_stage();
+    let (plan, dead) = with_a_namesake().renewed(4).node_plan();
     let [Step::Mark { marks, .. }, Step::Await { after, .. }] = &plan.steps[..] else {
         panic!("{plan:?}")
     };
     let keeps_pods_off = [OwnTaint::Unavailable, OwnTaint::NotATemplate];
     assert_eq!(marks.taints, keeps_pods_off.into());
-    assert_eq!((*after, clearance), (Duration::from_secs(11), None));
+    assert_eq!((*after, dead), (Duration::from_secs(11), None));
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_lease_that_goes_on_being_renewed_ends_the_wait_in_a_hold() {
 fn a_lease_does_not_grow_quiet_while_ec2_is_asked() {
     let scene = with_a_namesake().renewed(16);
     let mut facts = scene.facts();
-    facts.sighting.read_at = ago(6);
+    facts.node_and_lease.read_at = ago(6);
     assert_eq!(super::node(&facts, &scene.settings, NOW).1, None);
 }
 

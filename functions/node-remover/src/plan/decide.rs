@@ -203,7 +203,7 @@ fn unknown(evidence: &Evidence<'_>, settings: &NodeSettings) -> Decision {
             Action::Escalate,
             "but these credentials may not see all of the cluster's instances",
         )
-    } else if visibility.deletions_left == 0 {
+    } else if !visibility.is_within_limit {
         let why = settings
             .restrained
             .unwrap_or("this sweep has reached nodes.maxUnknownDeletions");

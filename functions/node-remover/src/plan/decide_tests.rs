@@ -173,7 +173,7 @@ fn an_unknown_instances_node_is_deleted_only_if_every_condition_holds() {
             Action::Escalate,
         ),
         (
-            |it| it.visibility.as_mut().unwrap().deletions_left = 0,
+            |it| it.visibility.as_mut().unwrap().is_within_limit = false,
             Action::Escalate,
         ),
     ];

@@ -29,8 +29,8 @@ impl<'a> Evidence<'a> {
     pub fn new(node: &'a NodeFacts, facts: &'a Facts, now: Timestamp) -> Self {
         Self {
             node,
-            lease: facts.sighting.lease,
-            read_at: facts.sighting.read_at,
+            lease: facts.node_and_lease.lease,
+            read_at: facts.node_and_lease.read_at,
             namesakes: facts.namesakes,
             has_live_peer: facts.has_live_peer,
             stopped_webhook: facts.stopped_webhook.as_deref(),

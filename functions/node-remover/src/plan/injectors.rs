@@ -9,7 +9,7 @@ use steward_nodes::pods::{Deletion, PodFacts};
 use steward_nodes::webhooks::WebhookService;
 
 use super::evidence::CLOCK_SKEW;
-use super::fates::{Fate, fate};
+use super::pod_actions::{PodAction, pod_action};
 use super::step::{Fence, Step};
 
 /// Enough to pull an image and pass a readiness probe.
@@ -24,7 +24,7 @@ pub fn awaited<'a>(
 ) -> Vec<&'a WebhookService> {
     let is_here = |pod: &PodFacts| pod.node == fence.node.name;
     let is_coming = |pod: &PodFacts| match is_here(pod) {
-        true => fate(pod, Some(fence)) == Fate::Delete,
+        true => pod_action(pod, Some(fence)) == PodAction::Delete,
         false => {
             pod.created + CLOCK_SKEW >= fence.since
                 && !pod.unschedulable

@@ -6,15 +6,25 @@ use steward_core::{Cause, Failure, Outcome};
 use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};
 
-use super::step::{Release, Step};
+use super::pod_actions::disruption;
+use super::step::{Plan, PodDeletion, Release, Step};
 use crate::facts::{LocalData, Workloads};
 
-/// For pods that wait for a Node, since they left this one before its machine was terminated.
-pub fn stranded(workloads: &Workloads, settings: &NodeSettings) -> Vec<Step> {
-    let pods: Vec<_> = workloads.pods.iter().collect();
-    let (mut steps, releases) = losses(&pods, workloads, settings);
-    steps.extend(releases.into_iter().map(Step::ReleaseClaim));
-    steps
+/// If so, a pod's volumes must be read before it is deleted, since afterwards nothing leads to its
+/// claims. Otherwise they only feed a report.
+pub fn may_release_claims(settings: &NodeSettings) -> bool {
+    !settings.release_local_volumes.is_empty()
+}
+
+/// Releases or names the local volumes of pods that are no longer on the Node.
+pub fn stranded(workloads: &Workloads, settings: &NodeSettings) -> Result<Plan, Failure> {
+    let mut steps = unread(workloads, settings)?;
+    for pod in &workloads.pods {
+        let (reports, releases) = losses(pod, workloads, settings);
+        steps.extend(reports);
+        steps.extend(releases.into_iter().map(Step::ReleaseClaim));
+    }
+    Ok(steps.into())
 }
 
 /// The steps that delete these pods, and release or name their local volumes.
@@ -24,64 +34,71 @@ pub fn deletions(
     reason: &str,
     settings: &NodeSettings,
 ) -> Vec<Step> {
-    let (mut steps, releases) = losses(pods, workloads, settings);
-    if !pods.is_empty() {
-        let pods = pods.iter().copied().cloned().collect();
-        steps.push(Step::DeletePods {
-            pods,
+    if pods.is_empty() {
+        return Vec::new();
+    }
+    // Pods are found by the Node's name, which a new machine can take. So only a check after the list
+    // shows that they are this machine's.
+    let (mut steps, mut deletions) = (vec![Step::RECHECK], Vec::new());
+    for &pod in pods {
+        let (reports, releases) = losses(pod, workloads, settings);
+        steps.extend(reports);
+        deletions.push(PodDeletion {
+            pod: pod.clone(),
+            disruption: disruption(pod, !releases.is_empty()),
             releases,
-            reason: reason.into(),
         });
     }
+    steps.push(Step::DeletePods {
+        pods: deletions,
+        reason: reason.into(),
+    });
     steps
 }
 
 /// A report for each local volume whose claim must stay, and a release for each of the others.
 fn losses(
-    pods: &[&PodFacts],
+    pod: &PodFacts,
     workloads: &Workloads,
     settings: &NodeSettings,
 ) -> (Vec<Step>, Vec<Release>) {
     let (mut reports, mut releases) = (Vec::new(), Vec::new());
     // A pod without a controller has no replacement to be held back.
-    let is_replaced =
-        |pod: &&&PodFacts| !matches!(pod.controller, Controller::None | Controller::Node);
-    for pod in pods.iter().filter(is_replaced) {
-        let local = workloads
-            .local_data
-            .iter()
-            .find(|local| local.pod_uid == pod.uid);
-        let Some(local) = local else { continue };
-        let rival = workloads
-            .has_rival
-            .then(|| "another instance may use the Node's name".into());
-        let obstacle = obstacle(local, settings).or(rival);
-        for volume in local.volumes.iter().filter(|volume| !volume.is_released) {
-            let (namespace, claim, name) = (&pod.namespace, &volume.claim, &volume.volume);
-            let lost = format!(
-                "{pod} can't come back: its volume {name} was on this machine alone. To start it \
-                 afresh without that data, run `kubectl delete pvc {claim} --namespace {namespace}`"
-            );
-            if let Some(why) = &obstacle {
-                let reason = format!("{lost}. We didn't, since {why}");
-                reports.push(Step::Report(Entry::of_pod(
-                    Outcome::VolumeLost,
-                    pod,
-                    reason,
-                )));
-                continue;
-            }
-            let reason =
-                format!("deleted the claim {claim}, whose volume {name} was on this machine alone");
-            releases.push(Release {
-                pod_uid: pod.uid.clone(),
-                namespace: namespace.clone(),
-                claim: claim.clone(),
-                claim_uid: volume.claim_uid.clone(),
-                entry: Entry::of_pod(Outcome::ClaimReleased, pod, reason),
-                if_refused: Entry::of_pod(Outcome::VolumeLost, pod, lost),
-            });
+    let is_replaced = !matches!(pod.controller, Controller::None | Controller::Node);
+    let local = workloads.local_data.iter().find(|it| it.pod_uid == pod.uid);
+    let Some(local) = local.filter(|_| is_replaced) else {
+        return (reports, releases);
+    };
+    let has_rival = workloads
+        .vacancy
+        .as_ref()
+        .is_some_and(|it| it.rivals != Ok(Vec::new()));
+    let rival = has_rival.then(|| "another instance may use the Node's name".into());
+    let obstacle = obstacle(local, settings).or(rival);
+    for volume in local.volumes.iter().filter(|volume| !volume.is_released) {
+        let (namespace, claim, name) = (&pod.namespace, &volume.claim, &volume.volume);
+        let lost = format!(
+            "{pod} can't come back: its volume {name} was on this machine alone. To start it \
+             afresh without that data, run `kubectl delete pvc {claim} --namespace {namespace}`"
+        );
+        if let Some(why) = &obstacle {
+            let reason = format!("{lost}. We didn't, since {why}");
+            reports.push(Step::Report(Entry::of_pod(
+                Outcome::VolumeLost,
+                pod,
+                reason,
+            )));
+            continue;
         }
+        let reason =
+            format!("deleted the claim {claim}, whose volume {name} was on this machine alone");
+        releases.push(Release {
+            namespace: namespace.clone(),
+            claim: claim.clone(),
+            claim_uid: volume.claim_uid.clone(),
+            entry: Entry::of_pod(Outcome::ClaimReleased, pod, reason),
+            if_refused: Entry::of_pod(Outcome::VolumeLost, pod, lost),
+        });
     }
     (reports, releases)
 }
@@ -120,18 +137,18 @@ fn obstacle(local: &LocalData, settings: &NodeSettings) -> Option<String> {
     (!not_ready.is_empty()).then(|| format!("other replicas are not Ready: {not_ready}"))
 }
 
-/// What a failure to look for local volumes comes to. It holds the pods back only if a claim might
-/// have been released: once a pod has gone, nothing leads to its claim.
-pub fn unread(failure: Failure, settings: &NodeSettings) -> Result<Step, Failure> {
-    let outcome = match failure.cause {
-        Cause::MissingRbac => Outcome::RightMissing,
-        _ if settings.release_local_volumes.is_empty() => Outcome::NotVerified,
-        _ => return Err(failure),
+/// A failure to read local volumes holds the pods back only if a claim might have been released.
+pub fn unread(workloads: &Workloads, settings: &NodeSettings) -> Result<Vec<Step>, Failure> {
+    let report = |failure: &Failure| {
+        let outcome = match failure.cause {
+            Cause::MissingRbac => Outcome::RightMissing,
+            _ if may_release_claims(settings) => return Err(failure.clone()),
+            _ => Outcome::NotVerified,
+        };
+        let reason = format!("local volumes could not be looked for: {failure}");
+        Ok(Step::report(outcome, reason))
     };
-    Ok(Step::report(
-        outcome,
-        format!("local volumes could not be looked for: {failure}"),
-    ))
+    workloads.local_data_failures.iter().map(report).collect()
 }
 
 #[cfg(test)]

@@ -19,23 +19,6 @@ const DOUBT_FOR: SignedDuration = SignedDuration::from_mins(1);
 const THROTTLED_FOR: SignedDuration = SignedDuration::from_mins(3);
 /// The longest pause between those retries, where they are no failure.
 const DOUBT_PAUSE: Duration = Duration::from_secs(20);
-/// A batch this large suggests a backlog, whose fences matter more than this batch's waits.
-const BUSY_BATCH: usize = 5;
-
-pub fn is_busy(batch_size: usize) -> bool {
-    batch_size >= BUSY_BATCH
-}
-
-/// How long a batch's targets are waited for in place, before their messages go back to the queue.
-pub fn patience(is_busy: bool) -> Duration {
-    if is_busy {
-        // Only enough to repeat a write whose object had changed.
-        Duration::from_millis(100)
-    } else {
-        // Enough to see a detach begin.
-        Duration::from_secs(2)
-    }
-}
 
 /// Of several events for one instance the latest speaks for all, and nothing follows `terminated`.
 pub fn latest_hints(messages: &[&Message]) -> BTreeMap<InstanceId, Hint> {
@@ -110,20 +93,20 @@ mod tests {
     use super::*;
     use crate::plan::injectors;
     use crate::plan::node::{ASK_EC2_AFTER, ASK_EC2_FOR};
-    use crate::plan::removal::LONGEST_PAUSE;
+    use crate::plan::removal::{LONGEST_PAUSE, SLOW_DOWN_AFTER, SLOW_PAUSE};
 
     #[test]
     fn a_message_in_doubt_is_retried_for_a_minute_and_then_left_to_the_sweep() {
         let down = Failure::new(Cause::NoNetworkPath, "down");
-        let fate = |doubt, seconds| {
+        let pod_action = |doubt, seconds| {
             without_owner(doubt, SignedDuration::from_secs(seconds)).map(|entry| entry.outcome)
         };
-        assert_eq!(fate(None, 0), Ok(Outcome::NoNode));
-        assert_eq!(fate(Some(down.clone()), 59), Err(down.clone()));
-        assert_eq!(fate(Some(down), 60), Ok(Outcome::LeftToSweep));
+        assert_eq!(pod_action(None, 0), Ok(Outcome::NoNode));
+        assert_eq!(pod_action(Some(down.clone()), 59), Err(down.clone()));
+        assert_eq!(pod_action(Some(down), 60), Ok(Outcome::LeftToSweep));
         let busy = Failure::throttle("busy");
-        assert_eq!(fate(Some(busy.clone()), 179), Err(busy.clone()));
-        assert_eq!(fate(Some(busy), 180), Ok(Outcome::LeftToSweep));
+        assert_eq!(pod_action(Some(busy.clone()), 179), Err(busy.clone()));
+        assert_eq!(pod_action(Some(busy), 180), Ok(Outcome::LeftToSweep));
     }
 
     #[test]
@@ -136,7 +119,10 @@ mod tests {
             total.unsigned_abs().as_secs() / each.as_secs() + 1
         };
         // The pauses for volumes take two receives to grow to their longest.
-        let for_volumes = receives(MAX_VOLUME_WAIT, LONGEST_PAUSE) + 2;
+        // A detach that begins at the end of the wait starts the wait again.
+        let for_volumes = receives(SLOW_DOWN_AFTER, LONGEST_PAUSE)
+            + 2
+            + receives(MAX_VOLUME_WAIT * 2 - SLOW_DOWN_AFTER, SLOW_PAUSE);
         // A message's back-off is a quarter of its age.
         let for_throttles = receives(THROTTLED_FOR - DOUBT_FOR, DOUBT_FOR.unsigned_abs() / 4);
         // Each wait lasts until the Lease is quiet, and a second renewal means `held`.

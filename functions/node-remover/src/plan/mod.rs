@@ -1,19 +1,19 @@
 //! All of the remover's policy, as pure functions from facts, settings and a time to a [`Plan`].
 //!
-//! There is one for each stage of a round: [`node()`], then [`fenced`] or [`orphaned`], and
-//! [`removal()`]. The first rests on the state table in `decide` and the guards in `adoption`. The
-//! second rests on the table of pods in `fates`, which `stopped` narrows.
+//! [`node()`] plans the marks, by the state table in `decide` and the guards in `adoption`. [`pods()`]
+//! plans the pods' deletion, by the table in `pod_actions`, which `stopped` narrows. [`removal()`] plans
+//! the wait for volumes and the Node's deletion.
 
 mod adoption;
 mod decide;
 mod evidence;
-mod fates;
 mod injectors;
 mod local_volumes;
 mod marks;
 pub mod message;
 mod node;
 mod orphans;
+mod pod_actions;
 mod pods;
 mod removal;
 mod silence;
@@ -25,24 +25,21 @@ mod adoption_tests;
 #[cfg(test)]
 mod decide_tests;
 #[cfg(test)]
-mod histories;
-#[cfg(test)]
-mod scene;
+pub mod scene;
 #[cfg(test)]
 mod stage_tests;
 #[cfg(test)]
 mod stopped_tests;
-#[cfg(test)]
-mod world;
 
 pub use adoption::address_to_search;
 pub use decide::is_established;
-pub use fates::must_be_told;
-pub use injectors::unread_injectors;
-pub use local_volumes::{stranded, unread};
-pub use node::{needs_peers, needs_webhooks, node, proof_lasts};
-pub use orphans::{held_back, is_untouched, orphaned};
-pub use pods::{due, fenced, needs_prospects};
-pub use removal::{is_urgent, removal};
-pub use silence::{Pulse, silence};
-pub use step::{Clearance, Fence, NameUse, Outlook, Plan, Release, Step, Waves};
+pub use local_volumes::{may_release_claims, stranded};
+pub use node::{deletes_unknown, needs_peers, needs_webhooks, node, recheck_valid_for};
+pub use orphans::{held_back, is_untouched};
+pub use pods::{candidates, needs_prospects, pods};
+pub use removal::{is_last_chance, is_urgent, removal};
+pub use silence::{NodeLiveness, silence};
+pub use step::{
+    DeadMachine, Disposition, Disruption, Fence, NameUse, Plan, PodDeletion, Release, Step,
+    doomed_pods,
+};

@@ -1,4 +1,4 @@
-//! The first stage: the Node's marks, whether its pods may go, and whether to ask EC2 again.
+//! The Node's marks, whether its pods may go, and whether to ask EC2 again.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use super::decide::{Action, Decision, decide, marks_after};
 use super::evidence::Evidence;
 use super::orphans::left_empty;
 use super::removal::delete_node;
-use super::step::{Clearance, Fence, NameUse, Orphans, Outlook, Plan, Step};
+use super::step::{DeadMachine, Disposition, Fence, NameUse, Orphans, Plan, Step};
 use super::stopped::{is_scoped, scope};
 use crate::facts::{Facts, Hint, Registration};
 
@@ -28,17 +28,17 @@ pub const ASK_EC2_FOR: SignedDuration = SignedDuration::from_mins(2);
 const RECHECK_AFTER: Duration = Duration::from_secs(10);
 const RECHECK_FOR: SignedDuration = SignedDuration::from_secs(30);
 /// A stopped machine takes far longer than this to start a pod.
-const PROOF_OF_STOP_LASTS: Duration = Duration::from_secs(1);
+const STOP_CHECK_VALID_FOR: Duration = Duration::from_secs(1);
 /// A termination is final, but a new machine may still take the Node or its name.
-const PROOF_OF_TERMINATION_LASTS: Duration = Duration::from_secs(5);
+const TERMINATION_CHECK_VALID_FOR: Duration = Duration::from_secs(5);
 
-pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Option<Clearance>) {
-    let (steps, clearance, is_racing) = match &facts.sighting.registration {
+pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Option<DeadMachine>) {
+    let (steps, dead, is_racing) = match &facts.node_and_lease.registration {
         Registration::Own(node) => {
             let evidence = Evidence::new(node, facts, now);
             let decision = decide(&evidence, settings);
-            let (steps, clearance) = registered(&evidence, &decision, settings);
-            (steps, clearance, is_racing(node, decision.action, settings))
+            let (steps, dead) = registered(&evidence, &decision, settings);
+            (steps, dead, is_racing(node, decision.action, settings))
         }
         // With its Node gone, nothing would keep a machine that starts again from its volumes. So
         // they are freed only on proof that is final.
@@ -60,7 +60,7 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
                     .is_some_and(|hint| hint.state == State::Terminated);
                 let wait = until_vacant(facts).map(await_lease);
                 let steps = Vec::from_iter(wait.filter(|_| is_racing && has_died));
-                (steps, Some(Clearance::Orphaned(orphans)), is_racing)
+                (steps, Some(DeadMachine::Orphaned(orphans)), is_racing)
             }
             instance => {
                 let said = instance.map(|instance| format!("says {}", instance.state));
@@ -71,7 +71,7 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
         },
         Registration::Empty { node, has_lease } => {
             return (
-                left_empty(node, *has_lease, facts.sighting.lease).into(),
+                left_empty(node, *has_lease, facts.node_and_lease.lease).into(),
                 None,
             );
         }
@@ -94,7 +94,7 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
         }
         None => {}
     }
-    (plan, clearance)
+    (plan, dead)
 }
 
 /// The steps for a Node that still names its instance.
@@ -102,7 +102,7 @@ fn registered(
     evidence: &Evidence<'_>,
     decision: &Decision,
     settings: &NodeSettings,
-) -> (Vec<Step>, Option<Clearance>) {
+) -> (Vec<Step>, Option<DeadMachine>) {
     use Outcome::*;
     let (Evidence { node, now, .. }, Decision { action, reason }) = (*evidence, decision);
     // What is reported if the marks are new, if they are not, and in a dry run.
@@ -164,26 +164,26 @@ fn registered(
         steps.extend(until_quiet(evidence.lease, evidence.read_at).map(await_lease));
     }
 
-    let clearance = matches!(action, Action::Fence | Action::Remove).then(|| {
-        let outlook = match (action, state) {
-            (Action::Fence, _) => Outlook::Stays,
-            (_, Some(State::Stopped)) => Outlook::Removed,
-            _ if node.deleted.is_some() => Outlook::Finalizing,
-            _ => Outlook::Terminated,
+    let dead = matches!(action, Action::Fence | Action::Remove).then(|| {
+        let disposition = match (action, state) {
+            (Action::Fence, _) => Disposition::KeepStopped,
+            (_, Some(State::Stopped)) => Disposition::DeleteStopped,
+            _ if node.deleted.is_some() => Disposition::Finalizing,
+            _ => Disposition::DeleteTerminated,
         };
         let recorded = marks.remover.as_ref().and_then(|mark| mark.deletes);
         let scope = recorded
-            .filter(|_| outlook == Outlook::Stays && is_scoped(settings))
+            .filter(|_| disposition == Disposition::KeepStopped && is_scoped(settings))
             .unwrap_or(PodScope::Replaceable);
         let node = NodeFacts {
             marks,
             ..node.clone()
         };
         let reason = reason.clone();
-        Clearance::Fenced(
+        DeadMachine::Fenced(
             Fence {
                 node,
-                outlook,
+                disposition,
                 scope,
                 is_new,
                 since,
@@ -192,16 +192,24 @@ fn registered(
             .into(),
         )
     });
-    (steps, clearance)
+    (steps, dead)
 }
 
 fn await_lease(after: Duration) -> Step {
     Step::Await { entry: None, after }
 }
 
+/// Whether the plan would delete the Node of an instance that EC2 doesn't know.
+pub fn deletes_unknown(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> bool {
+    let Registration::Own(node) = &facts.node_and_lease.registration else {
+        return false;
+    };
+    decide(&Evidence::new(node, facts, now), settings).action == Action::DeleteUnfenced
+}
+
 /// Whether [`Facts::has_live_peer`] could change the plan.
 pub fn needs_peers(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> bool {
-    let Registration::Own(node) = &facts.sighting.registration else {
+    let Registration::Own(node) = &facts.node_and_lease.registration else {
         return false;
     };
     let evidence = Evidence::new(node, facts, now);
@@ -213,7 +221,7 @@ pub fn needs_peers(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> bo
 
 /// Whether [`Facts::stopped_webhook`] could change the plan, once the peers have been read.
 pub fn needs_webhooks(facts: &Facts, now: Timestamp) -> bool {
-    let Registration::Own(node) = &facts.sighting.registration else {
+    let Registration::Own(node) = &facts.node_and_lease.registration else {
         return false;
     };
     let is_fenced = node.marks.taints.contains(&OwnTaint::OutOfService);
@@ -248,16 +256,19 @@ fn is_racing(node: &NodeFacts, action: Action, settings: &NodeSettings) -> bool 
     is_undecided && has_stakes && !node.ignored && node.readiness != Readiness::Ready
 }
 
-/// Judges a second look. If the `fresh` facts allow what the `planned` ones did, it returns for how
+/// Judges a recheck. If the `fresh` facts allow what the `planned` ones did, it returns for how
 /// long that may be relied on.
-pub fn proof_lasts(
+pub fn recheck_valid_for(
     planned: &Facts,
     fresh: &Facts,
     settings: &NodeSettings,
     now: Timestamp,
 ) -> Option<Duration> {
     let action = |node, facts| decide(&Evidence::new(node, facts, now), settings).action;
-    let still_holds = match (&planned.sighting.registration, &fresh.sighting.registration) {
+    let still_holds = match (
+        &planned.node_and_lease.registration,
+        &fresh.node_and_lease.registration,
+    ) {
         (Registration::Own(before), Registration::Own(after)) => {
             before.uid == after.uid && action(before, planned) == action(after, fresh)
         }
@@ -266,8 +277,8 @@ pub fn proof_lasts(
     };
     let is_final = fresh.instance?.state == State::Terminated;
     still_holds.then_some(if is_final {
-        PROOF_OF_TERMINATION_LASTS
+        TERMINATION_CHECK_VALID_FOR
     } else {
-        PROOF_OF_STOP_LASTS
+        STOP_CHECK_VALID_FOR
     })
 }

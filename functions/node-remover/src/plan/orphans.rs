@@ -1,4 +1,4 @@
-//! The second stage for a terminated machine whose Node has gone, and the empty Node.
+//! The pods and volumes of a terminated machine whose Node has gone, and the empty Node.
 //!
 //! Kubernetes' attach-detach controller remembers which volumes a deleted Node had in use, and
 //! waits six minutes for a kubelet to release them. A new Node of that name replaces that memory.
@@ -13,25 +13,20 @@ use steward_nodes::node::{EMPTY_NODE_LABEL, IGNORE_LABEL, NodeFacts};
 use steward_nodes::pods::{Controller, PodFacts};
 
 use super::evidence::CLOCK_SKEW;
-use super::fates::{Fate, fate};
 use super::local_volumes::deletions;
+use super::pod_actions::{PodAction, pod_action};
 use super::removal::FIRST_PAUSE;
-use super::step::{NameUse, Orphans, Step, Waves};
+use super::step::{NameUse, Orphans, PodPlans, Step};
 use crate::facts::{Lease, Vacancy, Workloads};
 
-/// `vacancy` is `None` unless the Node's name is vacant.
-pub fn orphaned(
-    orphans: &Orphans,
-    workloads: &Workloads,
-    vacancy: Option<&Vacancy>,
-    settings: &NodeSettings,
-) -> Waves {
+pub fn orphaned(orphans: &Orphans, workloads: &Workloads, settings: &NodeSettings) -> PodPlans {
     // The attachments stay too: they lead the `terminated` event, or the next sweep, here.
     if orphans.name == NameUse::InDoubt {
         let reason = "the Node has been deleted, but its Lease has yet to show that no kubelet uses its name";
-        return Waves {
-            second: vec![Step::report(Outcome::Kept, reason)],
-            ..Default::default()
+        return PodPlans {
+            with_volumes: Vec::new().into(),
+            others: Vec::new().into(),
+            staying: vec![Step::report(Outcome::Kept, reason)].into(),
         };
     }
     let is_vacant = orphans.name == NameUse::Vacant;
@@ -39,7 +34,7 @@ pub fn orphaned(
     let attached: Vec<_> = orphans
         .leftovers
         .iter()
-        .filter(|attachment| !attachment.detaching)
+        .filter(|attachment| !attachment.is_detaching())
         .collect();
     let (with_volumes, without): (Vec<&PodFacts>, Vec<&PodFacts>) =
         doomed.iter().partition(|pod| !pod.claims.is_empty());
@@ -59,7 +54,7 @@ pub fn orphaned(
 
     // Pods first: Kubernetes would attach the volume of one that is still there again.
     let mut first = deletions(&with_volumes, workloads, reason, settings);
-    first.extend(vacancy.and_then(empty_node));
+    first.extend(workloads.vacancy.as_ref().and_then(empty_node));
     first.extend(attached.iter().map(|&attachment| {
         let reason = format!("deleted the attachment of {}", attachment.volume);
         Step::DeleteAttachment {
@@ -67,23 +62,22 @@ pub fn orphaned(
             entry: Entry::new(Outcome::VolumeFreed, reason),
         }
     }));
-    let mut second = deletions(&without, workloads, reason, settings);
+    let others = deletions(&without, workloads, reason, settings);
+    let mut staying = Vec::new();
     if is_lost {
         first.insert(0, Step::report(Outcome::RaceLost, reason));
-    } else if first.is_empty() && second.is_empty() {
-        second.push(Step::report(
-            Outcome::Gone,
-            "the Node has been deleted, and holds nothing back",
-        ));
+    } else if first.is_empty() && others.is_empty() {
+        let reason = "the Node has been deleted, and holds nothing back";
+        staying.push(Step::report(Outcome::Gone, reason));
     }
-    // Pods are found by the Node's name, so only a look after the list proves them ours.
+    // The race is not reported as lost if the pods turn out to be another machine's.
     if !doomed.is_empty() {
-        first.insert(0, Step::LookAgain);
+        first.insert(0, Step::RECHECK);
     }
-    Waves {
-        first,
-        second,
-        leaves_pods_to_delete: false,
+    PodPlans {
+        with_volumes: first.into(),
+        others: others.into(),
+        staying: staying.into(),
     }
 }
 
@@ -94,7 +88,7 @@ fn empty_node(vacancy: &Vacancy) -> Option<Step> {
     if vacancy
         .attachments
         .iter()
-        .all(|attachment| attachment.detaching)
+        .all(|attachment| attachment.is_detaching())
     {
         return None;
     }
@@ -143,6 +137,6 @@ pub fn is_untouched(node: &NodeFacts, has_lease: bool, lease: Option<Lease>) -> 
 /// The pods that should go, of those that are left under a deleted Node's name.
 pub fn held_back(pods: &[PodFacts]) -> Vec<&PodFacts> {
     pods.iter()
-        .filter(|pod| fate(pod, None) == Fate::Delete)
+        .filter(|pod| pod_action(pod, None) == PodAction::Delete)
         .collect()
 }

@@ -1,37 +1,69 @@
-//! The second stage for a fenced Node: its pods, those that hold volumes first.
+//! A dead machine's pods, those that hold volumes first.
 
 use jiff::Timestamp;
 use steward_core::config::NodeSettings;
 use steward_core::dry_run::Effect;
 use steward_core::marks::OwnTaint;
-use steward_core::{Cause, Outcome};
+use steward_core::{Cause, Outcome, Result};
 use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};
 
-use super::fates::{Fate, fate, is_lost_to_eviction};
 use super::injectors;
-use super::local_volumes::deletions;
+use super::local_volumes::{deletions, unread};
+use super::orphans::{held_back, orphaned};
+use super::pod_actions::{PodAction, is_lost_to_eviction, pod_action};
 use super::removal::{FIRST_PAUSE, pause};
-use super::step::{Fence, Outlook, Step, Waves};
+use super::step::{DeadMachine, Disposition, Fence, PodPlans, Step};
 use super::stopped::{depends_on_prospects, reason_to_stay};
 use crate::facts::Workloads;
 
-/// While other Nodes may be waiting in the queue for their taints, a Node loses its pods in the
-/// round that fences it only if they are this few.
-const FEW: usize = 2;
-/// And it loses no more than this many in a later round.
-const SHARE: usize = 40;
+pub fn pods(
+    dead: &DeadMachine,
+    workloads: &Workloads,
+    settings: &NodeSettings,
+    now: Timestamp,
+) -> Result<PodPlans> {
+    let mut plans = match dead {
+        DeadMachine::Fenced(fence) => fenced(fence, workloads, settings, now),
+        DeadMachine::Orphaned(orphans) => orphaned(orphans, workloads, settings),
+    };
+    let unread_injectors = workloads
+        .injectors_failure
+        .iter()
+        .map(injectors::unread_injectors);
+    plans.staying.steps.extend(unread(workloads, settings)?);
+    plans.staying.steps.extend(unread_injectors);
+    Ok(plans)
+}
+
+/// The pods that may be deleted, as far as can be told from `workloads` so far.
+pub fn candidates<'a>(
+    dead: &DeadMachine,
+    workloads: &'a Workloads,
+    now: Timestamp,
+) -> Vec<&'a PodFacts> {
+    let Some(fence) = dead.fence() else {
+        return held_back(&workloads.pods);
+    };
+    let actions = pod_actions(fence, workloads, now).into_iter();
+    let doomed = actions.filter(|(_, action)| *action == PodAction::Delete);
+    doomed.map(|(pod, _)| pod).collect()
+}
 
 /// Each pod, and what becomes of it.
-fn fates<'a>(fence: &Fence, workloads: &'a Workloads, now: Timestamp) -> Vec<(&'a PodFacts, Fate)> {
-    let fate_of = |pod: &'a PodFacts| match fate(pod, Some(fence)) {
-        settled @ (Fate::Leave(_) | Fate::AlreadyDeleted) => (pod, settled),
-        fate => {
+fn pod_actions<'a>(
+    fence: &Fence,
+    workloads: &'a Workloads,
+    now: Timestamp,
+) -> Vec<(&'a PodFacts, PodAction)> {
+    let with_action = |pod: &'a PodFacts| match pod_action(pod, Some(fence)) {
+        settled @ (PodAction::Leave(_) | PodAction::AlreadyDeleted) => (pod, settled),
+        pod_action => {
             let why = reason_to_stay(pod, fence, workloads.prospects.get(&pod.uid), now);
-            (pod, why.map_or(fate, Fate::Leave))
+            (pod, why.map_or(pod_action, PodAction::Leave))
         }
     };
-    workloads.pods.iter().map(fate_of).collect()
+    workloads.pods.iter().map(with_action).collect()
 }
 
 /// The pods whose [prospects](Workloads::prospects) must be read.
@@ -42,103 +74,67 @@ pub fn needs_prospects<'a>(
 ) -> Vec<&'a PodFacts> {
     let is_open = |pod: &&PodFacts| {
         let is_settled = matches!(
-            fate(pod, Some(fence)),
-            Fate::Leave(_) | Fate::AlreadyDeleted
+            pod_action(pod, Some(fence)),
+            PodAction::Leave(_) | PodAction::AlreadyDeleted
         );
         !is_settled && depends_on_prospects(pod, fence, now)
     };
     pods.iter().filter(is_open).collect()
 }
 
-/// The pods that may be deleted as things stand: those that go in this round, and the others.
-pub fn due<'a>(
-    fence: &Fence,
-    workloads: &'a Workloads,
-    is_busy: bool,
-    settings: &NodeSettings,
-    now: Timestamp,
-) -> (Vec<&'a PodFacts>, Vec<&'a PodFacts>) {
-    let fates = fates(fence, workloads, now).into_iter();
-    let doomed = fates.filter(|(_, fate)| *fate == Fate::Delete);
-    let awaited = injectors::awaited(fence, &workloads.injectors, now);
-    let (waiting, mut due): (Vec<_>, Vec<_>) = doomed
-        .map(|(pod, _)| pod)
-        .partition(|pod| injectors::must_wait(pod, &awaited));
-    due.sort_by_key(|pod| pod.claims.is_empty());
-    let has_time = now < fence.since + settings.volume_wait;
-    let this_round = match due.partition_point(|pod| !pod.claims.is_empty()) {
-        _ if !is_busy || !has_time || due.len() <= FEW => due.len(),
-        _ if fence.is_new => 0,
-        0 => due.len().min(SHARE),
-        with_volumes => with_volumes.min(SHARE),
-    };
-    let later = due.split_off(this_round);
-    (due, [later, waiting].concat())
-}
-
-/// `is_busy` says that the queue has a backlog.
-pub fn fenced(
+fn fenced(
     fence: &Fence,
     workloads: &Workloads,
-    is_busy: bool,
     settings: &NodeSettings,
     now: Timestamp,
-) -> Waves {
-    let fates = fates(fence, workloads, now);
-    let has_time = now < fence.since + settings.volume_wait;
-    let (doomed, next_round) = due(fence, workloads, is_busy, settings, now);
-    let (with_volumes, without) =
-        doomed.split_at(doomed.partition_point(|pod| !pod.claims.is_empty()));
+) -> PodPlans {
+    let actions = pod_actions(fence, workloads, now);
+    let doomed = actions
+        .iter()
+        .filter(|(_, action)| *action == PodAction::Delete);
+    let doomed: Vec<_> = doomed.map(|(pod, _)| *pod).collect();
+    let awaited = injectors::awaited(fence, &workloads.injectors, now);
+    let (waiting, due): (Vec<_>, Vec<_>) = doomed
+        .iter()
+        .partition(|pod| injectors::must_wait(pod, &awaited));
+    let (others, with_volumes): (Vec<_>, Vec<_>) = due
+        .into_iter()
+        .partition(|pod: &&PodFacts| pod.claims.is_empty());
 
-    let mut waves = Waves::default();
-    // Pods are found by the Node's name, which a new machine can take, so only a look after the
-    // list proves them ours. A new taint gets one too: the machine may have started meanwhile.
-    if fence.is_new || !doomed.is_empty() {
-        waves.first.push(Step::LookAgain);
+    let mut with_volumes = deletions(&with_volumes, workloads, &fence.reason, settings);
+    // A stopped machine may have started while its taint was being written.
+    if fence.is_new && !fence.is_terminated() && with_volumes.is_empty() {
+        with_volumes.push(Step::RECHECK);
     }
-    waves
-        .first
-        .extend(deletions(with_volumes, workloads, &fence.reason, settings));
-    waves
-        .second
-        .extend(deletions(without, workloads, &fence.reason, settings));
-    waves.second.extend(
-        fates
-            .iter()
-            .filter_map(|(pod, fate)| report(pod, *fate, fence)),
-    );
-    waves.second.extend(unread_prospects(workloads, fence, now));
-    if !next_round.is_empty() {
-        let wait = match injectors::awaited(fence, &workloads.injectors, now).first() {
-            Some(service) => Step::Await {
-                entry: Some(Entry::new(
-                    Outcome::Waiting,
-                    format!(
-                        "waiting for a new backend of the webhook {}, so that pods get their sidecars",
-                        service.name
-                    ),
-                )),
-                after: injectors::ASK_EVERY,
-            },
-            None => Step::Await {
-                entry: None,
-                after: FIRST_PAUSE,
-            },
+
+    let reports = actions
+        .iter()
+        .filter_map(|(pod, action)| report(pod, *action, fence));
+    let mut staying: Vec<_> = reports.collect();
+    staying.extend(unread_prospects(workloads, fence, now));
+    if let Some(service) = awaited.first().filter(|_| !waiting.is_empty()) {
+        let reason = format!(
+            "waiting for a new backend of the webhook {}, so that pods get their sidecars",
+            service.name
+        );
+        let wait = Step::Await {
+            entry: Some(Entry::new(Outcome::Waiting, reason)),
+            after: injectors::ASK_EVERY,
         };
-        waves.second.extend([postpone(&next_round, fence), wait]);
+        staying.extend([postpone(&waiting, fence), wait]);
     }
-
     let tolerant = Tolerant {
         fence,
-        fates: &fates,
-        has_time,
+        pod_actions: &actions,
+        has_time: now < fence.since + settings.volume_wait,
         now,
     };
-    let steps = tolerant.steps(!doomed.is_empty() || !next_round.is_empty());
-    let awaits = |step: &Step| matches!(step, Step::Await { .. });
-    waves.leaves_pods_to_delete = !next_round.is_empty() || steps.iter().any(awaits);
-    waves.second.extend(steps);
-    waves
+    staying.extend(tolerant.steps(!doomed.is_empty()));
+    PodPlans {
+        with_volumes: with_volumes.into(),
+        others: deletions(&others, workloads, &fence.reason, settings).into(),
+        staying: staying.into(),
+    }
 }
 
 /// Says why some pods' prospects could not be read, and tries again unless a right is missing.
@@ -162,11 +158,13 @@ fn unread_prospects(workloads: &Workloads, fence: &Fence, now: Timestamp) -> Vec
 }
 
 /// Names a pod that is not going to be deleted.
-fn report(pod: &PodFacts, fate: Fate, fence: &Fence) -> Option<Step> {
-    match fate {
-        Fate::Leave(why) if fence.outlook == Outlook::Stays => Some(left(pod, why, fence)),
-        Fate::Stuck(why) => Some(kept(pod, why)),
-        Fate::AlreadyDeleted if matches!(pod.controller, Controller::StatefulSet(_)) => {
+fn report(pod: &PodFacts, pod_action: PodAction, fence: &Fence) -> Option<Step> {
+    match pod_action {
+        PodAction::Leave(why) if fence.disposition == Disposition::KeepStopped => {
+            Some(left(pod, why, fence))
+        }
+        PodAction::Stuck(why) => Some(kept(pod, why)),
+        PodAction::AlreadyDeleted if matches!(pod.controller, Controller::StatefulSet(_)) => {
             let why = "a finalizer keeps it, and its StatefulSet waits for that";
             Some(left(pod, why, fence))
         }
@@ -202,7 +200,7 @@ fn postpone(pods: &[&PodFacts], fence: &Fence) -> Step {
 /// The pods whose replacements tolerate the out-of-service taint.
 struct Tolerant<'a> {
     fence: &'a Fence,
-    fates: &'a [(&'a PodFacts, Fate)],
+    pod_actions: &'a [(&'a PodFacts, PodAction)],
     /// They are still worth waiting for. After that they are named, and left to the sweep.
     has_time: bool,
     now: Timestamp,
@@ -210,10 +208,11 @@ struct Tolerant<'a> {
 
 impl Tolerant<'_> {
     fn steps(&self, others_are_going: bool) -> Vec<Step> {
-        let needs_taint = self.having(Fate::AfterTaint(OwnTaint::Unavailable));
-        let needs_eviction = self.having(Fate::AfterTaint(OwnTaint::Evicting));
-        let is_lost = |(pod, fate): &&(&PodFacts, Fate)| {
-            self.fence.outlook == Outlook::Stays && is_lost_to_eviction(pod, *fate)
+        let needs_taint = self.having(PodAction::AfterTaint(OwnTaint::Unavailable));
+        let needs_eviction = self.having(PodAction::AfterTaint(OwnTaint::Evicting));
+        let is_lost = |(pod, pod_action): &&(&PodFacts, PodAction)| {
+            self.fence.disposition == Disposition::KeepStopped
+                && is_lost_to_eviction(pod, *pod_action)
         };
         let mut steps = Vec::new();
         if !needs_taint.is_empty() {
@@ -221,9 +220,9 @@ impl Tolerant<'_> {
         }
         // `NoExecute` evicts every pod that doesn't tolerate it, and does so by name. So it waits
         // until those that we delete have gone, and is not used at all if one is to stay.
-        let lost = || self.fates.iter().filter(is_lost).map(|(pod, _)| *pod);
+        let lost = || self.pod_actions.iter().filter(is_lost).map(|(pod, _)| *pod);
         let stays_for_good =
-            |pod: &&PodFacts| is_lost_to_eviction(pod, fate(pod, Some(self.fence)));
+            |pod: &&PodFacts| is_lost_to_eviction(pod, pod_action(pod, Some(self.fence)));
         let why = |staying| {
             format!("only a NoExecute taint would keep it off, and that would also evict {staying}")
         };
@@ -246,12 +245,12 @@ impl Tolerant<'_> {
             _ => steps.extend(self.taint(OwnTaint::Evicting, &needs_eviction)),
         }
         steps.extend(self.wait(
-            &self.having(Fate::AfterEviction),
+            &self.having(PodAction::AfterEviction),
             "Kubernetes has yet to evict it",
         ));
 
-        let after_node = self.having(Fate::AfterNode);
-        if self.fence.outlook == Outlook::Finalizing {
+        let after_node = self.having(PodAction::AfterNode);
+        if self.fence.disposition == Disposition::Finalizing {
             steps.extend(self.wait(
                 &after_node,
                 "it tolerates every taint, and a finalizer keeps the Node",
@@ -262,8 +261,11 @@ impl Tolerant<'_> {
         steps
     }
 
-    fn having(&self, wanted: Fate) -> Vec<&PodFacts> {
-        let matching = self.fates.iter().filter(|(_, fate)| *fate == wanted);
+    fn having(&self, wanted: PodAction) -> Vec<&PodFacts> {
+        let matching = self
+            .pod_actions
+            .iter()
+            .filter(|(_, pod_action)| *pod_action == wanted);
         matching.map(|(pod, _)| *pod).collect()
     }
 
@@ -281,7 +283,7 @@ impl Tolerant<'_> {
                 pods[0]
             );
             steps.extend([
-                Step::LookAgain,
+                Step::RECHECK_NOW,
                 Step::Mark {
                     node: node.into(),
                     marks: marks.into(),

@@ -1,4 +1,4 @@
-//! The third stage: the wait for volumes, and the Node's deletion.
+//! The wait for volumes, and the Node's deletion.
 
 use std::time::Duration;
 
@@ -10,37 +10,35 @@ use steward_nodes::journal::Entry;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
 
-use super::fates::{Fate, fate};
-use super::step::{Fence, Outlook, Plan, Step};
+use super::pod_actions::{PodAction, pod_action};
+use super::step::{Disposition, Fence, Plan, Step};
 use crate::facts::Volumes;
 
 /// The first pause is short, since a detach that is quick shows at once.
 pub const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// No pod waits on this: only the Node's deletion does.
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// The pause once a Node has been fenced for [`SLOW_DOWN_AFTER`], which keeps the longest wait within
+/// the queue's limit on receives.
+pub const SLOW_PAUSE: Duration = Duration::from_secs(15);
+pub const SLOW_DOWN_AFTER: SignedDuration = SignedDuration::from_mins(2);
 /// Kubernetes begins a detach within a few tenths of a second, unless it is far behind.
 const URGENT_WAIT: SignedDuration = SignedDuration::from_secs(2);
 /// A finalizer's owner has had its chance after this long.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
-/// Whether one of the pods that are `staying` can go only after the Node, and so waits on this
-/// stage.
+/// Whether one of the pods that are `staying` can go only after the Node, and so waits for its
+/// deletion.
 pub fn is_urgent(fence: &Fence, staying: &[PodFacts]) -> bool {
     staying
         .iter()
-        .any(|pod| fate(pod, Some(fence)) == Fate::AfterNode)
+        .any(|pod| pod_action(pod, Some(fence)) == PodAction::AfterNode)
 }
 
 /// Kubernetes detaches at once only while the tainted Node exists, so the Node goes last. It waits
 /// only for the volumes whose pods we have deleted: the others would never detach.
-pub fn removal(
-    fence: &Fence,
-    staying: &[PodFacts],
-    volumes: &Volumes,
-    settings: &NodeSettings,
-    now: Timestamp,
-) -> Plan {
-    let mut steps = Vec::new();
+pub fn removal(fence: &Fence, volumes: &Volumes, settings: &NodeSettings, now: Timestamp) -> Plan {
+    let (mut steps, staying) = (Vec::new(), &volumes.staying);
     if let Err(failure) = &volumes.held {
         let outcome = if failure.cause == Cause::MissingRbac {
             Outcome::RightMissing
@@ -59,7 +57,7 @@ pub fn removal(
         .iter()
         .filter(|attachment| !held.contains(&attachment.volume));
     // A detach that has begun ends with or without the Node.
-    let awaited = freed.filter(|attachment| !(is_urgent && attachment.detaching));
+    let awaited = freed.filter(|attachment| !(is_urgent && attachment.is_detaching()));
     let awaited: Vec<_> = awaited.map(|attachment| &*attachment.volume).collect();
     let (names, limit) = (
         awaited.join(", "),
@@ -70,15 +68,15 @@ pub fn removal(
         },
     );
 
-    // In a backlog, a pod may be deleted long after its Node was fenced.
-    let has_time = now < fence.since + limit || (is_urgent && volumes.just_freed);
-    if !awaited.is_empty() && has_time {
+    if !awaited.is_empty() && now < freed_at(fence, volumes) + limit {
         let entry = Entry::new(
             Outcome::Waiting,
             format!("waiting for volumes to detach: {names}"),
         );
         let after = if is_urgent {
             FIRST_PAUSE
+        } else if now > fence.since + SLOW_DOWN_AFTER {
+            SLOW_PAUSE
         } else {
             pause(fence.since, now)
         };
@@ -96,19 +94,41 @@ pub fn removal(
             format!("{}; still attached after {limit:#}: {names}", fence.reason),
         )
     };
-    // Catching up the index can take a second, and a Node that is adopted meanwhile keeps its UID.
-    steps.extend([
-        Step::LookAgain,
-        delete_node(&fence.node, outcome, &reason, now),
-    ]);
+    // A machine may have adopted the Node while its volumes were read, and a stopped one may have started.
+    let recheck = if fence.is_terminated() {
+        Step::RECHECK
+    } else {
+        Step::RECHECK_NOW
+    };
+    steps.extend([recheck, delete_node(&fence.node, outcome, &reason, now)]);
     let holds_a_volume = |pod: &PodFacts| !pod.finished && !pod.claims.is_empty();
-    if fence.outlook == Outlook::Terminated && (is_urgent || staying.iter().any(holds_a_volume)) {
+    if fence.disposition == Disposition::DeleteTerminated
+        && (is_urgent || staying.iter().any(holds_a_volume))
+    {
         steps.push(Step::Await {
             entry: None,
             after: Requeue::SOONEST,
         });
     }
     steps.into()
+}
+
+/// When the pods were deleted, which may be long after the fence if a run was cut off. A later
+/// invocation knows that only by the first detach that followed.
+fn freed_at(fence: &Fence, volumes: &Volumes) -> Timestamp {
+    let detaches = volumes.attached.iter().filter_map(|it| it.detaching_since);
+    let first_detach = detaches.filter(|since| *since >= fence.since).min();
+    let known = [volumes.freed_at, first_detach].into_iter().flatten();
+    known.fold(fence.since, Timestamp::max)
+}
+
+/// Whether no later attempt will find this terminated machine's Node.
+pub fn is_last_chance(fence: &Fence, removal: &Plan) -> bool {
+    let deletes_node = removal
+        .steps
+        .iter()
+        .any(|step| matches!(step, Step::DeleteNode { .. }));
+    fence.disposition == Disposition::Finalizing || (deletes_node && fence.is_terminated())
 }
 
 /// Grows with the wait, so that a long one costs few deliveries.

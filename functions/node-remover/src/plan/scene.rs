@@ -11,8 +11,10 @@ use steward_nodes::pods::{Controller, PodFacts};
 use super::decide::{Action, decide, marks_after};
 use super::evidence::Evidence;
 use super::node::node;
-use super::step::{Clearance, Fence, Plan};
-use crate::facts::{Facts, Hint, Lease, Namesakes, Registration, Sighting, Visibility};
+use super::step::{DeadMachine, Fence, Plan, PodPlans};
+use crate::facts::{
+    Facts, Hint, Lease, Namesakes, NodeAndLease, Registration, Visibility, Workloads,
+};
 
 pub const STATES: [State; 6] = [
     Pending,
@@ -113,7 +115,7 @@ impl Scene {
             region,
             sees_some: true,
             misses_a_ready_one: false,
-            deletions_left: 1,
+            is_within_limit: true,
         };
         Self {
             hint: None,
@@ -146,7 +148,7 @@ impl Scene {
     pub fn facts(&self) -> Facts {
         let registration = Registration::Own(self.node.clone().into());
         Facts {
-            sighting: Sighting {
+            node_and_lease: NodeAndLease {
                 registration,
                 lease: self.lease,
                 read_at: NOW,
@@ -162,15 +164,20 @@ impl Scene {
         }
     }
 
-    pub fn first_stage(&self) -> (Plan, Option<Clearance>) {
+    pub fn node_plan(&self) -> (Plan, Option<DeadMachine>) {
         node(&self.facts(), &self.settings, NOW)
     }
 
     pub fn fence(&self) -> Fence {
-        let Some(Clearance::Fenced(fence)) = self.first_stage().1 else {
+        let Some(DeadMachine::Fenced(fence)) = self.node_plan().1 else {
             panic!("it is not fenced")
         };
         *fence
+    }
+
+    pub fn pods(&self, workloads: &Workloads) -> PodPlans {
+        let dead = DeadMachine::Fenced(self.fence().into());
+        super::pods::pods(&dead, workloads, &self.settings, NOW).unwrap()
     }
 
     pub fn action(&self) -> Action {

@@ -10,7 +10,7 @@ use steward_nodes::silence::{GRACE, Tally};
 const NAMED_AFTER: SignedDuration = SignedDuration::from_mins(5);
 
 /// A Node whose machine is not known to be off.
-pub struct Pulse<'a> {
+pub struct NodeLiveness<'a> {
     pub node: &'a str,
     pub zone: Option<&'a str>,
     /// When Kubernetes set its `Ready` condition to `Unknown`, if that is what it says.
@@ -22,21 +22,21 @@ pub struct Pulse<'a> {
 
 /// Each entry comes with its Node's name, unless it is about a zone.
 pub fn silence<'a>(
-    nodes: impl Iterator<Item = Pulse<'a>>,
+    nodes: impl Iterator<Item = NodeLiveness<'a>>,
     now: Timestamp,
 ) -> Vec<(Option<&'a str>, Entry)> {
     let (mut tally, mut entries) = (Tally::default(), Vec::new());
-    for pulse in nodes {
-        let since = pulse
+    for liveness in nodes {
+        let since = liveness
             .unknown_since
             .filter(|since| now.duration_since(*since) + GRACE >= NAMED_AFTER);
-        tally.add(pulse.zone, since.is_some());
-        if let Some(since) = since.filter(|_| pulse.is_said_to_run && !pulse.is_ignored) {
+        tally.add(liveness.zone, since.is_some());
+        if let Some(since) = since.filter(|_| liveness.is_said_to_run && !liveness.is_ignored) {
             let reason = format!(
                 "Kubernetes has not heard from it since before {since:.0}, but EC2 says \
                  running, so its volumes can't move. If it hangs, stop or terminate the instance"
             );
-            entries.push((Some(pulse.node), Entry::new(Outcome::Silent, reason)));
+            entries.push((Some(liveness.node), Entry::new(Outcome::Silent, reason)));
         }
     }
     for (zone, count) in tally.dark_zones() {
@@ -54,8 +54,8 @@ mod tests {
     use super::*;
     use crate::plan::scene::ago;
 
-    fn pulse(node: &str, unknown_for: Option<i64>) -> Pulse<'_> {
-        Pulse {
+    fn liveness(node: &str, unknown_for: Option<i64>) -> NodeLiveness<'_> {
+        NodeLiveness {
             node,
             zone: node.get(..1),
             unknown_since: unknown_for.map(ago),
@@ -64,37 +64,41 @@ mod tests {
         }
     }
 
-    fn named<const N: usize>(nodes: [Pulse<'_>; N]) -> Vec<(Option<&str>, Outcome)> {
+    fn named<const N: usize>(nodes: [NodeLiveness<'_>; N]) -> Vec<(Option<&str>, Outcome)> {
         let entries = silence(nodes.into_iter(), ago(0)).into_iter();
         entries.map(|(node, entry)| (node, entry.outcome)).collect()
     }
 
     #[test]
     fn a_node_is_named_after_five_minutes_of_silence_unless_it_is_ignored() {
-        let ignored = Pulse {
+        let ignored = NodeLiveness {
             is_ignored: true,
-            ..pulse("c1", Some(260))
+            ..liveness("c1", Some(260))
         };
-        let nodes = [pulse("a1", Some(260)), pulse("b1", Some(259)), ignored];
+        let nodes = [
+            liveness("a1", Some(260)),
+            liveness("b1", Some(259)),
+            ignored,
+        ];
         assert_eq!(named(nodes), [(Some("a1"), Outcome::Silent)]);
     }
 
     #[test]
     fn a_zone_is_dark_when_most_of_it_is_silent_even_if_ec2_cannot_be_asked() {
-        let unasked = |node| Pulse {
+        let unasked = |node| NodeLiveness {
             is_said_to_run: false,
-            ..pulse(node, Some(600))
+            ..liveness(node, Some(600))
         };
         assert_eq!(
-            named([unasked("a1"), unasked("a2"), pulse("a3", None)]),
+            named([unasked("a1"), unasked("a2"), liveness("a3", None)]),
             [(None, Outcome::ZoneDark)]
         );
         assert_eq!(
             named([
                 unasked("a1"),
                 unasked("a2"),
-                pulse("a3", None),
-                pulse("a4", None)
+                liveness("a3", None),
+                liveness("a4", None)
             ]),
             []
         );

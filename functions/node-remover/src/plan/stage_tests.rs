@@ -9,9 +9,10 @@ use steward_nodes::node::{NodeFacts, Readiness};
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
 use super::scene::*;
-use super::step::Orphans;
-use super::{Clearance, NameUse, Step, Waves, fenced, node, orphaned, proof_lasts, removal};
+use super::step::{Orphans, PodPlans};
+use super::{DeadMachine, NameUse, Step, node, recheck_valid_for, removal};
 use crate::facts::{Namesakes, Registration, Vacancy, Volumes, Workloads};
+use steward_core::plan::PlanStep;
 
 fn volume(name: &str) -> Attachment {
     Attachment {
@@ -41,9 +42,12 @@ fn outline(steps: &[Step]) -> String {
     let describe = |step: &Step| match step {
         Step::Report(entry) | Step::AlreadyMarked { entry, .. } => format!("{:?}", entry.outcome),
         Step::Await { after, .. } => format!("await {after:?}"),
-        Step::LookAgain => "look".into(),
+        Step::Recheck { .. } => "recheck".into(),
         Step::Mark { entry, .. } => format!("mark {:?}", entry.outcome),
-        Step::DeletePods { pods, .. } => format!("delete {}", names(pods)),
+        Step::DeletePods { pods, .. } => format!(
+            "delete {}",
+            names(&Vec::from_iter(pods.iter().map(|it| it.pod.clone())))
+        ),
         Step::Postpone { pods, .. } => format!("later {}", names(pods)),
         Step::ReleaseClaim(release) => format!("release {}", release.claim),
         Step::CreateEmptyNode => "empty node".into(),
@@ -54,28 +58,29 @@ fn outline(steps: &[Step]) -> String {
     Vec::from_iter(steps.iter().map(describe)).join(", ")
 }
 
-fn both(waves: &Waves) -> String {
-    format!("{} | {}", outline(&waves.first), outline(&waves.second))
+/// The steps for the pods with volumes, and then those for all the others.
+fn both(plans: PodPlans) -> String {
+    let rest = [plans.others.steps, plans.staying.steps].concat();
+    format!(
+        "{} | {}",
+        outline(&plans.with_volumes.steps),
+        outline(&rest)
+    )
 }
 
-fn second_stage(scene: &Scene, pods: Vec<PodFacts>) -> String {
-    both(&fenced(
-        &scene.fence(),
-        &workloads(pods),
-        false,
-        &scene.settings,
-        NOW,
-    ))
+fn pod_steps(scene: &Scene, pods: Vec<PodFacts>) -> String {
+    both(scene.pods(&workloads(pods)))
 }
 
-fn third_stage(scene: &Scene, staying: &[PodFacts], attached: &[Attachment]) -> String {
+fn removal_steps(scene: &Scene, staying: &[PodFacts], attached: &[Attachment]) -> String {
     let held = Ok(staying.iter().flat_map(|pod| pod.claims.clone()).collect());
     let volumes = Volumes {
         attached: attached.to_vec(),
+        staying: staying.to_vec(),
         held,
-        just_freed: false,
+        freed_at: None,
     };
-    outline(&removal(&scene.fence(), staying, &volumes, &scene.settings, NOW).steps)
+    outline(&removal(&scene.fence(), &volumes, &scene.settings, NOW).steps)
 }
 
 fn after_a_lost_race(
@@ -92,13 +97,12 @@ fn after_a_lost_race(
         attachments: vec![volume("db")],
         rivals,
     };
-    let vacancy = Some(&vacancy).filter(|_| name == NameUse::Vacant);
-    both(&orphaned(
-        &orphans,
-        &workloads(pods),
-        vacancy,
-        &Default::default(),
-    ))
+    let workloads = Workloads {
+        vacancy: Some(vacancy).filter(|_| name == NameUse::Vacant),
+        ..workloads(pods)
+    };
+    let dead = DeadMachine::Orphaned(orphans);
+    both(super::pods(&dead, &workloads, &Default::default(), NOW).unwrap())
 }
 
 #[test]
@@ -111,7 +115,7 @@ fn ec2_is_asked_again_only_if_it_may_be_lagging_or_a_race_would_cost_something()
             readiness: Readiness::NotReady,
             ..scene.node
         };
-        scene.first_stage().0.requeue != Requeue::Done
+        scene.node_plan().0.requeue != Requeue::Done
     };
     assert!(again(Terminated, Some(ShuttingDown), false) && again(Terminated, None, false));
     for says in [Some(ShuttingDown), Some(Terminated)] {
@@ -124,14 +128,14 @@ fn ec2_is_asked_again_only_if_it_may_be_lagging_or_a_race_would_cost_something()
 fn an_event_that_ec2_has_not_confirmed_in_two_minutes_is_left_to_the_sweep() {
     let mut scene = ec2_says(None).event(Terminated, 200);
     scene.hint.as_mut().unwrap().first_seen = ago(120);
-    let (plan, _) = scene.first_stage();
+    let (plan, _) = scene.node_plan();
     assert_eq!(outline(&plan.steps), "Kept, LeftToSweep");
     assert_eq!(plan.requeue, Requeue::Done);
 }
 
 #[test]
 fn a_stop_is_looked_at_again_for_half_a_minute() {
-    let steps = |scene: Scene| outline(&scene.first_stage().0.steps);
+    let steps = |scene: Scene| outline(&scene.node_plan().0.steps);
     let stopped = ec2_says(Stopped).event(Stopped, 100);
     assert_eq!(steps(stopped.clone()), "mark Fenced, await 10s");
     assert_eq!(steps(stopped.clone().marked(20)), "StillFenced, await 10s");
@@ -139,98 +143,89 @@ fn a_stop_is_looked_at_again_for_half_a_minute() {
 }
 
 #[test]
-fn pods_go_after_a_second_look_those_with_volumes_first_and_the_rest_are_named() {
+fn pods_go_after_a_recheck_those_with_volumes_first_and_the_rest_are_named() {
     let pods = vec![pod("bare", Controller::None), web(), db()];
     assert_eq!(
-        second_stage(&stopped_after_a_hang(), pods),
-        "look, delete db | delete web, PodLeft"
+        pod_steps(&stopped_after_a_hang(), pods),
+        "recheck, delete db | recheck, delete web, PodLeft"
     );
-}
-
-#[test]
-fn in_a_backlog_a_full_node_is_only_tainted_at_first_and_then_loses_its_volumes_pods() {
-    let plan = |scene: Scene, pods| {
-        let waves = fenced(&scene.fence(), &workloads(pods), true, &scene.settings, NOW);
-        (both(&waves), waves.leaves_pods_to_delete)
-    };
-    let (new, full) = (ec2_says(Terminated), vec![web(), web(), db()]);
-    let first = "look | later db web web, await 200ms";
-    assert_eq!(plan(new.clone(), full.clone()), (first.into(), true));
-    let second = "look, delete db | later web web, await 200ms";
-    assert_eq!(plan(new.clone().marked(1), full), (second.into(), true));
-    let at_once = "look, delete db | delete web";
-    assert_eq!(plan(new, vec![web(), db()]), (at_once.into(), false));
 }
 
 #[test]
 fn no_execute_comes_after_the_ordinary_pods_and_only_if_none_is_to_stay() {
     let tolerant = tolerating(db(), None, Some("NoSchedule"));
     let mut fenced = stopped_after_a_hang().marked(0);
-    let with = |other: PodFacts| second_stage(&fenced, vec![other, tolerant.clone()]);
-    assert_eq!(with(web()), "look | delete web, later db, await 200ms");
+    let with = |other: PodFacts| pod_steps(&fenced, vec![other, tolerant.clone()]);
+    assert_eq!(with(web()), " | recheck, delete web, later db, await 200ms");
     assert_eq!(
         with(pod("bare", Controller::None)),
         " | PodStillLeft, PodKept"
     );
     assert_eq!(
         with(pod("agent", Controller::Node)),
-        " | PodStillLeft, later db, look, mark Tainted, await 200ms"
+        " | PodStillLeft, later db, recheck, mark Tainted, await 200ms"
     );
 
     fenced.node.marks.taints.insert(OwnTaint::Evicting);
     assert_eq!(
-        second_stage(&fenced, vec![tolerant.clone()]),
+        pod_steps(&fenced, vec![tolerant.clone()]),
         " | later db, await 200ms"
     );
     let evicted = PodFacts {
         deletion: Deletion::Begun,
         ..tolerant
     };
-    assert_eq!(second_stage(&fenced, vec![evicted]), "look, delete db | ");
+    assert_eq!(pod_steps(&fenced, vec![evicted]), "recheck, delete db | ");
 }
 
 #[test]
 fn the_node_waits_for_its_volumes_up_to_the_limit() {
     let plan = |fenced_ago, attached: &[Attachment]| {
-        third_stage(&ec2_says(Terminated).marked(fenced_ago), &[], attached)
+        removal_steps(&ec2_says(Terminated).marked(fenced_ago), &[], attached)
     };
-    assert_eq!(plan(0, &[]), "look, remove Removed");
+    assert_eq!(plan(0, &[]), "recheck, remove Removed");
     assert_eq!(plan(0, &[volume("a")]), "await 200ms");
     assert_eq!(plan(119, &[volume("a")]), "await 5s");
-    assert_eq!(plan(120, &[volume("a")]), "look, remove RemovedWithVolumes");
+    assert_eq!(
+        plan(120, &[volume("a")]),
+        "recheck, remove RemovedWithVolumes"
+    );
 }
 
 #[test]
 fn a_daemon_sets_volume_is_not_waited_for_and_is_freed_after_the_node() {
     let agent = with_volume(pod("agent", Controller::Node));
-    let steps = third_stage(
+    let steps = removal_steps(
         &ec2_says(Terminated),
         std::slice::from_ref(&agent),
         &[volume("agent")],
     );
-    assert_eq!(steps, "look, remove Removed, await 25ms");
+    assert_eq!(steps, "recheck, remove Removed, await 25ms");
     let freed = after_a_lost_race(NameUse::Vacant, Ok(Vec::new()), vec![agent]);
-    assert_eq!(freed, "look, delete agent, empty node, detach db | ");
+    assert_eq!(
+        freed,
+        "recheck, recheck, delete agent, empty node, detach db | "
+    );
 }
 
 #[test]
 fn for_a_tolerant_pod_the_node_goes_as_soon_as_the_other_volumes_have_begun_to_detach() {
     let (scene, tolerant) = (ec2_says(Terminated), [tolerating(db(), None, None)]);
     let plan = |detaching| {
-        third_stage(
+        removal_steps(
             &scene,
             &tolerant,
             &[
                 volume("db"),
                 Attachment {
-                    detaching,
+                    detaching_since: bool::then_some(detaching, NOW),
                     ..volume("other")
                 },
             ],
         )
     };
     assert_eq!(plan(false), "await 200ms");
-    assert_eq!(plan(true), "look, remove Removed, await 25ms");
+    assert_eq!(plan(true), "recheck, remove Removed, await 25ms");
 }
 
 #[test]
@@ -243,12 +238,13 @@ fn a_volume_that_was_freed_long_after_the_fence_still_gets_a_moment_to_detach() 
         let volumes = Volumes {
             attached: vec![volume("db")],
             held: Ok(Vec::new()),
-            just_freed,
+            staying: tolerant.to_vec(),
+            freed_at: bool::then_some(just_freed, NOW),
         };
-        outline(&removal(&scene.fence(), &tolerant, &volumes, &scene.settings, NOW).steps)
+        outline(&removal(&scene.fence(), &volumes, &scene.settings, NOW).steps)
     };
     assert_eq!(plan(true), "await 200ms");
-    assert_eq!(plan(false), "look, remove Removed, await 25ms");
+    assert_eq!(plan(false), "recheck, remove Removed, await 25ms");
 }
 
 #[test]
@@ -265,8 +261,8 @@ fn a_force_deleted_pod_that_a_finalizer_keeps_is_failed_for_its_job_or_named_for
         kept(web()),
     ];
     assert_eq!(
-        second_stage(&ec2_says(Terminated), pods),
-        "look | delete job, PodLeft"
+        pod_steps(&ec2_says(Terminated), pods),
+        " | recheck, delete job, PodLeft"
     );
 }
 
@@ -276,11 +272,11 @@ fn a_finalizer_gets_ten_minutes_and_the_delete_is_not_repeated() {
         let mut scene = ec2_says(Terminated);
         scene.node.finalizers = vec!["example.com/hold".into()];
         scene.node.deleted = deleted_ago.map(ago);
-        third_stage(&scene, &[], &[])
+        removal_steps(&scene, &[], &[])
     };
-    assert_eq!(plan(None), "look, remove Finalizing");
-    assert_eq!(plan(Some(600)), "look, Waiting");
-    assert_eq!(plan(Some(601)), "look, FinalizerStuck");
+    assert_eq!(plan(None), "recheck, remove Finalizing");
+    assert_eq!(plan(Some(600)), "recheck, Waiting");
+    assert_eq!(plan(Some(601)), "recheck, FinalizerStuck");
 }
 
 #[test]
@@ -293,12 +289,12 @@ fn an_empty_node_is_made_only_if_nobody_else_may_use_the_name() {
     let unknown = Err(Failure::new(Cause::Unavailable, "throttled"));
     assert_eq!(
         plan(NameUse::Vacant, none.clone()),
-        "look, RaceLost, delete db, empty node, detach db | delete web"
+        "recheck, RaceLost, recheck, delete db, empty node, detach db | recheck, delete web"
     );
     for (name, rivals) in [(NameUse::Vacant, one), (NameUse::Vacant, unknown)] {
         assert_eq!(
             plan(name, rivals),
-            "look, RaceLost, delete db, NoEmptyNode, detach db | delete web"
+            "recheck, RaceLost, recheck, delete db, NoEmptyNode, detach db | recheck, delete web"
         );
     }
     assert_eq!(plan(NameUse::InDoubt, none.clone()), " | Kept");
@@ -309,8 +305,8 @@ fn an_empty_node_is_made_only_if_nobody_else_may_use_the_name() {
 fn a_lease_that_outlives_the_death_shows_that_the_name_is_in_use() {
     let name = |scene: Scene| {
         let mut facts = scene.facts();
-        facts.sighting.registration = Registration::Gone;
-        let Some(Clearance::Orphaned(orphans)) = node(&facts, &scene.settings, NOW).1 else {
+        facts.node_and_lease.registration = Registration::Gone;
+        let Some(DeadMachine::Orphaned(orphans)) = node(&facts, &scene.settings, NOW).1 else {
             panic!()
         };
         orphans.name
@@ -337,7 +333,7 @@ fn an_empty_node_that_was_left_is_cleared_unless_a_kubelet_has_touched_it() {
             created: ago(60),
             ..Default::default()
         };
-        facts.sighting.registration = Registration::Empty {
+        facts.node_and_lease.registration = Registration::Empty {
             node: empty.into(),
             has_lease,
         };
@@ -354,10 +350,10 @@ fn an_empty_node_that_was_left_is_cleared_unless_a_kubelet_has_touched_it() {
 }
 
 #[test]
-fn a_second_look_fails_if_the_machine_has_started_or_the_node_has_changed_hands() {
+fn a_recheck_fails_if_the_machine_has_started_or_the_node_has_changed_hands() {
     let planned = ec2_says(Stopped).event(Stopped, 10).renewed(11);
     let lasts =
-        |fresh: Scene| proof_lasts(&planned.facts(), &fresh.facts(), &planned.settings, NOW);
+        |fresh: Scene| recheck_valid_for(&planned.facts(), &fresh.facts(), &planned.settings, NOW);
     assert_eq!(
         lasts(planned.clone().marked(1)),
         Some(Duration::from_secs(1))
@@ -377,9 +373,9 @@ fn a_second_look_fails_if_the_machine_has_started_or_the_node_has_changed_hands(
     assert_eq!(lasts(planned.clone().renewed(0)), None);
 
     let mut gone = planned.facts();
-    gone.sighting.registration = Registration::Gone;
+    gone.node_and_lease.registration = Registration::Gone;
     assert_eq!(
-        proof_lasts(&planned.facts(), &gone, &planned.settings, NOW),
+        recheck_valid_for(&planned.facts(), &gone, &planned.settings, NOW),
         None
     );
 }
@@ -388,8 +384,14 @@ fn a_second_look_fails_if_the_machine_has_started_or_the_node_has_changed_hands(
 fn a_dry_run_names_every_pod_that_would_go_and_reports_no_change() {
     let scene = ec2_says(Terminated);
     let pods = workloads(vec![db(), tolerating(web(), None, None)]);
-    let waves = fenced(&scene.fence(), &pods, false, &scene.settings, NOW);
-    let steps = [scene.first_stage().0.steps, waves.first, waves.second].concat();
+    let PodPlans {
+        with_volumes,
+        others,
+        staying,
+    } = scene.pods(&pods);
+    let steps = [scene.node_plan().0, with_volumes, others, staying]
+        .map(|it| it.steps)
+        .concat();
     let entries = steps.into_iter().flat_map(Step::in_dry_run);
     let outcomes: Vec<_> = entries.map(|entry| entry.outcome).collect();
     assert_eq!(

@@ -3,20 +3,16 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use steward_core::Outcome;
 use steward_core::dry_run::Effect;
 use steward_core::marks::{Marks, PodScope};
-use steward_core::{Outcome, Requeue};
+use steward_core::plan::PlanStep;
 use steward_nodes::attachments::Attachment;
 use steward_nodes::journal::Entry;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Plan {
-    pub steps: Vec<Step>,
-    /// When to look again whatever the steps do, since EC2 is about to say something new.
-    pub requeue: Requeue,
-}
+pub type Plan = steward_core::plan::Plan<Step>;
 
 /// A write's `entry` is recorded once it has succeeded.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,8 +23,11 @@ pub enum Step {
         entry: Option<Entry>,
         after: Duration,
     },
-    /// Go on only if the Node, its Lease and EC2 still lead to this plan.
-    LookAgain,
+    /// Go on only if the Node, its Lease and EC2 still lead to this plan. An earlier recheck of the same
+    /// attempt serves if it is younger than `max_age`.
+    Recheck {
+        max_age: Duration,
+    },
     Mark {
         node: Box<NodeFacts>,
         marks: Box<Marks>,
@@ -42,13 +41,12 @@ pub enum Step {
         in_dry_run: Outcome,
     },
     DeletePods {
-        pods: Vec<PodFacts>,
-        releases: Vec<Release>,
+        pods: Vec<PodDeletion>,
         reason: String,
     },
     /// For a pod that is bound to no Node. Its StatefulSet then makes the claim again.
     ReleaseClaim(Release),
-    /// These pods go in a later round. It does nothing, but a dry run names them.
+    /// These pods go in a later attempt. It does nothing, but a dry run names them.
     Postpone {
         pods: Vec<PodFacts>,
         reason: String,
@@ -69,10 +67,33 @@ pub enum Step {
     },
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodDeletion {
+    pub pod: PodFacts,
+    pub releases: Vec<Release>,
+    pub disruption: Disruption,
+}
+
+/// Whether a pod is failed, with the condition `DisruptionTarget`, before it is deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disruption {
+    Skip,
+    IfAllowed,
+    /// If the cluster doesn't allow it, the pod stays.
+    Required,
+}
+
+impl PodDeletion {
+    /// Neither failing a pod nor deleting its claim can be undone, so a dry-run delete first shows
+    /// whether a webhook protects the pod.
+    pub fn needs_trial(&self) -> bool {
+        self.disruption != Disruption::Skip || !self.releases.is_empty()
+    }
+}
+
 /// A local volume's claim that is to be deleted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Release {
-    pub pod_uid: String,
     pub namespace: String,
     pub claim: String,
     pub claim_uid: String,
@@ -80,19 +101,18 @@ pub struct Release {
     pub if_refused: Entry,
 }
 
-/// The second stage's plan. Every target's first wave is taken before any target's second, so that
-/// in an outage no volume waits behind pods that have none.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Waves {
-    pub first: Vec<Step>,
-    pub second: Vec<Step>,
-    /// Another round has pods to delete while the Node is there, so this one must not delete that.
-    pub leaves_pods_to_delete: bool,
+/// The plans for a dead machine's pods, in their order. While one asks to be requeued, the Node stays.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodPlans {
+    pub with_volumes: Plan,
+    pub others: Plan,
+    /// Names the pods that are not deleted, and prepares for those that go later.
+    pub staying: Plan,
 }
 
-/// The first stage's finding that a machine is off, on which the later stages go on.
+/// The finding that a machine is off, without which no pod is deleted.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Clearance {
+pub enum DeadMachine {
     /// Its Node has the out-of-service taint.
     Fenced(Box<Fence>),
     /// It is terminated, and its Node has been deleted.
@@ -118,40 +138,31 @@ pub enum NameUse {
 
 /// What becomes of a fenced Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outlook {
+pub enum Disposition {
     /// The machine is stopped, and keeps its Node.
-    Stays,
+    KeepStopped,
     /// The machine is stopped, and its Node is to be deleted all the same.
-    Removed,
+    DeleteStopped,
     /// The machine is terminated, so its pods can be deleted after its Node too.
-    Terminated,
+    DeleteTerminated,
     /// The same, but the Node has been deleted and a finalizer keeps it.
     Finalizing,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fence {
-    /// With this round's marks, but the version from before them.
+    /// With this attempt's marks, but the version from before them.
     pub node: NodeFacts,
-    pub outlook: Outlook,
+    pub disposition: Disposition,
     /// Narrower than `Replaceable` only if the Node stays.
     pub scope: PodScope,
-    /// Whether this round has written the marks.
+    /// Whether this attempt has written the marks.
     pub is_new: bool,
     pub since: Timestamp,
     pub reason: String,
 }
 
-impl From<Vec<Step>> for Plan {
-    fn from(steps: Vec<Step>) -> Self {
-        Self {
-            steps,
-            requeue: Requeue::Done,
-        }
-    }
-}
-
-impl Clearance {
+impl DeadMachine {
     pub fn fence(&self) -> Option<&Fence> {
         match self {
             Self::Fenced(fence) => Some(fence),
@@ -159,39 +170,58 @@ impl Clearance {
         }
     }
 
+    /// `None` if it has been deleted.
+    pub fn node(&self) -> Option<&NodeFacts> {
+        self.fence().map(|fence| &fence.node)
+    }
+
     pub fn is_terminated(&self) -> bool {
-        match self {
-            Self::Fenced(fence) => {
-                matches!(fence.outlook, Outlook::Terminated | Outlook::Finalizing)
-            }
-            Self::Orphaned(_) => true,
-        }
+        self.fence().is_none_or(Fence::is_terminated)
     }
 }
 
-impl Plan {
-    pub fn deletes_node(&self) -> bool {
-        self.steps
-            .iter()
-            .any(|step| matches!(step, Step::DeleteNode { .. }))
+impl Fence {
+    pub fn is_terminated(&self) -> bool {
+        matches!(
+            self.disposition,
+            Disposition::DeleteTerminated | Disposition::Finalizing
+        )
     }
+}
+
+pub fn doomed_pods(plan: &Plan) -> impl Iterator<Item = &PodFacts> {
+    let deletions = plan.steps.iter().flat_map(|step| match step {
+        Step::DeletePods { pods, .. } => &pods[..],
+        _ => &[],
+    });
+    deletions.map(|deletion| &deletion.pod)
 }
 
 impl Step {
+    /// For a step that may follow another recheck closely.
+    pub const RECHECK: Self = Self::Recheck {
+        max_age: Duration::from_secs(1),
+    };
+    pub const RECHECK_NOW: Self = Self::Recheck {
+        max_age: Duration::ZERO,
+    };
+
     pub fn report(outcome: Outcome, reason: impl Into<String>) -> Self {
         Self::Report(Entry::new(outcome, reason))
     }
+}
 
-    /// Even a report counts as acting, since it may leave an Event.
-    pub fn effect(&self) -> Effect {
+impl PlanStep for Step {
+    type Entry = Entry;
+
+    fn effect(&self) -> Effect {
         match self {
             Self::Mark { effect, .. } => *effect,
             _ => Effect::Acts,
         }
     }
 
-    /// What a dry run reports in its place.
-    pub fn in_dry_run(self) -> Vec<Entry> {
+    fn in_dry_run(self) -> Vec<Entry> {
         match self {
             Self::Report(entry) if entry.outcome == Outcome::RaceLost => {
                 vec![entry.with_outcome(Outcome::WouldFree)]
@@ -202,36 +232,31 @@ impl Step {
             }
             | Self::AlreadyMarked { entry, in_dry_run } => vec![entry.with_outcome(in_dry_run)],
             Self::DeleteNode { entry, .. } => vec![entry.with_outcome(Outcome::WouldRemove)],
-            Self::DeletePods {
-                pods,
-                releases,
-                reason,
-            } => {
-                let release =
-                    |release: &Release| release.entry.with_outcome(Outcome::WouldReleaseClaim);
-                releases
-                    .iter()
-                    .map(release)
-                    .chain(would_delete(&pods, &reason))
+            Self::DeletePods { pods, reason } => {
+                let releases = pods.iter().flat_map(|it| &it.releases);
+                let claims = releases.map(|it| it.entry.with_outcome(Outcome::WouldReleaseClaim));
+                claims
+                    .chain(pods.iter().map(|it| would_delete(&it.pod, &reason)))
                     .collect()
             }
             Self::ReleaseClaim(release) => {
                 vec![release.entry.with_outcome(Outcome::WouldReleaseClaim)]
             }
-            Self::Postpone { pods, reason } => would_delete(&pods, &reason),
+            Self::Postpone { pods, reason } => {
+                pods.iter().map(|pod| would_delete(pod, &reason)).collect()
+            }
             Self::DeleteEmptyNode { .. } => vec![Entry::new(
                 Outcome::WouldRemove,
                 "it is an empty Node of ours",
             )],
             Self::Await { .. }
-            | Self::LookAgain
+            | Self::Recheck { .. }
             | Self::CreateEmptyNode
             | Self::DeleteAttachment { .. } => Vec::new(),
         }
     }
 }
 
-fn would_delete(pods: &[PodFacts], reason: &str) -> Vec<Entry> {
-    let entry = |pod| Entry::of_pod(Outcome::WouldDeletePod, pod, reason);
-    pods.iter().map(entry).collect()
+fn would_delete(pod: &PodFacts, reason: &str) -> Entry {
+    Entry::of_pod(Outcome::WouldDeletePod, pod, reason)
 }

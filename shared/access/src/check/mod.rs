@@ -15,7 +15,8 @@ use steward_core::rights::Right;
 use steward_core::{Cause, Failure};
 
 use crate::context::Context;
-use crate::fleet::{CONCURRENCY, Connection, Member};
+use crate::fleet::{CONCURRENCY, Connection};
+use crate::visit::Member;
 pub use need::{Need, StepResult, step};
 pub use policy::{Admission, AdmissionPolicy, DryRunWrite};
 pub use rbac::{Permission, is_allowed, login, rbac, wrong_group};

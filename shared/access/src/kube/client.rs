@@ -1,38 +1,35 @@
 //! The limits on calls to one API server: in time, in number, and after it has stopped answering.
 
-use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::config::AuthInfo;
-use kube::core::Status;
 use kube::{Api, Client, Resource};
 use steward_core::failure::innermost;
 use steward_core::function::Function;
 use steward_core::rights::Right;
 use steward_core::{Cause, Failure, Result};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::login::Caller;
 use super::refusal::refusal;
 use super::transport::{Clients, MAX_IN_FLIGHT, never_connected};
 use super::user::User;
+use crate::driver::when_slow;
 use crate::endpoint::Server;
+use crate::health::Health;
 use crate::kubeconfig::kubeconfig;
-use crate::turn;
 
 /// Includes a call's retries, which otherwise can outlast the invocation.
 const CALL_LIMIT: Duration = Duration::from_secs(5);
 /// A write also waits for admission webhooks, whose backends may have died with the Node. Each may
 /// take 30 seconds to fail open, and the API server gives up on the whole after 34.
 const WRITE_LIMIT: Duration = Duration::from_secs(35);
-/// The places for those, in the whole process. Without one a slow call keeps its turn.
+/// For the whole process. A slow call releases its client's permit only if it gets one of these.
 static SLOW_CALLS: Semaphore = Semaphore::const_new(128);
-/// After this many unanswered calls in a row the rest fail at once, instead of each waiting out its
-/// limit.
-const MAX_UNANSWERED: u32 = 3;
-const ANSWERED: (u32, Cause) = (0, Cause::Unavailable);
 
 /// One API server, as one user. Every request should go through [`call`](Self::call).
 pub struct Kube {
@@ -44,9 +41,7 @@ pub struct Kube {
     pub single_shot: Client,
     caller: Caller,
     in_flight: Semaphore,
-    /// How many calls in a row have got no answer, and the cause of the latest.
-    unanswered: Cell<(u32, Cause)>,
-    suspect: Cell<bool>,
+    pub health: Rc<Health>,
 }
 
 impl Kube {
@@ -90,9 +85,14 @@ impl Kube {
             single_shot,
             caller,
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
-            unanswered: Cell::new(ANSWERED),
-            suspect: Cell::new(false),
+            health: Rc::default(),
         }
+    }
+
+    /// Makes the client update the fleet's record of its cluster.
+    pub(crate) fn recording_in(self, health: Rc<Health>) -> Self {
+        health.record_new_client();
+        Self { health, ..self }
     }
 
     /// The objects of a kind that has no namespace, or those of every namespace.
@@ -106,20 +106,6 @@ impl Kube {
         namespace: &str,
     ) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
-    }
-
-    /// Whether the latest call got no answer, as from a server that is down or out of reach.
-    pub fn is_silent(&self) -> bool {
-        self.unanswered.get() != ANSWERED
-    }
-
-    /// Whether a call has failed in a way that a new address, CA or token might fix.
-    pub(crate) fn is_suspect(&self) -> bool {
-        self.suspect.get()
-    }
-
-    pub(crate) fn suspect(&self) {
-        self.suspect.set(true);
     }
 
     /// Makes a request within the limits. A failure names the `right` that it needed.
@@ -136,50 +122,55 @@ impl Kube {
         self.call_within(limit, right, request).await
     }
 
-    /// The same with a time limit of its own, which starts when the call's turn comes.
+    /// The same with a timeout of its own, which starts when the call is sent.
     pub async fn call_within<T>(
         &self,
         limit: Duration,
         right: Right,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T> {
-        let turn = self.in_flight.acquire().await;
-        if let (MAX_UNANSWERED.., cause) = self.unanswered.get() {
-            return Err(self.no_answer(cause, right, "earlier calls got none either"));
-        }
-        let mut _slow_place = None;
-        let is_slow = async {
-            tokio::time::sleep(turn::SLOW_AFTER).await;
-            _slow_place = Some(SLOW_CALLS.acquire().await);
+        let queued_at = Instant::now();
+        let permit = self.in_flight.acquire().await;
+        let (call, probe) = match self.health.admit(queued_at).await {
+            Ok(admitted) => admitted,
+            Err(cause) => return Err(no_answer(cause, right, "earlier calls got none either")),
         };
-        let request = tokio::time::timeout(limit, request);
-        let answer = match turn::hold(turn, is_slow, request).await {
-            Ok(Ok(value)) => Ok(value),
-            Ok(Err(kube::Error::Api(status))) => Err(self.refusal(right, &status).await),
-            Ok(Err(kube::Error::SerdeError(_))) => Err(Failure::new(
-                Cause::Unavailable,
-                format!("{} {}: unreadable reply", right.verb, right.resource),
-            )),
-            Ok(Err(error)) if never_connected(&error) => {
-                return Err(self.no_answer(Cause::NoNetworkPath, right, &innermost(&error)));
+        let release_permit = async {
+            drop(probe);
+            let slow_permit = SLOW_CALLS.acquire().await;
+            drop(permit);
+            slow_permit
+        };
+        let reply = when_slow(tokio::time::timeout(limit, request), release_permit).await;
+        let (cause, why) = match reply {
+            Ok(Ok(value)) => {
+                self.health.record_answer(true);
+                return Ok(value);
             }
-            Ok(Err(error)) => {
-                return Err(self.no_answer(Cause::Unavailable, right, &innermost(&error)));
+            Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
+                self.health.record_answer(false);
+                return Err(Box::pin(self.caller.explain_401(self.function)).await);
             }
-            // Missing a short limit shows that the server is slow, not that it is out of reach.
+            Ok(Err(kube::Error::Api(status))) => {
+                self.health.record_answer(true);
+                return Err(refusal(self.function, right, &status));
+            }
+            Ok(Err(kube::Error::SerdeError(_))) => {
+                self.health.record_answer(true);
+                let message = format!("{} {}: unreadable reply", right.verb, right.resource);
+                return Err(Failure::new(Cause::Unavailable, message));
+            }
+            // Missing a short timeout shows that the server is slow, not that it is out of reach.
             Err(_) if limit < CALL_LIMIT => {
-                return Err(Failure::new(
-                    Cause::OutOfTime,
-                    format!("no answer in {limit:?}"),
-                ));
+                let message = format!("no answer in {limit:?}");
+                return Err(Failure::new(Cause::OutOfTime, message));
             }
-            Err(_) => {
-                let why = format!("none in {limit:?}");
-                return Err(self.no_answer(Cause::Unavailable, right, &why));
-            }
+            Err(_) => (Cause::Unavailable, format!("none in {limit:?}")),
+            Ok(Err(error)) if never_connected(&error) => (Cause::NoNetworkPath, innermost(&error)),
+            Ok(Err(error)) => (Cause::Unavailable, innermost(&error)),
         };
-        self.unanswered.set(ANSWERED);
-        answer
+        self.health.record_no_answer(&call, cause);
+        Err(no_answer(cause, right, &why))
     }
 
     /// Logs in, and returns whom the cluster takes this credential for. Needs no RBAC of ours.
@@ -199,28 +190,18 @@ impl Kube {
             groups: user.groups.unwrap_or_default(),
         })
     }
+}
 
-    fn no_answer(&self, cause: Cause, right: Right, why: &str) -> Failure {
-        self.unanswered.update(|(count, _)| (count + 1, cause));
-        self.suspect.set(true);
-        let message = format!("{} {} got no answer: {why}", right.verb, right.resource);
-        let failure = Failure::new(cause, message);
-        if cause != Cause::NoNetworkPath {
-            return failure;
-        }
-        failure.with_fix(
-            "A private endpoint needs the function in its VPC, with port 443 open to the control \
-             plane: set SubnetIds and SecurityGroupIds",
-        )
+fn no_answer(cause: Cause, right: Right, why: &str) -> Failure {
+    let message = format!("{} {} got no answer: {why}", right.verb, right.resource);
+    let failure = Failure::new(cause, message);
+    if cause != Cause::NoNetworkPath {
+        return failure;
     }
-
-    async fn refusal(&self, right: Right, status: &Status) -> Failure {
-        if status.code != 401 {
-            return refusal(self.function, right, status);
-        }
-        self.suspect.set(true);
-        self.caller.explain_401(self.function).await
-    }
+    failure.with_fix(
+        "A private endpoint needs the function in its VPC, with port 443 open to the control \
+         plane: set SubnetIds and SecurityGroupIds",
+    )
 }
 
 /// A write whose reply was lost may have been made all the same, and must then be recorded.

@@ -91,7 +91,7 @@ async fn a_lasting_throttle_is_named_and_no_write_is_sent_again_on_old_facts() {
     let failure = delete(&kube, "throttled").await.unwrap_err();
     assert!(failure.is_throttle && failure.message.contains("429"));
     assert!(requests.load(Ordering::Relaxed) > 2 && started.elapsed() <= 4 * SECOND);
-    assert!(!kube.is_suspect());
+    assert!(!kube.health.needs_reconnect());
 }
 
 #[tokio::test(start_paused = true)]
@@ -118,14 +118,34 @@ async fn slow_calls_give_their_turns_to_those_behind_them() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_three_unanswered_calls_the_rest_fail_unsent() {
+async fn after_three_unanswered_calls_and_a_failed_probe_calls_fail_unsent_for_a_second() {
     let ((kube, requests), started) = (connect(), Instant::now());
-    for name in ["silent", "silent", "silent", "well", "well"] {
+    for name in ["silent", "silent", "silent", "silent", "well", "well"] {
         assert_eq!(get(&kube, name).await, Err(Cause::Unavailable));
     }
-    assert_eq!(requests.load(Ordering::Relaxed), 3);
-    assert_eq!(started.elapsed(), 15 * SECOND);
-    assert!(kube.is_suspect());
+    assert_eq!(requests.load(Ordering::Relaxed), 4);
+    assert_eq!(started.elapsed(), 20 * SECOND);
+    assert!(kube.health.needs_reconnect());
+
+    sleep(SECOND).await;
+    let results = join_all((0..3).map(|_| get(&kube, "well"))).await;
+    assert_eq!(results, [Ok(()); 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_calls_to_a_hung_server_all_fail_within_three_timeouts() {
+    let ((kube, requests), started) = (connect(), Instant::now());
+    let results = join_all((0..1000).map(|_| get(&kube, "silent"))).await;
+    assert!(results.iter().all(Result::is_err));
+    assert!(started.elapsed() <= 16 * SECOND && requests.load(Ordering::Relaxed) < 60);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_hang_beside_an_answered_one_are_not_held_against_the_server() {
+    let (kube, _) = connect();
+    let names = ["silent", "silent", "silent", "silent", "busy"];
+    join_all(names.map(|name| get(&kube, name))).await;
+    assert!(!kube.health.is_unresponsive());
 }
 
 #[tokio::test(start_paused = true)]
@@ -146,7 +166,7 @@ async fn missing_a_short_limit_is_not_held_against_the_server() {
         assert_eq!(result.unwrap_err().cause, Cause::OutOfTime);
     }
     assert_eq!(started.elapsed(), 4 * SECOND);
-    assert!(!kube.is_suspect());
+    assert!(!kube.health.needs_reconnect());
     assert_eq!(get(&kube, "well").await, Ok(()));
 }
 

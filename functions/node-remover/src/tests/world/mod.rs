@@ -20,8 +20,8 @@ use steward_nodes::node::{NamedAfter, NodeFacts, Readiness};
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 use steward_nodes::silence::GRACE;
 
-use super::scene::{pod, tolerating, with_volume};
 use crate::facts::Hint;
+use crate::plan::scene::{pod, tolerating, with_volume};
 
 const BOOT: SignedDuration = SignedDuration::from_secs(20);
 /// Few names, so that they are reused.
@@ -338,8 +338,8 @@ impl World {
         self.nodes.remove(&self.machines[machine].name);
     }
 
-    pub fn delete_pods(&mut self, pods: &[PodFacts]) {
-        self.pods.retain(|(_, pod)| !pods.contains(pod));
+    pub fn delete_pod(&mut self, deleted: &PodFacts) {
+        self.pods.retain(|(_, pod)| pod != deleted);
     }
 
     pub fn detach(&mut self, attachment: &Attachment) {

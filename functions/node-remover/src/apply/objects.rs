@@ -17,9 +17,10 @@ use steward_nodes::wire::Node;
 use crate::facts::Target;
 use crate::plan::Release;
 
-pub async fn delete_node(kube: &Kube, name: &str, params: &DeleteParams) -> Result<()> {
-    let api = kube.all::<Node>();
-    let deleted = kube.call(DELETE_NODE, api.delete(name, params)).await;
+/// The version matters, since a kubelet that adopts a Node keeps its UID.
+pub async fn delete_node(kube: &Kube, name: &str, uid: &str, version: &str) -> Result<()> {
+    let (api, params) = (kube.all::<Node>(), as_observed(uid, version));
+    let deleted = kube.call(DELETE_NODE, api.delete(name, &params)).await;
     let is_gone = async || {
         let fresh = node::get(kube, name).await?;
         Ok(fresh.is_none_or(|fresh| fresh.deleted.is_some()))
@@ -84,14 +85,14 @@ pub async fn delete_attachment(kube: &Kube, attachment: &Attachment) -> Result<b
         .await;
     let is_detaching = async || {
         let fresh = attachments::get(kube, &attachment.name).await?;
-        Ok(fresh.is_none_or(|fresh| fresh.detaching))
+        Ok(fresh.is_none_or(|fresh| fresh.is_detaching()))
     };
     let deleted = unless_it_took_effect(deleted.map(drop), is_detaching).await;
     Ok(found(deleted)?.is_some())
 }
 
 /// Deletes an object only if nothing has changed it since it was read.
-pub fn as_observed(uid: &str, version: &str) -> DeleteParams {
+fn as_observed(uid: &str, version: &str) -> DeleteParams {
     let observed = Preconditions {
         uid: Some(uid.into()),
         resource_version: Some(version.into()),

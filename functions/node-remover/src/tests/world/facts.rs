@@ -67,11 +67,11 @@ impl World {
             region: "us-east-1".parse().unwrap(),
             sees_some: true,
             misses_a_ready_one: false,
-            deletions_left: 10,
+            is_within_limit: true,
         });
         let instance = self.ec2(machine, ec2_lag);
         Facts {
-            sighting: Sighting {
+            node_and_lease: NodeAndLease {
                 registration,
                 lease,
                 read_at: self.now,

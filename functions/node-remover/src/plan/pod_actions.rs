@@ -4,10 +4,10 @@ use steward_core::marks::OwnTaint;
 use steward_nodes::marks::taint;
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
-use super::step::{Fence, Outlook};
+use super::step::{Disposition, Disruption, Fence};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum PodAction {
     Delete,
     /// Delete it once the Node has gone. Until then its replacement would land there.
     AfterNode,
@@ -24,28 +24,28 @@ pub enum Fate {
 }
 
 /// `fence` is `None` once the Node has been deleted.
-pub fn fate(pod: &PodFacts, fence: Option<&Fence>) -> Fate {
+pub fn pod_action(pod: &PodFacts, fence: Option<&Fence>) -> PodAction {
     // A Job's finalizer keeps its pod, and the Job waits, until someone has failed that.
     let holds_its_job = pod.controller == Controller::Job && !pod.finished;
     if pod.deletion == Deletion::Finalizing && !holds_its_job {
-        return Fate::AlreadyDeleted;
+        return PodAction::AlreadyDeleted;
     }
     if pod.controller == Controller::Node {
         // Nothing waits to replace it, but it may hold a volume.
         let frees_a_volume = fence.is_none() && !pod.claims.is_empty();
         return if frees_a_volume {
-            Fate::Delete
+            PodAction::Delete
         } else {
-            Fate::Leave("it belongs to its Node, as a DaemonSet's or a mirror pod")
+            PodAction::Leave("it belongs to its Node, as a DaemonSet's or a mirror pod")
         };
     }
-    let may_return = fence.is_some_and(|fence| fence.outlook == Outlook::Stays);
+    let may_return = fence.is_some_and(|fence| fence.disposition == Disposition::KeepStopped);
     if let Some(why) = reason_to_stay(pod, may_return) {
-        return Fate::Leave(why);
+        return PodAction::Leave(why);
     }
     match fence {
         Some(fence) if pod.controller != Controller::None => with_a_replacement(pod, fence),
-        _ => Fate::Delete,
+        _ => PodAction::Delete,
     }
 }
 
@@ -71,37 +71,52 @@ fn reason_to_stay(pod: &PodFacts, may_return: bool) -> Option<&'static str> {
 }
 
 /// The replacement must not land on the dead Node, which may still be Ready.
-fn with_a_replacement(pod: &PodFacts, fence: &Fence) -> Fate {
+fn with_a_replacement(pod: &PodFacts, fence: &Fence) -> PodAction {
     // Only a pod that bypasses the scheduler can arrive on a fenced Node without tolerating that.
     let names_the_node = !pod.scheduled && pod.created > fence.since;
     let keeps_it_off = OwnTaint::BARRIERS
         .into_iter()
         .find(|own| !pod.tolerates(&taint(*own)));
     let has = |own| fence.node.marks.taints.contains(&own);
-    match (keeps_it_off.filter(|_| !names_the_node), fence.outlook) {
-        (Some(OwnTaint::OutOfService), _) => Fate::Delete,
-        (_, Outlook::Terminated) | (None, Outlook::Finalizing) => Fate::AfterNode,
-        (Some(own), _) if !has(own) => Fate::AfterTaint(own),
-        (Some(OwnTaint::Evicting), _) if pod.deletion == Deletion::NotAsked => Fate::AfterEviction,
-        (Some(_), _) => Fate::Delete,
-        (None, _) if names_the_node => Fate::Stuck("its template names this Node"),
-        (None, _) => Fate::Stuck("it tolerates every taint"),
+    match (keeps_it_off.filter(|_| !names_the_node), fence.disposition) {
+        (Some(OwnTaint::OutOfService), _) => PodAction::Delete,
+        (_, Disposition::DeleteTerminated) | (None, Disposition::Finalizing) => {
+            PodAction::AfterNode
+        }
+        (Some(own), _) if !has(own) => PodAction::AfterTaint(own),
+        (Some(OwnTaint::Evicting), _) if pod.deletion == Deletion::NotAsked => {
+            PodAction::AfterEviction
+        }
+        (Some(_), _) => PodAction::Delete,
+        (None, _) if names_the_node => PodAction::Stuck("its template names this Node"),
+        (None, _) => PodAction::Stuck("it tolerates every taint"),
     }
 }
 
 /// Whether the `NoExecute` taint would take a pod that is meant to be there when the machine
 /// starts.
-pub fn is_lost_to_eviction(pod: &PodFacts, fate: Fate) -> bool {
-    let stays =
-        matches!(fate, Fate::Leave(_) | Fate::Stuck(_)) && pod.controller != Controller::Node;
+pub fn is_lost_to_eviction(pod: &PodFacts, pod_action: PodAction) -> bool {
+    let stays = matches!(pod_action, PodAction::Leave(_) | PodAction::Stuck(_))
+        && pod.controller != Controller::Node;
     stays && !pod.tolerates_for_good(&taint(OwnTaint::Evicting))
 }
 
-/// Whether its controller may count a plain deletion as the pod's own failure, as a Job does.
-/// Kubernetes would tell that controller of the disruption, so such a pod is deleted only if we can
-/// tell it too.
-pub fn must_be_told(pod: &PodFacts) -> bool {
-    pod.controller != Controller::None && !pod.always_restarts
+/// `releases_claims` says that its claims are deleted with it.
+pub fn disruption(pod: &PodFacts, releases_claims: bool) -> Disruption {
+    let is_replicated = matches!(
+        pod.controller,
+        Controller::ReplicaSet | Controller::StatefulSet(_)
+    );
+    // Those controllers don't read the condition, and without a finalizer nothing else gets to.
+    let is_plain = is_replicated && !pod.has_finalizer && !releases_claims;
+    if pod.finished || is_plain {
+        Disruption::Skip
+    } else if pod.controller != Controller::None && !pod.always_restarts {
+        // Like a Job, its controller may count a plain deletion as the pod's own failure.
+        Disruption::Required
+    } else {
+        Disruption::IfAllowed
+    }
 }
 
 #[cfg(test)]
@@ -136,39 +151,58 @@ mod tests {
             (kind(Controller::None, false), false),
         ] {
             assert_eq!(
-                fate(&pod, Some(&ec2_says(Stopped).fence())) == Fate::Delete,
+                pod_action(&pod, Some(&ec2_says(Stopped).fence())) == PodAction::Delete,
                 goes,
                 "{pod:?}"
             );
             assert_eq!(
-                fate(&pod, Some(&ec2_says(Terminated).fence())),
-                Fate::Delete,
+                pod_action(&pod, Some(&ec2_says(Terminated).fence())),
+                PodAction::Delete,
                 "{pod:?}"
             );
         }
     }
 
     #[test]
+    fn only_a_replicated_pod_with_no_finalizer_and_no_claim_to_release_is_not_failed_first() {
+        let stateful = kind(Controller::StatefulSet("db".into()), true);
+        let with_finalizer = PodFacts {
+            has_finalizer: true,
+            ..stateful.clone()
+        };
+        for (pod, releases_claims, expected) in [
+            (kind(Controller::ReplicaSet, true), false, Disruption::Skip),
+            (stateful.clone(), false, Disruption::Skip),
+            (stateful, true, Disruption::IfAllowed),
+            (with_finalizer, false, Disruption::IfAllowed),
+            (kind(Controller::Other, true), false, Disruption::IfAllowed),
+            (kind(Controller::Job, false), false, Disruption::Required),
+        ] {
+            assert_eq!(disruption(&pod, releases_claims), expected, "{pod:?}");
+        }
+    }
+
+    #[test]
     fn a_finished_pod_stays_unless_its_deletion_was_begun() {
-        let fate = |pod| fate(&pod, Some(&ec2_says(Stopped).fence()));
+        let pod_action = |pod| pod_action(&pod, Some(&ec2_says(Stopped).fence()));
         let finished = PodFacts {
             finished: true,
             ..kind(Controller::Job, false)
         };
-        assert!(matches!(fate(finished.clone()), Fate::Leave(_)));
+        assert!(matches!(pod_action(finished.clone()), PodAction::Leave(_)));
         assert_eq!(
-            fate(PodFacts {
+            pod_action(PodFacts {
                 disrupted: true,
                 ..finished.clone()
             }),
-            Fate::Delete
+            PodAction::Delete
         );
         assert_eq!(
-            fate(PodFacts {
+            pod_action(PodFacts {
                 deletion: Deletion::Begun,
                 ..finished
             }),
-            Fate::Delete
+            PodAction::Delete
         );
     }
 
@@ -179,7 +213,7 @@ mod tests {
                 finished: true,
                 ..kind(controller, true)
             };
-            fate(&ended, Some(&ec2_says(Stopped).fence())) == Fate::Delete
+            pod_action(&ended, Some(&ec2_says(Stopped).fence())) == PodAction::Delete
         };
         assert!(goes(Controller::Other) && goes(Controller::StatefulSet("db".into())));
         assert!(!goes(Controller::ReplicaSet));
@@ -192,22 +226,25 @@ mod tests {
             (
                 out_of_service,
                 None,
-                Fate::AfterTaint(OwnTaint::Unavailable),
+                PodAction::AfterTaint(OwnTaint::Unavailable),
             ),
             (
                 None,
                 Some("NoSchedule"),
-                Fate::AfterTaint(OwnTaint::Evicting),
+                PodAction::AfterTaint(OwnTaint::Evicting),
             ),
-            (None, None, Fate::Stuck("it tolerates every taint")),
+            (None, None, PodAction::Stuck("it tolerates every taint")),
         ] {
             let pod = tolerating(pod("db", Controller::Other), key, effect);
-            assert_eq!(fate(&pod, Some(&ec2_says(Stopped).fence())), when_stopped);
             assert_eq!(
-                fate(&pod, Some(&ec2_says(Terminated).fence())),
-                Fate::AfterNode
+                pod_action(&pod, Some(&ec2_says(Stopped).fence())),
+                when_stopped
             );
-            assert_eq!(fate(&pod, None), Fate::Delete);
+            assert_eq!(
+                pod_action(&pod, Some(&ec2_says(Terminated).fence())),
+                PodAction::AfterNode
+            );
+            assert_eq!(pod_action(&pod, None), PodAction::Delete);
         }
     }
 
@@ -219,16 +256,19 @@ mod tests {
             created: ago(59),
             ..pod("job", Controller::Job)
         };
-        assert!(matches!(fate(&came_back, Some(&fence)), Fate::Stuck(_)));
+        assert!(matches!(
+            pod_action(&came_back, Some(&fence)),
+            PodAction::Stuck(_)
+        ));
         assert_eq!(
-            fate(
+            pod_action(
                 &PodFacts {
                     scheduled: true,
                     ..came_back
                 },
                 Some(&fence)
             ),
-            Fate::Delete
+            PodAction::Delete
         );
     }
 }

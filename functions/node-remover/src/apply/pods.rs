@@ -1,0 +1,143 @@
+//! Force-deletes pods. Where the plan says so, a pod is first failed as disrupted, as Kubernetes' own
+//! pod garbage collector does.
+
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use steward_access::driver::Task;
+use steward_access::kube::unless_it_took_effect;
+use steward_core::rights::{DELETE_POD, DISRUPT_POD};
+use steward_core::{Cause, Failure, Outcome, Result};
+use steward_nodes::journal::{Entry, Journal};
+use steward_nodes::pods::{self, DISRUPTION_REASON, DISRUPTION_TARGET, Deletion, PodFacts};
+use steward_nodes::wire::Pod;
+
+use super::objects::release_claim;
+use crate::observe::{Observe, Observer, Recheck};
+use crate::plan::{Disruption, PodDeletion};
+
+pub struct PodDeleter<'a> {
+    pub observer: &'a Observer<'a>,
+    pub journal: &'a Journal<'a>,
+    pub recheck: &'a Recheck<'a>,
+    pub task: &'a Task,
+    pub reason: &'a str,
+}
+
+impl PodDeleter<'_> {
+    /// Tries every pod before it returns a failure.
+    pub async fn delete_all(&self, deletions: &[PodDeletion]) -> Result<()> {
+        let progress = self.observer.progress;
+        // A write that the deadline cut off would go unrecorded, so none starts close to it.
+        let last_start = self.observer.reads.context.deadline.for_starting();
+        let results = self.task.for_each(deletions, async |deletion| {
+            last_start.check()?;
+            let pod = &deletion.pod;
+            match Box::pin(self.delete(deletion)).await {
+                Ok(()) => {
+                    progress.deleted_pods.borrow_mut().insert(pod.uid.clone());
+                    if !pod.claims.is_empty() {
+                        progress.freed_at.set(Some(self.observer.now()));
+                    }
+                }
+                // A webhook may refuse for ever, and must not hold back the other pods' volumes.
+                Err(failure) if failure.cause == Cause::Rejected => {
+                    let reason = format!("{pod} is not deleted: {failure}");
+                    self.record(Outcome::PodKept, pod, &reason);
+                }
+                Err(failure) => return Err(failure.prefixed(pod)),
+            }
+            Ok(())
+        });
+        let mut results = results.await;
+        // A pod that has only changed is retried, which must not hide a real failure.
+        results.sort_by_key(|result| result.as_ref().is_err_and(Failure::is_outdated));
+        results.into_iter().collect()
+    }
+
+    async fn delete(&self, deletion: &PodDeletion) -> Result<()> {
+        let (kube, pod) = (self.observer.kube(), &deletion.pod);
+        let api = kube.within::<Pod>(&pod.namespace);
+        let params = pods::only_uid(&pod.uid).grace_period(0);
+        if deletion.needs_trial() {
+            let trial = params.clone().dry_run();
+            match kube.call(DELETE_POD, api.delete(&pod.name, &trial)).await {
+                Err(failure) if failure.is_outdated() => return Ok(()),
+                tried => tried?,
+            };
+        }
+        // Claims first: once the pod has gone, nothing would lead a later run to them.
+        for release in &deletion.releases {
+            self.recheck.unless_valid().await?;
+            self.journal.record(release_claim(kube, release).await?);
+        }
+        let is_disrupted = match deletion.disruption {
+            Disruption::Skip => false,
+            need => self.disrupt(pod, need).await?,
+        };
+        let request = || api.delete(&pod.name, &params);
+        let deleted = self.recheck.call(DELETE_POD, request).await?;
+        let is_gone = async || {
+            let fresh = pods::read_again(kube, pod).await?;
+            Ok(fresh.is_none_or(|fresh| fresh.deletion == Deletion::Finalizing))
+        };
+        match unless_it_took_effect(deleted.map(drop), is_gone).await {
+            Err(failure) if !failure.is_outdated() => return Err(failure),
+            Err(_) if !is_disrupted => {}
+            // A controller may be the first to delete a pod that we have failed.
+            Ok(()) | Err(_) => {
+                self.record(Outcome::PodDeleted, pod, self.reason);
+                self.task.record_progress();
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false if the cluster doesn't allow it, and the pod can go without.
+    async fn disrupt(&self, pod: &PodFacts, need: Disruption) -> Result<bool> {
+        let condition = json!({
+            "type": DISRUPTION_TARGET,
+            "status": "True",
+            "reason": DISRUPTION_REASON,
+            "message": format!("eks-steward: the pod's machine is off: {}", self.reason),
+            "lastTransitionTime": format!("{:.0}", self.observer.now()),
+        });
+        // The version makes the write fail if the pod has finished since it was listed.
+        let patch = Patch::Strategic(json!({
+            "metadata": { "uid": pod.uid, "resourceVersion": pod.version },
+            "status": { "phase": "Failed", "conditions": [condition] },
+        }));
+        let kube = self.observer.kube();
+        let (api, params) = (kube.within::<Pod>(&pod.namespace), PatchParams::default());
+        let request = || api.patch_status(&pod.name, &params, &patch);
+        let patched = self.recheck.call(DISRUPT_POD, request).await?;
+        let is_disrupted = async || {
+            let fresh = pods::read_again(kube, pod).await?;
+            Ok(fresh.is_some_and(|fresh| fresh.disrupted))
+        };
+        let refusal = match unless_it_took_effect(patched.map(drop), is_disrupted).await {
+            Ok(()) => {
+                self.record(Outcome::PodDisrupted, pod, self.reason);
+                return Ok(true);
+            }
+            Err(refusal) if matches!(refusal.cause, Cause::MissingRbac | Cause::Rejected) => {
+                refusal
+            }
+            Err(failure) => return Err(failure),
+        };
+        let reason = format!("controllers can't be told of the disruption: {refusal}");
+        self.journal
+            .record(Entry::new(Outcome::RightMissing, reason));
+        if need == Disruption::Required {
+            let why = "its controller would count that as the pod's own failure";
+            return Err(Failure::new(
+                Cause::Rejected,
+                format!("{why}, since {refusal}"),
+            ));
+        }
+        Ok(false)
+    }
+
+    fn record(&self, outcome: Outcome, pod: &PodFacts, reason: &str) {
+        self.journal.record(Entry::of_pod(outcome, pod, reason));
+    }
+}

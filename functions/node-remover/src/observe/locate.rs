@@ -1,0 +1,208 @@
+//! Finds the targets of some messages in one cluster.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use futures::future::{join, join_all};
+use jiff::Timestamp;
+use steward_access::clock::Clock;
+use steward_core::instance::{InstanceId, State};
+use steward_core::{Failure, Result};
+use steward_nodes::cluster::IndexedCluster;
+use steward_nodes::index::Key;
+use steward_nodes::instances::Instances;
+use steward_nodes::message::Message;
+use steward_nodes::node::NamedAfter;
+
+use super::namesakes::NamesakeSearch;
+use super::node::{FirstRead, attachments_of};
+use super::workloads;
+use crate::facts::{Hint, Target};
+use crate::plan;
+
+/// The result of one search. A read that fails costs only its own target.
+#[derive(Default)]
+pub struct Located {
+    pub targets: Vec<(Target, Option<FirstRead>)>,
+    pub failure: Option<Failure>,
+}
+
+/// Each of its searches returns only the targets that no other has.
+pub struct Locator {
+    /// An index that is complete at this time holds whatever the messages are about.
+    pub as_of: Timestamp,
+    pub(super) namesakes: NamesakeSearch,
+    clock: Clock,
+    hints: BTreeMap<InstanceId, Hint>,
+    /// A machine that is dead has registered before this.
+    sent: Timestamp,
+    found: RefCell<Vec<Target>>,
+    /// The index has them, but their Nodes have been deleted.
+    vanished: RefCell<Vec<Target>>,
+}
+
+impl Locator {
+    /// Returns the Nodes that an index of any age points to. EC2 is asked about terminations beside
+    /// those reads: that answer is final, so it need not come after them.
+    pub async fn start(
+        cluster: &IndexedCluster,
+        instances: &Instances,
+        messages: &[&Message],
+        clock: Clock,
+    ) -> Result<(Self, Located)> {
+        let now = clock.now();
+        let as_of = messages.iter().map(|it| it.as_of(now)).max();
+        let sent = messages.iter().map(|it| it.sent.unwrap_or(now)).max();
+        let mut locator = Self {
+            as_of: as_of.unwrap_or(now),
+            namesakes: NamesakeSearch::default(),
+            clock,
+            hints: plan::message::latest_hints(messages),
+            sent: sent.unwrap_or(now),
+            found: RefCell::default(),
+            vanished: RefCell::default(),
+        };
+        cluster
+            .nodes
+            .catch_up(cluster.kube(), Timestamp::MIN)
+            .await?;
+        let indexed = locator.indexed(cluster);
+        locator.namesakes = NamesakeSearch::new(indexed.iter().filter_map(address).collect());
+
+        let terminated = indexed.iter().filter(|it| is_terminated(it));
+        let prefetch = instances.prefetch(terminated.map(|it| &it.instance));
+        let (located, ()) = join(locator.read(cluster, indexed.clone()), prefetch).await;
+        Ok((locator, located))
+    }
+
+    /// The Nodes that have joined since the index was last caught up.
+    pub async fn new_nodes(&self, cluster: &IndexedCluster) -> Located {
+        let as_of = if !self.missing().is_empty() {
+            self.as_of
+        } else if self.hints.values().any(|hint| !hint.state.is_alive()) {
+            // An instance that has registered twice may have a newer Node than the one that was found.
+            self.sent
+        } else {
+            Timestamp::MIN
+        };
+        match cluster.nodes.catch_up(cluster.kube(), as_of).await {
+            Ok(()) => self.read(cluster, self.indexed(cluster)).await,
+            Err(failure) => Located {
+                targets: Vec::new(),
+                failure: Some(failure),
+            },
+        }
+    }
+
+    /// The deleted Nodes that still hold something back: an attachment that was made before `as_of`,
+    /// or a pod.
+    pub async fn deleted_nodes(&self, cluster: &IndexedCluster, as_of: Timestamp) -> Located {
+        let mut dead = self.missing();
+        dead.retain(|instance| !self.hints[instance].state.is_alive());
+        let by_attachment = dead.into_iter().map(async |instance| {
+            let attachments = attachments_of(cluster, instance, as_of).await?;
+            let targets = attachments
+                .into_iter()
+                .map(|it| self.target(instance, it.node));
+            Ok(targets.collect())
+        });
+        let mut searches: Vec<Result<Vec<_>>> = join_all(by_attachment).await;
+        let by_pod = self.vanished.take().into_iter().filter(is_terminated);
+        let by_pod = by_pod.map(async |target| {
+            let pods = workloads::pods(cluster.kube(), &target).await?;
+            Ok(Vec::from_iter(
+                (!plan::held_back(&pods).is_empty()).then_some(target),
+            ))
+        });
+        searches.extend(join_all(by_pod).await);
+
+        let mut located = Located::default();
+        for search in searches {
+            match search {
+                Ok(targets) => targets
+                    .into_iter()
+                    .for_each(|it| self.add(&mut located, it, None)),
+                Err(failure) => located.failure = Some(failure),
+            }
+        }
+        located
+    }
+
+    /// A terminated machine's Node is deleted only after its attachments have been read, so a cold
+    /// process lists them beside the taint.
+    pub async fn prefetch_attachments(&self, cluster: &IndexedCluster) {
+        if self
+            .hints
+            .values()
+            .any(|hint| hint.state == State::Terminated)
+        {
+            cluster.attachments.prefetch(cluster.kube()).await;
+        }
+    }
+
+    /// What the index of Nodes points to, and has not been read yet.
+    fn indexed(&self, cluster: &IndexedCluster) -> Vec<Target> {
+        let all = self.hints.keys().flat_map(|instance| {
+            let names = cluster.nodes.names(&Key::Instance(instance.clone()));
+            names.into_iter().map(|node| self.target(instance, node))
+        });
+        let (found, vanished) = (self.found.borrow(), self.vanished.borrow());
+        all.filter(|it| !found.contains(it) && !vanished.contains(it))
+            .collect()
+    }
+
+    async fn read(&self, cluster: &IndexedCluster, targets: Vec<Target>) -> Located {
+        let reads = targets
+            .iter()
+            .map(|it| FirstRead::new(cluster.kube(), it, self.clock.now()));
+        let (reads, mut located) = (join_all(reads).await, Located::default());
+        for (target, read) in targets.into_iter().zip(reads) {
+            match read {
+                Ok(read) if read.node_and_lease.is_own() => {
+                    self.add(&mut located, target, Some(read))
+                }
+                Ok(_) => self.vanished.borrow_mut().push(target),
+                Err(failure) => located.failure = Some(failure),
+            }
+        }
+        located
+    }
+
+    fn add(&self, located: &mut Located, target: Target, read: Option<FirstRead>) {
+        let mut found = self.found.borrow_mut();
+        if !found.contains(&target) {
+            found.push(target.clone());
+            located.targets.push((target, read));
+        }
+    }
+
+    /// The instances that have no target yet.
+    fn missing(&self) -> Vec<&InstanceId> {
+        let found = self.found.borrow();
+        let is_missing = |instance: &&InstanceId| found.iter().all(|it| it.instance != **instance);
+        self.hints.keys().filter(is_missing).collect()
+    }
+
+    fn target(&self, instance: &InstanceId, node: String) -> Target {
+        Target {
+            instance: instance.clone(),
+            node,
+            hint: self.hints.get(instance).copied(),
+            as_of: self.as_of,
+        }
+    }
+}
+
+fn is_terminated(target: &Target) -> bool {
+    target
+        .hint
+        .is_some_and(|hint| hint.state == State::Terminated)
+}
+
+fn address(target: &Target) -> Option<Ipv4Addr> {
+    match NamedAfter::of(&target.node) {
+        NamedAfter::Address(address) => Some(address),
+        _ => None,
+    }
+}

@@ -1,0 +1,342 @@
+//! The reads of one attempt, in the groups that the reconciler asks for.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::{OptionFuture, join, join_all};
+use jiff::Timestamp;
+use steward_access::Context;
+use steward_access::kube::Kube;
+use steward_core::config::NodeSettings;
+use steward_core::marks::PodScope;
+use steward_core::{Cause, Result};
+use steward_nodes::attachments::volumes_held_by;
+use steward_nodes::cluster::IndexedCluster;
+use steward_nodes::instances::Instances;
+use steward_nodes::node::NodeFacts;
+use steward_nodes::pods::PodFacts;
+use steward_nodes::webhooks::WebhookService;
+use tokio::time::Instant;
+
+use super::allowance::Allowance;
+use super::dependencies::Webhooks;
+use super::locate::Locator;
+use super::namesakes::NamesakeSearch;
+use super::node::{self, FirstRead};
+use super::peers::Peers;
+use super::shared_read::SharedRead;
+use super::storage::Storage;
+use super::workloads;
+use crate::facts::{Facts, Target, Visibility, Volumes, Workloads};
+use crate::plan::{self, DeadMachine, Fence, NameUse};
+
+/// A read of the whole cluster also serves the attempts that start this soon after it.
+const SHARE_READS_FOR: Duration = Duration::from_secs(1);
+
+/// What the reconciler reads after the Node itself. The histories test answers from its own world.
+pub trait Observe {
+    fn settings(&self) -> &NodeSettings;
+
+    fn now(&self) -> Timestamp;
+
+    /// The machine's pods, and what their plan needs.
+    async fn workloads(&self, dead: &DeadMachine) -> Result<Workloads>;
+
+    /// These pods, with their local volumes.
+    async fn storage_of(&self, dead: &DeadMachine, pods: Vec<PodFacts>) -> Workloads;
+
+    /// The pods that wait for a Node, with their volumes that were local to this one.
+    async fn unscheduled(&self, fence: &Fence) -> Workloads;
+
+    /// What still holds volumes on the Node, which had these `pods`.
+    async fn volumes(&self, fence: &Fence, pods: Vec<PodFacts>) -> Result<Volumes>;
+}
+
+/// What the targets of one cluster share.
+pub struct ClusterReads<'a> {
+    pub context: &'a Context<'a>,
+    pub cluster: &'a IndexedCluster,
+    pub instances: &'a Instances,
+    /// Only for events.
+    namesakes: Option<&'a NamesakeSearch>,
+    /// Only in a sweep.
+    unknown_instances: Option<(Visibility, Allowance<'a>)>,
+    peers: Peers,
+    webhooks: Webhooks,
+    unscheduled: SharedRead<Rc<[Result<Storage>]>>,
+}
+
+impl<'a> ClusterReads<'a> {
+    pub fn for_events(
+        context: &'a Context<'a>,
+        cluster: &'a IndexedCluster,
+        instances: &'a Instances,
+        locator: &'a Locator,
+    ) -> Self {
+        Self {
+            namesakes: Some(&locator.namesakes),
+            ..Self::new(context, cluster, instances)
+        }
+    }
+
+    pub fn for_sweep(
+        context: &'a Context<'a>,
+        cluster: &'a IndexedCluster,
+        instances: &'a Instances,
+        visibility: Visibility,
+        allowance: Allowance<'a>,
+    ) -> Self {
+        Self {
+            unknown_instances: Some((visibility, allowance)),
+            ..Self::new(context, cluster, instances)
+        }
+    }
+
+    fn new(
+        context: &'a Context<'a>,
+        cluster: &'a IndexedCluster,
+        instances: &'a Instances,
+    ) -> Self {
+        Self {
+            context,
+            cluster,
+            instances,
+            namesakes: None,
+            unknown_instances: None,
+            peers: Peers::default(),
+            webhooks: Webhooks::default(),
+            unscheduled: SharedRead::default(),
+        }
+    }
+}
+
+/// What a target's attempts in this invocation have done.
+#[derive(Default)]
+pub struct Progress {
+    /// By UID. Someone else may have been first to delete one.
+    pub deleted_pods: RefCell<HashSet<String>>,
+    /// When the last of those that had a claim went.
+    pub freed_at: Cell<Option<Timestamp>>,
+    pub has_deleted_node: Cell<bool>,
+}
+
+pub struct Observer<'a> {
+    pub reads: &'a ClusterReads<'a>,
+    pub target: &'a Target,
+    pub progress: &'a Progress,
+    /// Shared reads that began earlier are too old for this attempt.
+    since: Instant,
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(reads: &'a ClusterReads<'a>, target: &'a Target, progress: &'a Progress) -> Self {
+        Self {
+            reads,
+            target,
+            progress,
+            since: Instant::now() - SHARE_READS_FOR,
+        }
+    }
+
+    pub fn kube(&self) -> &'a Kube {
+        self.reads.cluster.kube()
+    }
+
+    /// The Node and its Lease, and then EC2, whose answer ages fastest.
+    pub async fn node(&self, first_read: Option<FirstRead>) -> Result<Facts> {
+        let Self { reads, target, .. } = *self;
+        let FirstRead {
+            node_and_lease,
+            finished,
+        } = match first_read {
+            Some(read) => read,
+            None => FirstRead::new(self.kube(), target, self.now()).await?,
+        };
+        let leftovers = node::leftovers(reads.cluster, target, &node_and_lease).await?;
+        let was_removed = self.progress.has_deleted_node.get();
+        let address = plan::address_to_search(target, &node_and_lease, was_removed);
+        let search = reads.namesakes.zip(address);
+        let search = search.map(|(search, own)| search.get(&reads.cluster.ec2, own, self.since));
+        reads
+            .instances
+            .want(&target.instance, node_and_lease.zone());
+        let instance = reads.instances.get(&target.instance, finished);
+        let (instance, holders) = join(instance, OptionFuture::from(search)).await;
+        let mut facts = Facts {
+            node_and_lease,
+            instance: instance?,
+            namesakes: holders.unwrap_or_default().namesakes(target),
+            hint: target.hint,
+            visibility: None,
+            leftovers,
+            was_removed,
+            has_live_peer: false,
+            stopped_webhook: None,
+        };
+        if let Some((visibility, allowance)) = &reads.unknown_instances {
+            facts.visibility = Some(visibility.clone());
+            if plan::deletes_unknown(&facts, self.settings(), self.now()) {
+                facts.visibility = Some(Visibility {
+                    is_within_limit: allowance.reserve(&target.node),
+                    ..visibility.clone()
+                });
+            }
+        }
+        if plan::needs_peers(&facts, self.settings(), self.now()) {
+            self.add_peers(&mut facts).await?;
+        }
+        Ok(facts)
+    }
+
+    async fn add_peers(&self, facts: &mut Facts) -> Result<()> {
+        let Self {
+            reads,
+            target,
+            since,
+            ..
+        } = *self;
+        let (kube, instances) = (self.kube(), reads.instances);
+        let search = reads.peers.any(kube, instances, since, |peer| {
+            peer.instance != target.instance
+        });
+        facts.has_live_peer = search.await?;
+        if plan::needs_webhooks(facts, self.now()) {
+            let down = match reads.webhooks.down(kube, instances, since).await {
+                // The plan for the pods then moves none, and names the file to apply.
+                Err(failure) if failure.cause == Cause::MissingRbac => Vec::new(),
+                down => down?,
+            };
+            let runs_here =
+                |it: &WebhookService| it.backends.iter().any(|pod| pod.node == target.node);
+            facts.stopped_webhook = down.into_iter().find(runs_here).map(|it| it.name);
+        }
+        Ok(())
+    }
+
+    /// The machine's pods. If claims may be released, also the local volumes of those that will go.
+    async fn pods(&self, dead: &DeadMachine) -> Result<Workloads> {
+        let mut workloads = Workloads {
+            pods: workloads::pods(self.kube(), self.target).await?,
+            ..Default::default()
+        };
+        if dead.is_terminated() && plan::may_release_claims(self.settings()) {
+            let doomed = plan::candidates(dead, &workloads, self.now());
+            let storage = workloads::storage(self.kube(), doomed.into_iter()).await;
+            self.add_local_data(&mut workloads, dead.node(), &storage)
+                .await;
+        }
+        Ok(workloads)
+    }
+
+    async fn add_local_data(
+        &self,
+        workloads: &mut Workloads,
+        node: Option<&NodeFacts>,
+        storage: &[Result<Storage>],
+    ) {
+        let (kube, instances) = (self.kube(), self.reads.instances);
+        let reads = storage.iter().map(async |storage| {
+            let storage = storage.as_ref().map_err(Clone::clone)?;
+            workloads::local_data(kube, instances, node, storage, self.settings()).await
+        });
+        for read in join_all(reads).await {
+            match read {
+                Ok(local) => workloads.local_data.push(local),
+                Err(failure) => workloads.local_data_failures.push(failure),
+            }
+        }
+    }
+
+    async fn with_local_data(
+        &self,
+        node: Option<&NodeFacts>,
+        storage: &[Result<Storage>],
+    ) -> Workloads {
+        let mut workloads = Workloads {
+            pods: storage.iter().flatten().map(|it| it.pod.clone()).collect(),
+            ..Default::default()
+        };
+        self.add_local_data(&mut workloads, node, storage).await;
+        workloads
+    }
+}
+
+impl Observe for Observer<'_> {
+    fn settings(&self) -> &NodeSettings {
+        &self.reads.cluster.settings.nodes
+    }
+
+    fn now(&self) -> Timestamp {
+        self.reads.context.now()
+    }
+
+    async fn workloads(&self, dead: &DeadMachine) -> Result<Workloads> {
+        let Self {
+            reads,
+            target,
+            since,
+            ..
+        } = *self;
+        let (kube, instances) = (self.kube(), reads.instances);
+        let loses_every_pod = dead
+            .fence()
+            .is_some_and(|it| it.scope == PodScope::Replaceable);
+        let injectors = loses_every_pod.then(|| reads.webhooks.injectors(kube, since));
+        let (workloads, injectors) = join(self.pods(dead), OptionFuture::from(injectors)).await;
+        let mut workloads = workloads?;
+        match injectors.transpose() {
+            Ok(injectors) => workloads.injectors = injectors.unwrap_or_default(),
+            Err(failure) => workloads.injectors_failure = Some(failure),
+        }
+        match dead {
+            DeadMachine::Fenced(fence) => {
+                let undecided = plan::needs_prospects(fence, &workloads.pods, self.now());
+                let others = (&reads.peers, &reads.webhooks, since);
+                let prospects = workloads::prospects(kube, instances, others, &undecided);
+                workloads.prospects = Box::pin(prospects).await;
+            }
+            DeadMachine::Orphaned(orphans) if orphans.name == NameUse::Vacant => {
+                let has_local_data = workloads.local_data.iter().any(|it| !it.volumes.is_empty());
+                let vacancy = workloads::vacancy(reads.cluster, instances, target, has_local_data);
+                workloads.vacancy = Some(Box::pin(vacancy).await?);
+            }
+            DeadMachine::Orphaned(_) => {}
+        }
+        Ok(workloads)
+    }
+
+    async fn storage_of(&self, dead: &DeadMachine, pods: Vec<PodFacts>) -> Workloads {
+        let storage = workloads::storage(self.kube(), pods.iter()).await;
+        self.with_local_data(dead.node(), &storage).await
+    }
+
+    async fn unscheduled(&self, fence: &Fence) -> Workloads {
+        // It takes up to 400 calls, so a read that succeeded is never repeated.
+        let is_usable = |read_at, storage: &Rc<[Result<Storage>]>| {
+            read_at >= self.since || storage.iter().all(Result::is_ok)
+        };
+        let read = async { workloads::unscheduled(self.kube()).await.into() };
+        let storage = self.reads.unscheduled.get_if(is_usable, read).await;
+        self.with_local_data(Some(&fence.node), &storage).await
+    }
+
+    async fn volumes(&self, fence: &Fence, mut staying: Vec<PodFacts>) -> Result<Volumes> {
+        staying.retain(|pod| !self.progress.deleted_pods.borrow().contains(&pod.uid));
+        let is_urgent = plan::is_urgent(fence, &staying);
+        let attached =
+            node::attached_to(self.reads.cluster, self.target, &fence.node, is_urgent).await?;
+        let holders = if attached.is_empty() {
+            &[]
+        } else {
+            &staying[..]
+        };
+        Ok(Volumes {
+            held: volumes_held_by(self.kube(), holders).await,
+            staying,
+            attached,
+            freed_at: self.progress.freed_at.get(),
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! Asks EC2 about instances, in as few calls as fresh answers allow. EC2 takes only about 20 calls
+//! a second from an account in a region, so concurrent callers share one, even across clusters.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use futures::future::join_all;
+use steward_access::driver::when_slow;
+use steward_core::Result;
+use steward_core::instance::{Instance, InstanceId, State};
+use steward_core::names::{Region, Role};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::cluster::IndexedCluster;
+use crate::ec2::{self, Described, Keep, Wanted};
+
+/// Answers for every instance that is wanted, for a caller that asks only once.
+pub async fn describe(ec2: &ec2::Client, wanted: &Wanted) -> Described {
+    describe_as(ec2, wanted, ec2::USUAL).await
+}
+
+/// The same, for a caller that needs more than the usual facts.
+pub async fn describe_as<T: Clone>(
+    ec2: &ec2::Client,
+    wanted: &Wanted,
+    keep: Keep<'_, T>,
+) -> Described<T> {
+    InstanceReader::new(ec2.clone(), keep).get_all(wanted).await
+}
+
+/// The [`Instances`] of each region and role, for one invocation.
+#[derive(Default)]
+pub struct Accounts(RefCell<HashMap<RegionAndRole, Rc<Instances>>>);
+
+type RegionAndRole = (Region, Option<Role>);
+
+impl Accounts {
+    pub fn instances_of(&self, opened: &IndexedCluster) -> Rc<Instances> {
+        let cluster = &opened.connection.cluster;
+        let mut all = self.0.borrow_mut();
+        let own = all.entry((cluster.region.clone(), cluster.role.clone()));
+        own.or_insert_with(|| Instances::new(opened.ec2.clone(), ec2::USUAL).into())
+            .clone()
+    }
+}
+
+pub type Instances = InstanceReader<'static, Instance>;
+
+pub struct InstanceReader<'a, T> {
+    client: ec2::Client,
+    keep: Keep<'a, T>,
+    answers: RefCell<HashMap<InstanceId, CachedAnswer<T>>>,
+    /// Those that the next call will ask about.
+    wanted: RefCell<Wanted>,
+    zones: RefCell<HashMap<InstanceId, String>>,
+    /// A call has failed as all do while a zone is disrupted. Each zone is then asked by itself, so
+    /// that no answer ages while it waits for the one that hangs.
+    is_disrupted: Cell<bool>,
+    calling: Mutex<()>,
+    calling_zone: RefCell<HashMap<Option<String>, Rc<Mutex<()>>>>,
+}
+
+struct CachedAnswer<T> {
+    /// When the call was sent, or for a failure when it ended: callers that waited for it share it.
+    at: Instant,
+    instance: Result<Option<(State, T)>>,
+}
+
+impl<'a, T: Clone> InstanceReader<'a, T> {
+    fn new(client: ec2::Client, keep: Keep<'a, T>) -> Self {
+        let (answers, wanted, zones, is_disrupted, calling, calling_zone) = Default::default();
+        Self {
+            client,
+            keep,
+            answers,
+            wanted,
+            zones,
+            is_disrupted,
+            calling,
+            calling_zone,
+        }
+    }
+
+    /// Adds the instance to the next call. Its zone matters while another zone is disrupted.
+    pub fn want(&self, id: &InstanceId, zone: Option<&str>) {
+        let mut zones = self.zones.borrow_mut();
+        zones.extend(zone.map(|zone| (id.clone(), zone.to_owned())));
+        if !self.is_terminated(id) {
+            let zone = zones.get(id).cloned();
+            self.wanted.borrow_mut().insert(id.clone(), zone);
+        }
+    }
+
+    /// Makes one call about these instances ahead of need. That saves a later call about each that
+    /// is terminated, since that state is final.
+    pub async fn prefetch(&self, ids: impl IntoIterator<Item = &InstanceId>) {
+        let ids: Vec<_> = ids.into_iter().collect();
+        ids.iter().for_each(|id| self.want(id, None));
+        let _only_caller = self.calling.lock().await;
+        let unanswered = ids.into_iter().find(|id| !self.is_terminated(id));
+        if let Some(id) = unanswered.filter(|_| !self.is_disrupted.get()) {
+            self.call(id, None).await;
+        }
+    }
+
+    /// What EC2 says when asked at `since` or later. `None` is an instance that it doesn't know.
+    pub async fn get(&self, id: &InstanceId, since: Instant) -> Result<Option<T>> {
+        loop {
+            if let Some(answer) = self.answer(id, since) {
+                return answer;
+            }
+            self.want(id, None);
+            when_slow(self.join_next_call(id, since), async {}).await;
+        }
+    }
+
+    pub async fn get_all(&self, wanted: &Wanted) -> Described<T> {
+        let (since, mut by_zone) = (Instant::now(), BTreeMap::<_, Vec<_>>::new());
+        for (id, zone) in wanted {
+            self.want(id, zone.as_deref());
+            by_zone.entry(zone).or_default().push(id);
+        }
+        let described = RefCell::new(Described::new());
+        let zones = by_zone.into_values().map(async |ids| {
+            for id in ids {
+                let answer = self.get(id, since).await;
+                described.borrow_mut().insert(id.clone(), answer);
+            }
+        });
+        join_all(zones).await;
+        described.into_inner()
+    }
+
+    async fn join_next_call(&self, id: &InstanceId, since: Instant) {
+        if self.is_disrupted.get() {
+            let zone = self.zones.borrow().get(id).cloned();
+            let calling = Rc::clone(
+                self.calling_zone
+                    .borrow_mut()
+                    .entry(zone.clone())
+                    .or_default(),
+            );
+            let _only_caller = calling.lock().await;
+            if self.answer(id, since).is_none() {
+                self.call(id, Some(&zone)).await;
+            }
+        } else {
+            let _only_caller = self.calling.lock().await;
+            if self.answer(id, since).is_none() && !self.is_disrupted.get() {
+                self.call(id, None).await;
+            }
+        }
+    }
+
+    fn is_terminated(&self, id: &InstanceId) -> bool {
+        let answers = self.answers.borrow();
+        let instance = answers.get(id).map(|answer| &answer.instance);
+        matches!(instance, Some(Ok(Some((State::Terminated, _)))))
+    }
+
+    fn answer(&self, id: &InstanceId, since: Instant) -> Option<Result<Option<T>>> {
+        let answers = self.answers.borrow();
+        let CachedAnswer { at, instance } = answers.get(id)?;
+        let without_state = || Ok(instance.clone()?.map(|(_, kept)| kept));
+        (*at >= since || self.is_terminated(id)).then(without_state)
+    }
+
+    /// Asks about `own`, and about as many of the wanted as fit in one call: those of `only_zone`, or
+    /// else any.
+    async fn call(&self, own: &InstanceId, only_zone: Option<&Option<String>>) {
+        let (wanted, sent) = (self.take_wanted(own, only_zone), Instant::now());
+        let ids: Vec<_> = wanted.keys().collect();
+        let keep = |instance: Instance, all: &_| (instance.state, (self.keep)(instance, all));
+        // The SDK's futures are large, and every step that may ask would otherwise hold one.
+        let described = if only_zone.is_some() {
+            Box::pin(ec2::by_id(&self.client, ids, &keep)).await
+        } else {
+            let found = Box::pin(ec2::by_filter(&self.client, &ids, &keep)).await;
+            if found.as_ref().is_err_and(ec2::may_be_one_zones_fault) {
+                self.is_disrupted.set(true);
+                return wanted.keys().for_each(|id| self.want(id, None));
+            }
+            ec2::answers(&ids, &found)
+        };
+        for (id, instance) in described {
+            let at = if instance.is_ok() {
+                sent
+            } else {
+                Instant::now()
+            };
+            let answer = CachedAnswer { at, instance };
+            self.answers.borrow_mut().insert(id, answer);
+        }
+    }
+
+    fn take_wanted(&self, own: &InstanceId, only_zone: Option<&Option<String>>) -> Wanted {
+        let mut wanted = self.wanted.borrow_mut();
+        let own = (own.clone(), wanted.remove(own).flatten());
+        let others = wanted.extract_if(.., |_, zone| only_zone.is_none_or(|only| only == zone));
+        let all = [own].into_iter().chain(others);
+        all.take(ec2::IDS_IN_A_CALL).collect()
+    }
+}
