@@ -27,11 +27,13 @@ pub fn stranded(workloads: &Workloads, settings: &NodeSettings) -> Result<Plan, 
     Ok(steps.into())
 }
 
-/// The steps that delete these pods, and release or name their local volumes.
+/// The steps that delete these pods, and release or name their local volumes. `may_start` says that
+/// their machine is only stopped.
 pub fn deletions(
     pods: &[&PodFacts],
     workloads: &Workloads,
     reason: &str,
+    may_start: bool,
     settings: &NodeSettings,
 ) -> Vec<Step> {
     if pods.is_empty() {
@@ -45,7 +47,7 @@ pub fn deletions(
         steps.extend(reports);
         deletions.push(PodDeletion {
             pod: pod.clone(),
-            disruption: disruption(pod, !releases.is_empty()),
+            disruption: disruption(pod, !releases.is_empty(), may_start),
             releases,
         });
     }

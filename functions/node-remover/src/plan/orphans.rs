@@ -53,7 +53,7 @@ pub fn orphaned(orphans: &Orphans, workloads: &Workloads, settings: &NodeSetting
     };
 
     // Pods first: Kubernetes would attach the volume of one that is still there again.
-    let mut first = deletions(&with_volumes, workloads, reason, settings);
+    let mut first = deletions(&with_volumes, workloads, reason, false, settings);
     first.extend(workloads.vacancy.as_ref().and_then(empty_node));
     first.extend(attached.iter().map(|&attachment| {
         let reason = format!("deleted the attachment of {}", attachment.volume);
@@ -62,7 +62,7 @@ pub fn orphaned(orphans: &Orphans, workloads: &Workloads, settings: &NodeSetting
             entry: Entry::new(Outcome::VolumeFreed, reason),
         }
     }));
-    let others = deletions(&without, workloads, reason, settings);
+    let others = deletions(&without, workloads, reason, false, settings);
     let mut staying = Vec::new();
     if is_lost {
         first.insert(0, Step::report(Outcome::RaceLost, reason));

@@ -101,14 +101,18 @@ pub fn is_lost_to_eviction(pod: &PodFacts, pod_action: PodAction) -> bool {
     stays && !pod.tolerates_for_good(&taint(OwnTaint::Evicting))
 }
 
-/// `releases_claims` says that its claims are deleted with it.
-pub fn disruption(pod: &PodFacts, releases_claims: bool) -> Disruption {
+/// `releases_claims` says that its claims are deleted with it, and `may_start` that its machine is only
+/// stopped.
+pub fn disruption(pod: &PodFacts, releases_claims: bool, may_start: bool) -> Disruption {
     let is_replicated = matches!(
         pod.controller,
         Controller::ReplicaSet | Controller::StatefulSet(_)
     );
+    // A webhook can hold a delete for as long as a machine takes to boot. Its kubelet won't start a
+    // failed pod, which would otherwise write beside its replacement.
+    let may_write_again = may_start && !pod.claims.is_empty();
     // Those controllers don't read the condition, and without a finalizer nothing else gets to.
-    let is_plain = is_replicated && !pod.has_finalizer && !releases_claims;
+    let is_plain = is_replicated && !pod.has_finalizer && !releases_claims && !may_write_again;
     if pod.finished || is_plain {
         Disruption::Skip
     } else if pod.controller != Controller::None && !pod.always_restarts {
@@ -178,8 +182,21 @@ mod tests {
             (kind(Controller::Other, true), false, Disruption::IfAllowed),
             (kind(Controller::Job, false), false, Disruption::Required),
         ] {
-            assert_eq!(disruption(&pod, releases_claims), expected, "{pod:?}");
+            assert_eq!(
+                disruption(&pod, releases_claims, false),
+                expected,
+                "{pod:?}"
+            );
         }
+    }
+
+    #[test]
+    fn a_pod_with_a_claim_is_failed_first_if_its_machine_may_start_again() {
+        let stateless = kind(Controller::StatefulSet("db".into()), true);
+        let stateful = with_volume(stateless.clone());
+        assert_eq!(disruption(&stateful, false, true), Disruption::IfAllowed);
+        assert_eq!(disruption(&stateful, false, false), Disruption::Skip);
+        assert_eq!(disruption(&stateless, false, true), Disruption::Skip);
     }
 
     #[test]

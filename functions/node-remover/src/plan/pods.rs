@@ -101,9 +101,11 @@ fn fenced(
         .into_iter()
         .partition(|pod: &&PodFacts| pod.claims.is_empty());
 
-    let mut with_volumes = deletions(&with_volumes, workloads, &fence.reason, settings);
+    let may_start = !fence.is_terminated();
+    let delete = |pods| deletions(pods, workloads, &fence.reason, may_start, settings);
+    let mut with_volumes = delete(&with_volumes);
     // A stopped machine may have started while its taint was being written.
-    if fence.is_new && !fence.is_terminated() && with_volumes.is_empty() {
+    if fence.is_new && may_start && with_volumes.is_empty() {
         with_volumes.push(Step::RECHECK);
     }
 
@@ -132,7 +134,7 @@ fn fenced(
     staying.extend(tolerant.steps(!doomed.is_empty()));
     PodPlans {
         with_volumes: with_volumes.into(),
-        others: deletions(&others, workloads, &fence.reason, settings).into(),
+        others: delete(&others).into(),
         staying: staying.into(),
     }
 }
