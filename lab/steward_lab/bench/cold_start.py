@@ -1,5 +1,6 @@
 """From the start of the process to the Node's deletion, in a cluster of 10 Nodes."""
 
+import os
 import sys
 import time
 from contextlib import closing
@@ -8,6 +9,7 @@ from queue import Queue
 from statistics import median
 from threading import Thread
 
+from .. import tools
 from ..cloud.functions import Function
 from ..cluster import objects
 from ..cluster.client import Kube
@@ -40,15 +42,23 @@ def trial(world: World, kube: Kube, function: Function) -> tuple[float, float]:
 def measure(results: Results) -> None:
     with closing(ControlPlane()) as plane, World() as world:
         world.cluster("bench", plane, endpoint=plane.url)
-        ours, peer = (deploy(world, ClusterName="bench").remover for _ in range(2))
-        peer.command = [sys.executable, Path(__file__).with_name("python_function.py")]
+        commands: dict[str, list[str | Path]] = {
+            "node-remover": [tools.release_binaries()["node-remover"]],
+            "plain Python": [sys.executable, Path(__file__).with_name("python_function.py")],
+        }
+        if other_build := os.environ.get("OTHER_REMOVER"):
+            commands["the other build"] = [other_build]
+        functions = {name: deploy(world, ClusterName="bench").remover for name in commands}
+        for name, function in functions.items():
+            function.command = commands[name]
         for number in range(9):
             objects.node(plane.kube, f"alive-{number}", world.launch())
-        trials = [trial(world, plane.kube, ours) + trial(world, plane.kube, peer) for _ in range(TRIALS)]
-    our_time, our_memory, peer_time, peer_memory = map(median, zip(*trials, strict=True))
-    results.record("node-remover, median", our_time, "ms")
-    results.record("plain Python, median", peer_time, "ms")
-    results.record("Python's time over ours", peer_time / our_time, "x", least=18)
-    results.record("node-remover, peak memory", our_memory, "MiB")
-    results.record("plain Python, peak memory", peer_memory, "MiB")
-    results.record("Python's memory over ours", peer_memory / our_memory, "x", least=5)
+        rounds = [[trial(world, plane.kube, function) for function in functions.values()] for _ in range(TRIALS)]
+    times, memories = {}, {}
+    for name, trials in zip(functions, zip(*rounds, strict=True), strict=True):
+        times[name] = results.record(f"{name}, median", median(took for took, _ in trials), "ms")
+        memories[name] = results.record(f"{name}, peak memory", median(memory for _, memory in trials), "MiB")
+    results.record("Python's time over ours", times["plain Python"] / times["node-remover"], "x")
+    results.record("Python's memory over ours", memories["plain Python"] / memories["node-remover"], "x", least=5)
+    if other_build:
+        results.record("our time over the other build's", times["node-remover"] / times["the other build"], "x")

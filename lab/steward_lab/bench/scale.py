@@ -212,9 +212,6 @@ class Cluster:
             "nodes", name, spec={"taints": [{"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"}]}
         )
         event("fenced")
-        self.kube.delete("pods", f"{name}-pod", dryRun=["All"])
-        disrupted = {"type": "DisruptionTarget", "status": "True"}
-        self.kube.patch("pods", f"{name}-pod", status={"phase": "Failed", "conditions": [disrupted]})
         self.kube.delete("pods", f"{name}-pod")
         event("pods-deleted")
         self.kube.delete("nodes", name)
