@@ -79,6 +79,13 @@ struct UnsentEvent {
     pods: Vec<String>,
 }
 
+impl UnsentEvent {
+    /// Whether no further pod can be added to it.
+    fn is_complete(&self) -> bool {
+        self.pods.is_empty() || self.pods.len() == PODS_IN_AN_EVENT
+    }
+}
+
 impl<'a> Journal<'a> {
     /// `uid` ties the Events to the Node that was observed, if there was one.
     pub fn new(
@@ -117,7 +124,7 @@ impl<'a> Journal<'a> {
     }
 
     /// Runs `work`, and sends the Events that it records. No write waits for an Event, and a run
-    /// that is cut off loses only its last second's.
+    /// that is cut off loses few.
     pub async fn sending_events<T>(&self, work: impl Future<Output = T>) -> T {
         let is_finished = SetOnce::new();
         let work = async {
@@ -127,7 +134,7 @@ impl<'a> Journal<'a> {
         };
         let send = async {
             while timeout(SEND_EVERY, is_finished.wait()).await.is_err() {
-                self.flush().await;
+                self.send_if(UnsentEvent::is_complete).await;
             }
             self.flush().await;
         };
@@ -136,7 +143,12 @@ impl<'a> Journal<'a> {
 
     /// Sends the Events that are waiting.
     pub async fn flush(&self) {
-        for event in self.unsent.take() {
+        self.send_if(|_| true).await;
+    }
+
+    async fn send_if(&self, is_due: fn(&UnsentEvent) -> bool) {
+        let due = Vec::from_iter(self.unsent.borrow_mut().extract_if(.., |it| is_due(it)));
+        for event in due {
             Box::pin(self.send(event)).await;
         }
     }
