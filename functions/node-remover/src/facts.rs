@@ -21,6 +21,8 @@ pub struct Target {
     pub hint: Option<Hint>,
     /// The time up to which its attachments must be known.
     pub as_of: Timestamp,
+    /// If its machine is dead, the volumes that it had in use were attached before this.
+    pub dead_by: Timestamp,
 }
 
 /// What an event claims. It may be late, repeated or false, so only EC2's answer is acted on.

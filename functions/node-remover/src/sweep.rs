@@ -137,6 +137,7 @@ impl Sweep<'_> {
                     node,
                     hint: None,
                     as_of,
+                    dead_by: as_of,
                 },
                 None,
             )

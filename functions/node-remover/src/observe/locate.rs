@@ -190,6 +190,7 @@ impl Locator {
             node,
             hint: self.hints.get(instance).copied(),
             as_of: self.as_of,
+            dead_by: self.sent,
         }
     }
 }

@@ -106,7 +106,7 @@ pub async fn attached_to(
     let (kube, index) = (cluster.kube(), &cluster.attachments);
     // With no volume in its status the Node can't be holding one back, so any age of index will do.
     let as_of = if node.has_volumes {
-        target.as_of
+        target.dead_by
     } else {
         Timestamp::MIN
     };
