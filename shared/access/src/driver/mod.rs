@@ -2,7 +2,8 @@
 //!
 //! - **Retries.** Each object has a loop of its own, by one [`Retry`] policy. Every attempt starts
 //!   from its first read, so no write rests on facts from before a delay.
-//! - **Limits.** A reconciler runs only while it holds a permit, and holds none while it waits.
+//! - **Limits.** A reconciler runs only while it holds a permit, and holds none while it waits,
+//!   unless the driver is [strict](Driver::strict).
 //! - **Order.** A reconciler may [enter](Task::enter) a later phase only when the others have
 //!   finished the earlier ones.
 //! - **Fairness.** A reconciler whose call [stalls](when_slow) stops holding up the others. In a
@@ -45,6 +46,7 @@ tokio::task_local! {
 pub struct Driver {
     retry: Retry,
     has_backlog: bool,
+    is_strict: bool,
     /// A task takes a permit from each, in this order.
     limits: Vec<Arc<Semaphore>>,
     at_once: usize,
@@ -76,6 +78,7 @@ impl Driver {
         Self {
             retry,
             has_backlog: false,
+            is_strict: false,
             limits: vec![Semaphore::new(at_once).into()],
             at_once,
             parts: Semaphore::new(at_once).into(),
@@ -92,6 +95,14 @@ impl Driver {
     /// Says that more objects are waiting in a queue for this process.
     pub fn with_backlog(mut self) -> Self {
         self.has_backlog = true;
+        self
+    }
+
+    /// Makes an object keep its permits while it is stalled, and through a retry that comes within
+    /// [`SLOW_AFTER`] of a failure. The limit then holds even if every call hangs, and one throttle
+    /// doesn't send an urgent object to the back of the queue.
+    pub fn strict(mut self) -> Self {
+        self.is_strict = true;
         self
     }
 
@@ -115,7 +126,11 @@ impl Driver {
                 let result = attempts.make(attempt).await;
                 let delay = attempts.delay_after(result.as_ref());
                 let is_conflict = result.as_ref().is_err_and(Failure::is_outdated);
-                // The retry after a conflict comes so soon that the object keeps its place.
+                let is_retried_soon = result.is_err() && delay.is_some_and(|it| it < SLOW_AFTER);
+                if !(self.is_strict && is_retried_soon) {
+                    task.permits.take();
+                }
+                // The retry after a conflict comes so soon that the object keeps its phase.
                 task.finish(is_conflict && delay.is_some());
                 match (delay, result) {
                     (Some(delay), _) => sleep(delay).await,
@@ -224,7 +239,6 @@ impl Task {
     }
 
     fn finish(&self, keeps_phase: bool) {
-        self.permits.take();
         self.update(|status| {
             *status = Status {
                 phase: status.phase.filter(|_| keeps_phase),
@@ -234,12 +248,15 @@ impl Task {
     }
 
     fn stall(&self) {
-        self.permits.take();
+        if !self.driver.is_strict {
+            self.permits.take();
+        }
         self.update(|status| (status.phase, status.is_stalled) = (None, true));
     }
 
     async fn acquire_permits(&self) {
-        for limit in &self.driver.limits {
+        let held = self.permits.borrow().len();
+        for limit in &self.driver.limits[held..] {
             let permit = limit.clone().acquire_owned().await;
             self.permits.borrow_mut().extend(permit.ok());
         }

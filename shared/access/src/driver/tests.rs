@@ -164,3 +164,32 @@ async fn an_object_yields_only_in_a_backlog_after_progress_and_before_many_write
     assert!(!yields(&busy, true, 2).await && !yields(&busy, false, 100).await);
     assert!(!yields(&quiet, true, 100).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_strict_drivers_object_keeps_its_permit_through_short_delays_only() {
+    let attempted = async |driver: Driver| {
+        let attempted = &RefCell::new(Vec::new());
+        let runs = [Err(Failure::throttle("no")), DONE].map(|result| {
+            driver.run(async move |_| {
+                attempted.borrow_mut().push(result.is_ok());
+                result.clone()
+            })
+        });
+        join_all(runs).await;
+        attempted.take().iter().position(|is_second| *is_second)
+    };
+    assert_eq!(attempted(Driver::new(scheduled(), 1)).await, Some(1));
+    let strict = Driver::new(scheduled(), 1).strict();
+    assert_eq!(attempted(strict).await, Some(4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_strict_drivers_object_keeps_its_permit_while_it_is_stalled() {
+    let (driver, started) = (Driver::new(queued(0), 1).strict(), Instant::now());
+    let slow = async |_: &Task| {
+        when_slow(sleep(5 * SECOND), async {}).await;
+        DONE
+    };
+    join_all([driver.run(slow), driver.run(slow)]).await;
+    assert_eq!(started.elapsed(), 10 * SECOND);
+}
