@@ -23,7 +23,7 @@ pub use crate::connection::Connection;
 use crate::connection::{ClusterDescription, REUSE_FOR, describe};
 use crate::deadline::Deadline;
 use crate::discovery::Listings;
-use crate::driver::Retry;
+use crate::driver::{Retry, when_slow};
 use crate::eks_token;
 use crate::endpoint::{Endpoint, Login, Lookup};
 use crate::health::Health;
@@ -34,6 +34,8 @@ use crate::kubeconfig::bearer;
 pub const CONCURRENCY: usize = 32;
 /// In one account and region. More would only be throttled more often.
 const DESCRIBED_AT_ONCE: usize = 16;
+/// In all accounts and regions. Each call holds a socket, and Lambda allows 1,024 open files.
+const DESCRIBED_AT_ONCE_IN_FLEET: usize = 48;
 /// How long a known cluster's work waits for a newer description.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long known clusters are not described, after a failure in their account and region.
@@ -89,6 +91,7 @@ pub struct Fleet {
     pub(crate) listings: Listings,
     clusters: RefCell<HashMap<Cluster, Rc<ClusterRecord>>>,
     regions: RefCell<HashMap<RegionKey, Rc<RegionRecord>>>,
+    describing: Semaphore,
 }
 
 type RegionKey = (Region, Option<Role>);
@@ -105,6 +108,7 @@ impl Fleet {
             listings: Listings::default(),
             clusters: RefCell::default(),
             regions: RefCell::default(),
+            describing: Semaphore::new(DESCRIBED_AT_ONCE_IN_FLEET),
         }
     }
 
@@ -291,7 +295,10 @@ impl Fleet {
         cluster: &Cluster,
         record: &ClusterRecord,
     ) -> Result<ClusterDescription> {
-        let result = describe(cluster, &self.aws, self.clock.now()).await;
+        let permit = self.describing.acquire().await;
+        let call = Box::pin(describe(cluster, &self.aws, self.clock.now()));
+        // A region that hangs must not keep the permits from the others.
+        let result = when_slow(call, async { drop(permit) }).await;
         match &result {
             Err(failure) if failure.is_transient() => self.record_failure(cluster, failure),
             // A cluster that has gone, or that we may no longer see, is no longer known.
