@@ -14,6 +14,8 @@ pub enum DryRun {
 /// What a step would do, as far as a dry run cares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
+    /// It writes nothing, so a dry run takes it too.
+    Reads,
     /// It takes back marks of ours from a machine that is running.
     LiftsMarks,
     /// Anything else.
@@ -34,8 +36,8 @@ impl DryRun {
     pub fn permits(self, effect: Effect) -> bool {
         match self {
             Self::Off => true,
-            Self::Stack => effect == Effect::LiftsMarks,
-            Self::Payload => false,
+            Self::Stack => matches!(effect, Effect::Reads | Effect::LiftsMarks),
+            Self::Payload => effect == Effect::Reads,
         }
     }
 }
