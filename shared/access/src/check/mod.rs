@@ -16,14 +16,14 @@ use steward_core::{Cause, Failure};
 
 use crate::context::Context;
 use crate::fleet::{CONCURRENCY, Connection};
-use crate::visit::Member;
+use crate::visit::visit;
 pub use need::{Need, StepResult, step};
 pub use policy::{Admission, AdmissionPolicy, DryRunWrite};
 pub use rbac::{Permission, is_allowed, login, rbac, wrong_group};
 
 /// What a function needs in order to do its work.
 pub trait Checklist {
-    /// A cluster in which the function has no work is not even looked up.
+    /// A cluster in which the function has no work is not even described.
     fn has_work_in(&self, _context: &Context<'_>, _cluster: &Cluster) -> bool {
         true
     }
@@ -66,7 +66,7 @@ pub(crate) async fn test_stack(context: &Context<'_>, needs: Vec<Need<'_>>) {
 async fn test_fleet(context: &Context<'_>, checklist: &impl Checklist) {
     let has_work_in = |cluster: &Cluster| checklist.has_work_in(context, cluster);
     let found_some = Cell::new(false);
-    let report_look_up = |cluster: &Cluster, result: StepResult| {
+    let report_lookup = |cluster: &Cluster, result: StepResult| {
         found_some.set(found_some.get() || !result.is_failed());
         step(context, Subject::cluster(cluster).check("look-up"), result);
     };
@@ -74,26 +74,27 @@ async fn test_fleet(context: &Context<'_>, checklist: &impl Checklist) {
 
     let discoveries = context.config.discoveries.iter().map(Discovery::anywhere);
     for discovery in discoveries.filter(|it| !has_work_in(it)) {
-        report_look_up(&discovery, no_work());
+        report_lookup(&discovery, no_work());
     }
-    let test_member = async |member: Member| match member {
-        Err((discovery, failure)) => report_look_up(&discovery, StepResult::Failed(failure)),
-        Ok(cluster) if !has_work_in(&cluster) => report_look_up(&cluster, no_work()),
-        Ok(cluster) => match context.connect(&cluster).await {
-            Ok(None) => {}
-            Ok(Some(connection)) => {
-                report_look_up(&cluster, StepResult::passed(&connection.endpoint.id));
-                let needs = checklist.cluster_needs(context, &connection);
-                test_cluster(context, &connection, needs).await;
-            }
-            Err(failure) => report_look_up(&cluster, StepResult::Failed(failure)),
-        },
+    let test = async |cluster: &Cluster| {
+        if !has_work_in(cluster) {
+            report_lookup(cluster, no_work());
+        } else if let Some(connection) = context.connect(cluster).await? {
+            report_lookup(cluster, StepResult::passed(&connection.endpoint.id));
+            let needs = checklist.cluster_needs(context, &connection);
+            test_cluster(context, &connection, needs).await;
+        }
+        Ok(())
     };
-    context
-        .fleet
-        .members(&context.config, |it| has_work_in(&it.anywhere()))
-        .for_each_concurrent(CONCURRENCY, test_member)
-        .await;
+    let is_searched = |discovery: &Discovery| has_work_in(&discovery.anywhere());
+    let members = context.fleet.members(&context.config, is_searched);
+    let results = visit(members, Cluster::to_string, CONCURRENCY, &test);
+    let reported = results.for_each(async |(cluster, result)| {
+        if let Err(failure) = result {
+            report_lookup(&cluster, StepResult::Failed(failure));
+        }
+    });
+    reported.await;
 
     context.report_empty_discoveries();
     if !found_some.get() && context.report.first_cause().is_none() {
