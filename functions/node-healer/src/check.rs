@@ -4,7 +4,7 @@ use std::future::ready;
 
 use futures::TryFutureExt;
 use steward_access::Context;
-use steward_access::check::{self, Checklist, ClusterNeeds, Need, StepResult};
+use steward_access::check::{Checklist, ClusterNeeds, Need, StepResult};
 use steward_access::fleet::Connection;
 use steward_core::config::Cluster;
 use steward_core::rights;
@@ -13,16 +13,11 @@ use steward_nodes::ec2;
 
 use crate::{observe, plan};
 
-pub async fn check(context: &Context<'_>) {
-    check::run(context, &HealerChecklist).await;
-}
-
-struct HealerChecklist;
+pub struct HealerChecklist;
 
 impl Checklist for HealerChecklist {
     fn has_work_in(&self, context: &Context<'_>, cluster: &Cluster) -> bool {
-        let possible = context.config.possible_settings(cluster);
-        possible.iter().any(|it| plan::is_wanted(&it.heal))
+        plan::may_be_enabled(&context.config, cluster)
     }
 
     fn cluster_needs<'a>(
@@ -30,7 +25,7 @@ impl Checklist for HealerChecklist {
         context: &'a Context<'_>,
         connection: &'a Connection,
     ) -> ClusterNeeds<'a> {
-        if !plan::is_wanted(&context.settings(connection).heal) {
+        if !plan::is_enabled(&context.settings(connection).heal) {
             let nothing = StepResult::passed("`heal.when` is never, so it needs nothing here");
             return ClusterNeeds {
                 before_login: vec![Need::new("heal", ready(nothing))],
@@ -41,7 +36,7 @@ impl Checklist for HealerChecklist {
             let ec2 = ec2::client(&context.fleet.aws, &connection.cluster).await?;
             observe::probe_checks(&ec2).await
         };
-        let read_ledger = observe::ledger(&connection.kube).map_ok(|_| "it opens");
+        let read_ledger = observe::ledger(&connection.kube).map_ok(|_| "it is readable");
         ClusterNeeds {
             before_login: vec![
                 describe_instances(context, connection),

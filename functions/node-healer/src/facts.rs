@@ -9,29 +9,28 @@ use steward_core::instance::{InstanceId, State};
 use steward_core::ledger::Ledger;
 use steward_nodes::lease::Lease;
 
-/// One look at a cluster. It is filled in steps, each only as far as the plan then needs.
+/// Filled in stages, each only as far as the plan then needs.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub ledger: Ledger,
     /// The Lease that has gone longest without a renewal.
     pub oldest_lease: Option<Lease>,
-    /// Those that name an instance. None is read while every Lease is fresh.
-    pub nodes: Vec<Member>,
+    /// The Nodes that name an instance. Empty while every Lease is fresh.
+    pub nodes: Vec<NodeSummary>,
     /// Of the silent Nodes and the unfinished switch-offs. `Ok(None)` is unknown to EC2.
     pub machines: BTreeMap<InstanceId, Result<Option<Machine>>>,
     /// Of the machines that have been silent for long enough.
-    pub checks: BTreeMap<InstanceId, Result<Checks>>,
-    /// Of those that nothing else holds back.
+    pub checks: BTreeMap<InstanceId, Result<StatusChecks>>,
+    /// Of the machines that nothing else blocks.
     pub inspections: BTreeMap<InstanceId, Result<Inspection>>,
     /// The machines that this run has already failed to switch off.
-    pub refused: BTreeSet<InstanceId>,
+    pub failed: BTreeSet<InstanceId>,
     /// node-remover's settings for this cluster, unless a fault of the config leaves them in doubt.
     pub remover: Option<NodeSettings>,
 }
 
-/// A Node that names an instance.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Member {
+pub struct NodeSummary {
     pub name: String,
     pub uid: String,
     pub instance: InstanceId,
@@ -48,7 +47,6 @@ pub struct Member {
     pub is_ignored: bool,
     /// Someone has asked Karpenter not to repair it.
     pub is_vetoed: bool,
-    /// node-remover leaves such a Node alone.
     pub has_unreadable_mark: bool,
     pub is_karpenters: bool,
     pub is_control_plane: bool,
@@ -76,7 +74,7 @@ pub struct Machine {
 
 /// Which of EC2's status checks say `impaired`, and the scheduled events that could explain that.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Checks {
+pub struct StatusChecks {
     /// The operating system doesn't answer.
     pub instance: bool,
     /// The host has failed.
@@ -94,18 +92,24 @@ pub struct Reboot {
     pub is_completed: bool,
 }
 
-/// What stands between a machine and its switch-off, and costs calls of its own to learn.
+/// The facts of the last guards, which cost extra calls.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inspection {
     /// A PersistentVolume that is pinned to its Node.
     pub local_volume: Option<String>,
-    /// It has stop or termination protection.
+    /// The instance has stop or termination protection.
     pub is_protected: bool,
     /// Another Node is Ready, on a machine that EC2 says is running.
     pub has_healthy_peer: bool,
 }
 
-impl Checks {
+impl NodeSummary {
+    pub fn instance_and_zone(&self) -> (InstanceId, Option<String>) {
+        (self.instance.clone(), self.zone.clone())
+    }
+}
+
+impl StatusChecks {
     pub fn is_impaired(&self) -> bool {
         self.instance || self.system
     }

@@ -1,16 +1,17 @@
 //! Switches off an EC2 instance that hangs. node-remover then frees its pods and volumes, as it
 //! does for any machine that is off.
 //!
-//! Start at `reconcile`, which is one minute's run. It takes each cluster through `observe`, which
-//! only reads; `plan`, which is pure and holds every guard; and `execute`, which is the only
-//! writer.
+//! Start at `reconcile`. It takes each cluster through `observe`, which only reads; `plan`, which
+//! is pure and holds every guard; and `apply`, which makes the writes.
 
+mod apply;
 mod check;
-mod execute;
 mod facts;
 mod observe;
 mod plan;
 mod reconcile;
+#[cfg(test)]
+mod tests;
 
 use steward_access::Context;
 use steward_access::lambda::{Handler, Reply};
@@ -19,7 +20,6 @@ use steward_core::payload::Request;
 use steward_core::{Cause, Failure, Result};
 use steward_nodes::cluster::ClusterCache;
 
-/// The function, with what its invocations share.
 #[derive(Default)]
 pub struct Healer {
     clusters: ClusterCache,
@@ -38,6 +38,6 @@ impl Handler for Healer {
     }
 
     async fn check(&self, context: &Context<'_>) {
-        check::check(context).await;
+        steward_access::check::run(context, &check::HealerChecklist).await;
     }
 }

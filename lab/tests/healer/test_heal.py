@@ -26,7 +26,7 @@ from steward_lab.cluster import objects
 from steward_lab.tools import ROOT
 from steward_lab.traffic import after, before, lose_reply, refuse
 
-LOOK = HEAL | {"dryRun": True}
+DRY_RUN = HEAL | {"dryRun": True}
 # Leaves three seconds in which a run may wait for something.
 BRIEF = 7
 BY_EKS = {"aws:eks:cluster-name": "prod"}
@@ -47,7 +47,7 @@ def briefly(healer):
     return healer.invoke(HEAL)
 
 
-def places(kube):
+def slots(kube):
     text = kube.get("configmaps", "node-healer").get("data", {}).get("ledger")
     return [entry["node"] for entry in json.loads(text)["switchOffs"]] if text else []
 
@@ -92,7 +92,7 @@ def test_spot_is_terminated_and_a_stop_that_fails_never_is(world, healer, kube, 
     traffic.on("ec2:StopInstances", refuse(400, "UnsupportedOperation"))
     run = healer.invoke(HEAL)
 
-    assert (refusing.state, spot.state, places(kube)) == ("running", "shutting-down", ["spot"])
+    assert (refusing.state, spot.state, slots(kube)) == ("running", "shutting-down", ["spot"])
     assert causes(run, node="refusing") == {"Rejected"} and run.metric("HealFailed") == 1
     assert [call.arguments["SkipOsShutdown"] for call in traffic.named("ec2:TerminateInstances")] == ["true"]
 
@@ -259,7 +259,7 @@ def test_each_way_to_forbid_it_leaves_the_machine_running(world, deploy, worker,
         kube.patch("nodes", "hung", metadata={"labels": {"eks-steward/ignore": "true"}})
     config = {"never": {"heal": {"when": "never"}}, "a mistyped section": {"heel": {"when": "never"}}}.get(way)
     healer = deploy(config, DryRun=str(way == "the stack").lower()).healer
-    run = healer.invoke(LOOK if way == "the payload" else HEAL)
+    run = healer.invoke(DRY_RUN if way == "the payload" else HEAL)
 
     expected = {"the stack": "would-switch-off", "the payload": "would-switch-off", "the label": "kept"}
     assert run.outcomes()[-1] == expected.get(way, "quiet") and traffic.writes() == []
@@ -267,7 +267,7 @@ def test_each_way_to_forbid_it_leaves_the_machine_running(world, deploy, worker,
 
 def test_a_dead_kubelet_on_a_live_machine_is_switched_off_only_if_that_is_chosen(world, deploy, healer, kube):
     instance = hung_worker(world, kube, check=None)
-    assert "status checks have not failed" in healer.invoke(LOOK).reason("waiting")
+    assert "status checks have not failed" in healer.invoke(DRY_RUN).reason("waiting")
 
     deploy({"heal": {"when": "silent"}}).healer.invoke(HEAL)
     assert instance.state == "stopping"
@@ -286,12 +286,12 @@ def test_one_run_waits_for_the_last_condition(world, healer, kube, traffic, last
     hung_worker(world, kube, seconds=3 * MINUTE - 6 if last == "the silence" else 5 * MINUTE)
 
     assert healer.invoke(HEAL).outcomes(node="hung") == ["waiting", "switched-off"]
-    # One look that waits, one that acts, its second look, and one for a next machine.
+    # One attempt that waits, one that acts, its recheck, and one for a next machine.
     assert len(traffic.named("list nodes")) == 4
 
 
 @pytest.mark.parametrize("sign", ["the Lease", "the check"])
-def test_a_sign_of_life_at_the_last_moment_saves_it_and_frees_its_place(world, healer, kube, traffic, sign):
+def test_a_sign_of_life_at_the_last_moment_saves_it_and_frees_its_slot(world, healer, kube, traffic, sign):
     instance = hung_worker(world, kube)
 
     def revive():
@@ -300,14 +300,14 @@ def test_a_sign_of_life_at_the_last_moment_saves_it_and_frees_its_place(world, h
         else:
             instance.failing_check = None
 
-    # In the second look, after it has listed the Leases and first read the checks.
+    # In the recheck, after it has listed the Leases and first read the checks.
     traffic.on(lambda call: call.name == "list persistentvolumes" and bool(traffic.writes()), after(revive), times=1)
     briefly(healer)
 
-    assert instance.state == "running" and places(kube) == [] and len(traffic.named("patch configmaps")) == 2
+    assert instance.state == "running" and slots(kube) == [] and len(traffic.named("patch configmaps")) == 2
 
 
-def test_two_runs_at_once_cannot_both_take_the_last_place(world, healer, kube, traffic):
+def test_two_runs_at_once_cannot_both_reserve_the_last_slot(world, healer, kube, traffic):
     first, second = hung_worker(world, kube, "first", 9 * MINUTE), hung_worker(world, kube, "second")
     # Each has planned before either writes, and they have chosen different machines.
     traffic.on("patch configmaps", before(lambda: time.sleep(2)), times=2)
@@ -319,7 +319,7 @@ def test_two_runs_at_once_cannot_both_take_the_last_place(world, healer, kube, t
         objects.fall_silent(kube, "second", world.clock.now() - 10 * MINUTE)
         runs.append(pool.submit(healer.invoke, HEAL, healer.start()))
 
-    assert sorted([first.state, second.state]) == ["running", "stopping"] and len(places(kube)) == 1
+    assert sorted([first.state, second.state]) == ["running", "stopping"] and len(slots(kube)) == 1
     assert any("heal.maxAtOnce" in run.result().reason("held-back") for run in runs)
 
 
@@ -342,10 +342,10 @@ def test_the_hourly_count_survives_new_processes_deleted_nodes_and_a_new_apply(w
     assert heal("d").metric("MachinesSwitchedOff") == 1
 
 
-def test_a_stop_whose_reply_is_lost_keeps_its_place_and_alarms_if_it_never_ends(world, clock, healer, kube, traffic):
+def test_a_stop_whose_reply_is_lost_keeps_its_slot_and_alarms_if_it_never_ends(world, clock, healer, kube, traffic):
     hung_worker(world, kube)
     traffic.on("ec2:StopInstances", lose_reply)
-    assert causes(healer.invoke(HEAL)) == {"Unavailable"} and places(kube) == ["hung"]
+    assert causes(healer.invoke(HEAL)) == {"Unavailable"} and slots(kube) == ["hung"]
 
     kube.delete("nodes", "hung")
     clock.advance(11 * MINUTE)

@@ -11,13 +11,13 @@ use aws_sdk_ec2::types::{
 use futures::future::{join_all, try_join};
 use jiff::Timestamp;
 use steward_access::aws_error::aws_failure;
-use steward_core::instance::{InstanceId, State};
+use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::{Cause, Failure, Result};
 use steward_nodes::cluster::IndexedCluster;
-use steward_nodes::ec2;
+use steward_nodes::{ec2, instances};
 
 use super::ownership;
-use crate::facts::{Checks, Machine, Member, Reboot};
+use crate::facts::{Machine, NodeSummary, Reboot, StatusChecks};
 
 /// The most that `DescribeInstanceStatus` takes.
 const IDS_IN_A_CALL: usize = 100;
@@ -30,49 +30,36 @@ pub async fn describe(
     cluster: &IndexedCluster,
     wanted: &ec2::Wanted,
 ) -> BTreeMap<InstanceId, Result<Option<Machine>>> {
-    let read = |instance: steward_core::instance::Instance, described: &types::Instance| Machine {
-        state: instance.state,
-        launched: instance.launched,
-        is_tagged: ownership::is_tagged_as(&cluster.connection.cluster, described.tags()),
-        can_stop: described.instance_lifecycle() != Some(&InstanceLifecycleType::Spot)
-            && described.root_device_type() != Some(&DeviceType::InstanceStore),
-        can_hibernate: instance.can_hibernate,
-        is_in_group: described
-            .tags()
-            .iter()
-            .any(|tag| tag.key() == Some(GROUP_TAG)),
-        can_recover: described
-            .maintenance_options()
-            .and_then(|it| it.auto_recovery())
-            != Some(&InstanceAutoRecoveryState::Disabled),
-        is_bare_metal: described
-            .instance_type()
-            .is_some_and(|kind| kind.as_str().contains(".metal")),
-        is_managed: described.operator().and_then(|operator| operator.managed()) == Some(true),
+    let own = &cluster.connection.cluster;
+    let read = |instance: Instance, described: &types::Instance| {
+        let (tags, maintenance) = (described.tags(), described.maintenance_options());
+        let auto_recovery = maintenance.and_then(|it| it.auto_recovery());
+        let instance_type = described.instance_type();
+        Machine {
+            state: instance.state,
+            launched: instance.launched,
+            is_tagged: ownership::belongs_to(&own.name, own.kubeconfig_secret.is_none(), tags),
+            can_stop: described.instance_lifecycle() != Some(&InstanceLifecycleType::Spot)
+                && described.root_device_type() != Some(&DeviceType::InstanceStore),
+            can_hibernate: instance.can_hibernate,
+            is_in_group: tags.iter().any(|tag| tag.key() == Some(GROUP_TAG)),
+            can_recover: auto_recovery != Some(&InstanceAutoRecoveryState::Disabled),
+            is_bare_metal: instance_type.is_some_and(|it| it.as_str().contains(".metal")),
+            is_managed: described.operator().and_then(|it| it.managed()) == Some(true),
+        }
     };
-    Box::pin(steward_nodes::instances::describe_as(
-        &cluster.ec2,
-        wanted,
-        &read,
-    ))
-    .await
-    .into_iter()
-    .collect()
+    let described = instances::describe_as(&cluster.ec2, wanted, &read).await;
+    described.into_iter().collect()
 }
 
 /// Whether some Ready Node's machine is running. A Node stays Ready for a while after a stop.
-pub async fn has_healthy_node(ec2: &Client, nodes: &[Member]) -> Result<bool> {
+pub async fn has_healthy_node(ec2: &Client, nodes: &[NodeSummary]) -> Result<bool> {
     let mut ready: Vec<_> = nodes.iter().filter(|node| node.is_ready).collect();
     ready.sort_by_key(|node| Reverse(node.lease.map(|lease| lease.renewed)));
-    let wanted = ready.into_iter().take(PEERS_TO_ASK);
-    let wanted = wanted
-        .map(|node| (node.instance.clone(), node.zone.clone()))
-        .collect();
+    let peers = ready.into_iter().take(PEERS_TO_ASK);
+    let wanted = peers.map(NodeSummary::instance_and_zone).collect();
     let mut answer = Ok(false);
-    for described in Box::pin(steward_nodes::instances::describe(ec2, &wanted))
-        .await
-        .into_values()
-    {
+    for described in instances::describe(ec2, &wanted).await.into_values() {
         match described {
             Ok(Some(instance)) if instance.state == State::Running => return Ok(true),
             Ok(_) => {}
@@ -82,32 +69,30 @@ pub async fn has_healthy_node(ec2: &Client, nodes: &[Member]) -> Result<bool> {
     answer
 }
 
-/// Each zone is asked by itself, since a call fails if it names an instance of a disrupted one.
-pub async fn checks(ec2: &Client, nodes: &[&Member]) -> BTreeMap<InstanceId, Result<Checks>> {
+/// Each zone has its own call, since a call fails if it names an instance of a disrupted zone.
+pub async fn checks(
+    ec2: &Client,
+    nodes: impl IntoIterator<Item = &NodeSummary>,
+) -> BTreeMap<InstanceId, Result<StatusChecks>> {
     let mut zones = BTreeMap::<_, Vec<_>>::new();
     for node in nodes {
         zones.entry(&node.zone).or_default().push(&node.instance);
     }
     let statuses = join_all(zones.into_values().map(|ids| statuses(ec2, ids))).await;
-    let only_checks = |(id, status): (_, Result<(State, Checks)>)| match status {
-        Ok((State::Running, checks)) => (id, Ok(checks)),
-        Ok((state, _)) => (
-            id,
-            Err(Failure::new(
-                Cause::Conflict,
-                format!("EC2 now says {state}"),
-            )),
-        ),
-        Err(failure) => (id, Err(failure)),
+    let if_running = |(state, checks): (State, StatusChecks)| {
+        let changed = Failure::new(Cause::Conflict, format!("EC2 now says {state}"));
+        (state == State::Running).then_some(checks).ok_or(changed)
     };
-    statuses.into_iter().flatten().map(only_checks).collect()
+    let all = statuses.into_iter().flatten();
+    let checks = all.map(|(id, status)| (id, status.and_then(if_running)));
+    checks.collect()
 }
 
-/// Answers for every ID.
+/// Has an entry for every ID.
 pub async fn statuses(
     ec2: &Client,
     ids: Vec<&InstanceId>,
-) -> BTreeMap<InstanceId, Result<(State, Checks)>> {
+) -> BTreeMap<InstanceId, Result<(State, StatusChecks)>> {
     let mut statuses = BTreeMap::new();
     for ids in ids.chunks(IDS_IN_A_CALL) {
         let request = ec2
@@ -115,19 +100,13 @@ pub async fn statuses(
             .set_instance_ids(Some(ids.iter().map(ToString::to_string).collect()))
             .include_all_instances(true)
             .include_managed_resources(true);
-        let reply = Box::pin(request.send())
-            .await
-            .map_err(|error| aws_failure(DESCRIBE_STATUS, error));
+        let reply = Box::pin(request.send()).await;
+        let reply = reply.map_err(|error| aws_failure(DESCRIBE_STATUS, error));
         for &id in ids {
             let status = reply.as_ref().map_err(Clone::clone).and_then(|reply| {
-                let own = reply
-                    .instance_statuses()
-                    .iter()
-                    .find(|it| it.instance_id() == Some(&id.to_string()));
-                own.and_then(read_status).ok_or(Failure::new(
-                    Cause::Unavailable,
-                    "EC2 gave no status for the instance",
-                ))
+                let mut all = reply.instance_statuses().iter();
+                let own = all.find(|it| it.instance_id() == Some(&id.to_string()));
+                own.and_then(read_status).ok_or(omitted("status"))
             });
             statuses.insert(id.clone(), status);
         }
@@ -135,11 +114,11 @@ pub async fn statuses(
     statuses
 }
 
-fn read_status(status: &types::InstanceStatus) -> Option<(State, Checks)> {
+fn read_status(status: &types::InstanceStatus) -> Option<(State, StatusChecks)> {
     let is_impaired = |check: Option<&InstanceStatusSummary>| {
         check.and_then(|check| check.status()) == Some(&SummaryStatus::Impaired)
     };
-    let checks = Checks {
+    let checks = StatusChecks {
         instance: is_impaired(status.instance_status()),
         system: is_impaired(status.system_status()),
         reboots: status.events().iter().filter_map(read_reboot).collect(),
@@ -168,34 +147,26 @@ fn read_reboot(event: &InstanceStatusEvent) -> Option<Reboot> {
 
 pub async fn is_protected(ec2: &Client, id: &InstanceId) -> Result<bool> {
     let read = async |attribute| {
-        let request = ec2
-            .describe_instance_attribute()
-            .instance_id(id.to_string())
-            .attribute(attribute);
-        let reply = Box::pin(request.send())
-            .await
-            .map_err(|error| aws_failure("ec2:DescribeInstanceAttribute", error))?;
-        let value = reply
-            .disable_api_stop
-            .or(reply.disable_api_termination)
-            .and_then(|it| it.value);
-        value.ok_or(Failure::new(
-            Cause::Unavailable,
-            "EC2 did not say whether the instance is protected",
-        ))
+        let request = ec2.describe_instance_attribute().attribute(attribute);
+        let reply = Box::pin(request.instance_id(id.to_string()).send()).await;
+        let reply = reply.map_err(|error| aws_failure("ec2:DescribeInstanceAttribute", error))?;
+        let setting = reply.disable_api_stop.or(reply.disable_api_termination);
+        setting.and_then(|it| it.value).ok_or(omitted("protection"))
     };
-    let (stop, termination) = try_join(
-        read(InstanceAttributeName::DisableApiStop),
-        read(InstanceAttributeName::DisableApiTermination),
-    )
-    .await?;
+    let stop = read(InstanceAttributeName::DisableApiStop);
+    let termination = read(InstanceAttributeName::DisableApiTermination);
+    let (stop, termination) = try_join(stop, termination).await?;
     Ok(stop || termination)
 }
 
 /// Tests the right to read status checks.
 pub async fn probe_checks(ec2: &Client) -> Result<()> {
     let reply = ec2.describe_instance_status().max_results(5).send().await;
-    reply
-        .map(drop)
-        .map_err(|error| aws_failure(DESCRIBE_STATUS, error))
+    reply.map_err(|error| aws_failure(DESCRIBE_STATUS, error))?;
+    Ok(())
+}
+
+fn omitted(what: &str) -> Failure {
+    let message = format!("EC2's reply omits the instance's {what}");
+    Failure::new(Cause::Unavailable, message)
 }

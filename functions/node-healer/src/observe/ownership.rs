@@ -1,19 +1,14 @@
 //! Whether an instance's tags show that it belongs to a cluster.
 
 use aws_sdk_ec2::types::Tag;
-use steward_core::config::Cluster;
 
 /// Users can't write this tag, but EKS writes it on whichever instance a Node names.
 const EKS_TAG: &str = "aws:eks:cluster-name";
 /// Managed node groups set the first at launch. Karpenter and EKS Auto Mode set the second.
 const LAUNCHER_TAGS: [&str; 2] = ["eks:cluster-name", "eks:eks-cluster-name"];
 
-pub fn is_tagged_as(cluster: &Cluster, tags: &[Tag]) -> bool {
-    belongs_to(&cluster.name, cluster.kubeconfig_secret.is_none(), tags)
-}
-
 /// A self-managed cluster may share its name with an EKS cluster, so EKS's tag tells them apart.
-fn belongs_to(name: &str, is_eks: bool, tags: &[Tag]) -> bool {
+pub fn belongs_to(name: &str, is_eks: bool, tags: &[Tag]) -> bool {
     let tag = |key: &str| tags.iter().find(|tag| tag.key() == Some(key));
     let (by_eks, by_launcher) = (tag(EKS_TAG), LAUNCHER_TAGS.map(tag));
     let mut named = by_launcher.into_iter().chain([by_eks]).flatten();

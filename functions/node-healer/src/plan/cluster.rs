@@ -1,108 +1,101 @@
 //! One cluster's plan, and which facts it still needs.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use steward_core::config::{HealSettings, WhenToHeal};
-use steward_core::instance::{InstanceId, State};
+use steward_core::config::{Cluster, Config, HealSettings, WhenToHeal};
+use steward_core::instance::InstanceId;
 use steward_core::ledger::Ledger;
+use steward_core::plan::Plan;
+use steward_core::report::Subject;
 use steward_core::{Outcome, Requeue};
+use steward_nodes::ec2::Wanted;
 use steward_nodes::journal::Entry;
 use steward_nodes::silence::GRACE;
 
+use super::blocker::Blocker;
 use super::budget::{self, later};
 use super::guards::Guards;
-use super::outage::{has_lapsed, is_silent};
-use super::restraint::Restraint;
-use super::step::{Method, Order, Plan, Step, Watch};
-use crate::facts::{Checks, Facts, Member};
+use super::outage::{has_lapsed, silent_nodes};
+use super::step::{AwaitedStatus, Method, Remediation, Step, subject};
+use crate::facts::{Facts, NodeSummary, StatusChecks};
 
 /// A kubelet renews its Lease every ten seconds, so one this old has missed a renewal.
 const MISSED_RENEWAL: SignedDuration = SignedDuration::from_secs(12);
-/// How often a Lease that has missed one is looked at, when it could be due before the next run.
-const LEASE_PAUSE: Duration = Duration::from_secs(15);
-/// The schedule.
+/// How often such a Lease is read, when its Node could be due before the next run.
+const LEASE_POLL_INTERVAL: Duration = Duration::from_secs(15);
 const NEXT_RUN: SignedDuration = SignedDuration::from_mins(1);
-/// A hang shows in the checks within minutes. A machine that has been silent for this long is
-/// looked at once a minute, so that a dead kubelet doesn't keep the function running for ever.
-const WATCH_FOR: SignedDuration = SignedDuration::from_mins(30);
+/// A hang shows in the checks within minutes. A machine that has been silent for this long is read
+/// only once a minute, so that a dead kubelet doesn't keep the function running for ever.
+const POLL_STATUS_FOR: SignedDuration = SignedDuration::from_mins(30);
 
 /// Each costs EC2 two calls. More than a few wait only if those before them are all protected.
 pub const MAX_INSPECTIONS: usize = 25;
 
-pub fn plan(facts: &Facts, settings: &HealSettings, now: Timestamp) -> Plan {
+/// A plan switches off one machine at most.
+pub fn cluster(
+    facts: &Facts,
+    settings: &HealSettings,
+    now: Timestamp,
+) -> (Plan<Step>, AwaitedStatus) {
     let guards = Guards::new(facts, settings, now);
-    let mut plan = Plan {
-        requeue: for_a_late_lease(facts, settings, now),
-        ..Plan::default()
-    };
-    let (mut order, mut is_outage_in_the_way) = (None, false);
-    for node in guards.suspects() {
-        let restraint = match guards.pass(node) {
+    let (mut steps, mut awaited) = (Vec::new(), AwaitedStatus::default());
+    let mut requeue = for_a_late_lease(facts, settings, now);
+    let (mut chosen, mut is_blocked_by_outage) = (None, false);
+    for node in guards.candidates() {
+        let blocker = match guards.pass(node) {
             Ok((machine, method)) => {
-                order = order.or(Some((node, machine, method)));
+                chosen = chosen.or(Some((node, machine, method)));
                 continue;
             }
-            Err(restraint) => restraint,
+            Err(blocker) => blocker,
         };
-        is_outage_in_the_way |= restraint == Restraint::Outage;
-        wait_on(&mut plan, node, &restraint, &guards);
-        // It fell due while the facts of others were being read.
-        let is_unread = matches!(
-            restraint,
-            Restraint::NeedsChecks | Restraint::NeedsInspection
-        );
-        if is_unread && facts.inspections.len() < MAX_INSPECTIONS {
-            plan.requeue = Requeue::AT_ONCE;
+        if let Some(end) = blocker.ends() {
+            requeue = requeue.sooner(Requeue::After(end.duration_since(now).unsigned_abs()));
         }
-        let about = Some((node.name.clone(), node.instance.clone()));
-        plan.steps
-            .extend(restraint.entry().map(|entry| Step::Report(about, entry)));
+        let poll_until = node.unknown_since.map(|it| later(it, POLL_STATUS_FOR));
+        let is_polled = poll_until.is_some_and(|until| now < until);
+        let may_inspect_more = facts.inspections.len() < MAX_INSPECTIONS;
+        match blocker {
+            Blocker::Outage => is_blocked_by_outage = true,
+            Blocker::NotImpaired if is_polled => awaited.impaired.push(node.instance.clone()),
+            Blocker::MaxAtOnce(_) if is_polled => awaited.off = in_progress(&guards.ledger),
+            // The Node fell due while the facts of others were being read.
+            Blocker::NeedsChecks | Blocker::NeedsInspection if may_inspect_more => {
+                requeue = Requeue::AT_ONCE;
+            }
+            _ => {}
+        }
+        let subject = subject(&node.name, &node.instance);
+        steps.extend(blocker.entry().map(|entry| Step::Report(subject, entry)));
     }
-    if is_outage_in_the_way {
-        let entries = guards.outages.entries(settings).into_iter();
-        plan.steps
-            .extend(entries.map(|entry| Step::Report(None, entry)));
+    let about_cluster = |entry| Step::Report(Subject::default(), entry);
+    if is_blocked_by_outage {
+        steps.extend(guards.outages.entries(settings).map(about_cluster));
     }
     let ledger = guards.ledger;
-    plan.steps.extend(stuck(&ledger, now));
+    steps.extend(stuck(&ledger, now));
 
-    if let Some((node, machine, method)) = order {
+    if let Some((node, machine, method)) = chosen {
         let mut reserved = ledger.clone();
-        budget::take_place(&mut reserved, (node, machine), now);
-        let order = Box::new(Order {
+        budget::reserve(&mut reserved, (node, machine), now);
+        let remediation = Box::new(Remediation {
             node: node.clone(),
             method,
-            reason: reason(node, facts.checks.get(&node.instance), method),
-            if_called_off: ledger,
+            reason: reason(node, facts, method),
+            released: ledger,
         });
-        plan.steps.extend([
-            Step::Record(reserved),
-            Step::LookAgain(order.clone()),
-            Step::SwitchOff(order),
-        ]);
+        steps.push(Step::WriteLedger(reserved));
+        steps.push(Step::Recheck(remediation.clone()));
+        steps.push(Step::SwitchOff(remediation));
     } else if ledger != facts.ledger {
-        plan.steps.push(Step::Record(ledger));
+        steps.push(Step::WriteLedger(ledger));
+    } else if steps.is_empty() {
+        let reason = "no running machine's Node is silent";
+        steps.push(about_cluster(Entry::new(Outcome::Quiet, reason)));
     }
-    plan
-}
-
-/// Arranges to come back when the restraint may have ended.
-fn wait_on(plan: &mut Plan, node: &Member, restraint: &Restraint, guards: &Guards<'_>) {
-    if let Some(end) = restraint.ends() {
-        let delay = end.duration_since(guards.now).unsigned_abs();
-        plan.requeue = plan.requeue.sooner(Requeue::After(delay));
-    }
-    let is_recent = node
-        .unknown_since
-        .is_some_and(|since| guards.now < later(since, WATCH_FOR));
-    match restraint {
-        Restraint::NotImpaired if is_recent => plan.watch.unimpaired.push(node.instance.clone()),
-        Restraint::MaxAtOnce(_) if is_recent => {
-            plan.watch.going_down = in_progress(&guards.ledger).collect()
-        }
-        _ => {}
-    }
+    (Plan { steps, requeue }, awaited)
 }
 
 /// With a short `silentFor`, a Node that is not silent yet can be due before the next run.
@@ -112,108 +105,94 @@ fn for_a_late_lease(facts: &Facts, settings: &HealSettings, now: Timestamp) -> R
         // Kubernetes has had its time to agree after that, so the kubelet's clock is wrong.
         age > MISSED_RENEWAL && age + NEXT_RUN > settings.silent_for && age < 2 * GRACE
     };
-    let unconfirmed = facts
-        .nodes
-        .iter()
-        .filter(|node| node.unknown_since.is_none());
+    let unconfirmed = facts.nodes.iter().filter(|it| it.unknown_since.is_none());
     let mut leases = unconfirmed
-        .filter_map(|node| node.lease)
+        .flat_map(|it| it.lease)
         .chain(facts.oldest_lease);
     if leases.any(|lease| could_be_due(lease.renewed)) {
-        Requeue::After(LEASE_PAUSE)
+        Requeue::After(LEASE_POLL_INTERVAL)
     } else {
         Requeue::Done
     }
 }
 
 fn stuck(ledger: &Ledger, now: Timestamp) -> impl Iterator<Item = Step> {
-    let stuck = ledger
-        .switch_offs
-        .iter()
-        .filter(move |entry| budget::is_stuck(entry, now));
-    stuck.map(|entry| {
+    budget::stuck(ledger, now).map(|slot| {
         let reason = format!(
-            "it was told to go down at {:.0}, and EC2 has yet to say that it is off. Until then \
-             its volumes stay, and it counts against heal.maxAtOnce. Ask AWS Support",
-            entry.at
+            "the instance was switched off at {:.0}, and EC2 has yet to say that it is off. Until \
+             then its volumes stay, and it counts against heal.maxAtOnce. Ask AWS Support",
+            slot.at
         );
-        let about = (entry.node.clone(), entry.instance.clone());
-        Step::Report(Some(about), Entry::new(Outcome::StillStopping, reason))
+        let entry = Entry::new(Outcome::StillStopping, reason);
+        Step::Report(subject(&slot.node, &slot.instance), entry)
     })
 }
 
-fn reason(node: &Member, checks: Option<&steward_core::Result<Checks>>, method: Method) -> String {
+fn reason(node: &NodeSummary, facts: &Facts, method: Method) -> String {
     let renewed = node.lease.map(|lease| lease.renewed).unwrap_or_default();
-    let why = match checks {
-        Some(Ok(Checks { system: true, .. })) => "EC2's system check has failed",
-        Some(Ok(Checks { instance: true, .. })) => "EC2's instance check has failed",
+    let why = match facts.checks.get(&node.instance) {
+        Some(Ok(StatusChecks { system: true, .. })) => "EC2's system check has failed",
+        Some(Ok(StatusChecks { instance: true, .. })) => "EC2's instance check has failed",
         _ => "heal.when is silent",
     };
-    let next = match method {
-        Method::Stop => "Unless its group or Karpenter replaces it, start or terminate it yourself",
-        Method::Terminate => "It is Spot or has an instance-store root, so it can't be stopped",
-    };
-    format!("{method}: its Lease has been silent since {renewed:.0}, and {why}. {next}")
+    let why = format!("its Lease has been silent since {renewed:.0}, and {why}");
+    match method {
+        Method::Stop => format!(
+            "stop: {why}. Unless its group or Karpenter replaces it, start or terminate it yourself"
+        ),
+        Method::Terminate => format!(
+            "terminate: {why}. It is Spot or has an instance-store root, so it can't be stopped"
+        ),
+    }
 }
 
-fn in_progress(ledger: &Ledger) -> impl Iterator<Item = InstanceId> {
-    let entries = ledger.switch_offs.iter().filter(|entry| entry.in_progress);
-    entries.map(|entry| entry.instance.clone())
+fn in_progress(ledger: &Ledger) -> Vec<InstanceId> {
+    let slots = ledger.switch_offs.iter().filter(|slot| slot.in_progress);
+    slots.map(|slot| slot.instance.clone()).collect()
 }
 
-/// Whether the cluster is to be looked at at all.
-pub fn is_wanted(settings: &HealSettings) -> bool {
+pub fn is_enabled(settings: &HealSettings) -> bool {
     settings.when != WhenToHeal::Never
 }
 
-/// Whether the Nodes must be listed.
+/// For a cluster whose tags are not known yet.
+pub fn may_be_enabled(config: &Config, cluster: &Cluster) -> bool {
+    let possible = config.possible_settings(cluster);
+    possible.iter().any(|settings| is_enabled(&settings.heal))
+}
+
 pub fn needs_nodes(facts: &Facts, now: Timestamp) -> bool {
-    facts
-        .oldest_lease
-        .is_some_and(|lease| has_lapsed(lease, now))
+    facts.oldest_lease.is_some_and(|it| has_lapsed(it, now))
 }
 
-/// The instances to ask EC2 about, each with its zone.
-pub fn needs_machines(facts: &Facts, now: Timestamp) -> Vec<(InstanceId, Option<String>)> {
-    let silent = facts.nodes.iter().filter(|node| is_silent(node, now));
-    let silent = silent.map(|node| (node.instance.clone(), node.zone.clone()));
-    in_progress(&facts.ledger)
-        .map(|instance| (instance, None))
-        .chain(silent)
-        .collect()
+pub fn needs_machines(facts: &Facts, now: Timestamp) -> Wanted {
+    let going_down = in_progress(&facts.ledger).into_iter().map(|id| (id, None));
+    let silent = silent_nodes(facts, now).map(NodeSummary::instance_and_zone);
+    going_down.chain(silent).collect()
 }
 
-/// The suspects that only this restraint holds back so far, longest silent first.
-pub fn held_by<'a>(
-    restraint: &Restraint,
+/// One Node for each instance that has passed the guards before this blocker, longest silent first.
+pub fn blocked_by<'a>(
+    blocker: &Blocker,
     facts: &'a Facts,
     settings: &'a HealSettings,
     now: Timestamp,
-) -> Vec<&'a Member> {
+) -> Vec<&'a NodeSummary> {
     let guards = Guards::new(facts, settings, now);
-    let is_held = |node: &&Member| guards.pass(node).as_ref().err() == Some(restraint);
-    guards.suspects().into_iter().filter(is_held).collect()
+    let (mut nodes, mut seen) = (guards.candidates(), BTreeSet::new());
+    nodes.retain(|it| guards.pass(it).err().as_ref() == Some(blocker) && seen.insert(&it.instance));
+    nodes
 }
 
-/// Judges a second look, whose facts have the ledger from before the order's place was taken. The
-/// Node must be just as it was: a renewed Lease can still look old, if its kubelet's clock is
-/// behind.
-pub fn still_holds(order: &Order, fresh: &Facts, settings: &HealSettings, now: Timestamp) -> bool {
-    let guards = Guards::new(fresh, settings, now);
-    let is_it = |node: &&Member| **node == order.node;
-    let node = guards.suspects().into_iter().find(is_it);
-    node.is_some_and(|node| {
-        guards
-            .pass(node)
-            .is_ok_and(|(_, method)| method == order.method)
-    })
-}
-
-/// Whether a status is one that the watch was waiting for, or one that ends its point.
-pub fn is_news(watch: &Watch, instance: &InstanceId, state: State, checks: &Checks) -> bool {
-    if watch.going_down.contains(instance) {
-        matches!(state, State::Stopped | State::Terminated)
-    } else {
-        checks.is_impaired() || state != State::Running
-    }
+/// Judges a recheck, whose facts have the ledger from before the slot was reserved. The Node must
+/// be unchanged: a renewed Lease can still seem old, if its kubelet's clock is behind.
+pub fn is_still_valid(
+    remediation: &Remediation,
+    fresh: &Facts,
+    settings: &HealSettings,
+    now: Timestamp,
+) -> bool {
+    let (guards, node) = (Guards::new(fresh, settings, now), &remediation.node);
+    let method = guards.pass(node).map(|(_, method)| method);
+    guards.candidates().contains(&node) && method == Ok(remediation.method)
 }

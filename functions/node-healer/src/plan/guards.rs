@@ -1,4 +1,4 @@
-//! The way from a silent Node to its switch-off, past every guard. docs/heal.md has it as a table.
+//! The guards between a silent Node and its switch-off. docs/heal.md has them as a table.
 
 use jiff::Timestamp;
 use steward_core::config::{HealSettings, WhenToHeal};
@@ -7,18 +7,18 @@ use steward_core::ledger::Ledger;
 use steward_core::{Failure, Result};
 use steward_nodes::silence::GRACE;
 
+use super::blocker::Blocker::{self, *};
+use super::blocker::unless;
 use super::budget::{self, later};
-use super::outage::{Outages, is_silent, lately_back};
+use super::outage::{Outages, is_silent, recently_back, silent_nodes};
 use super::reboots;
-use super::restraint::Restraint::{self, *};
-use super::restraint::unless;
 use super::step::Method;
-use crate::facts::{Facts, Machine, Member};
+use crate::facts::{Facts, Machine, NodeSummary};
 
 pub struct Guards<'a> {
     facts: &'a Facts,
     settings: &'a HealSettings,
-    pub now: Timestamp,
+    now: Timestamp,
     pub outages: Outages<'a>,
     recent_outages: Outages<'a>,
     /// The facts' ledger, brought up to date with the rest of them.
@@ -28,7 +28,7 @@ pub struct Guards<'a> {
 impl<'a> Guards<'a> {
     pub fn new(facts: &'a Facts, settings: &'a HealSettings, now: Timestamp) -> Self {
         let (mut ledger, outages) = (facts.ledger.clone(), Outages::find(facts, settings, now));
-        budget::bring_up_to_date(&mut ledger, facts, now);
+        budget::update(&mut ledger, facts, now);
         reboots::record_failed_hosts(&mut ledger, facts, now);
         outages.record(&mut ledger, settings.silent_for, now);
         Self {
@@ -36,42 +36,31 @@ impl<'a> Guards<'a> {
             settings,
             now,
             outages,
-            recent_outages: Outages::lately(facts, settings, now),
+            recent_outages: Outages::recent(facts, settings, now),
             ledger,
         }
     }
 
-    /// The silent Nodes whose machines run, or may, with the longest silent first. One that has
-    /// been tried before is last, so that it can't keep the others waiting.
-    pub fn suspects(&self) -> Vec<&'a Member> {
-        let may_run = |node: &&Member| match self.facts.machines.get(&node.instance) {
-            Some(Ok(machine)) => machine
-                .as_ref()
-                .is_some_and(|it| it.state == State::Running),
+    /// The silent Nodes whose machines run, or may, with the longest silent first. A machine that
+    /// already has a slot is last, so that it can't keep the others waiting.
+    pub fn candidates(&self) -> Vec<&'a NodeSummary> {
+        let may_run = |node: &&NodeSummary| match self.facts.machines.get(&node.instance) {
+            Some(Ok(Some(machine))) => machine.state == State::Running,
             Some(Err(_)) => true,
-            None => false,
+            Some(Ok(None)) | None => false,
         };
-        let silent = self
-            .facts
-            .nodes
-            .iter()
-            .filter(|node| is_silent(node, self.now));
-        let mut suspects: Vec<_> = silent.filter(may_run).collect();
-        let places = &self.ledger.switch_offs;
-        let was_tried = |node: &Member| places.iter().any(|it| it.instance == node.instance);
-        suspects.sort_by_key(|node| (was_tried(node), node.unknown_since, &node.name));
-        suspects
+        let mut candidates: Vec<_> = silent_nodes(self.facts, self.now).filter(may_run).collect();
+        let slots = &self.ledger.switch_offs;
+        let has_slot = |node: &NodeSummary| slots.iter().any(|it| it.instance == node.instance);
+        candidates.sort_by_key(|node| (has_slot(node), node.unknown_since, &node.name));
+        candidates
     }
 
     /// The cheap guards come first, so that the facts of the others are rarely needed.
-    pub fn pass(&self, node: &Member) -> Result<(&'a Machine, Method), Restraint> {
-        // Any Node of an instance speaks for it, whichever of them is the suspect.
-        let nodes = self
-            .facts
-            .nodes
-            .iter()
-            .filter(|other| other.instance == node.instance);
-        let nodes: Vec<_> = nodes.collect();
+    pub fn pass(&self, node: &NodeSummary) -> Result<(&'a Machine, Method), Blocker> {
+        // Every Node of the instance must pass, whichever of them is the candidate.
+        let all = self.facts.nodes.iter();
+        let nodes: Vec<_> = all.filter(|it| it.instance == node.instance).collect();
         unless(nodes.iter().any(|node| node.is_ignored), Ignored)?;
         self.has_waited(node)?;
         let machine = match self.facts.machines.get(&node.instance) {
@@ -95,34 +84,26 @@ impl<'a> Guards<'a> {
         }
         self.remover_follows_up(&nodes, machine)?;
         reboots::are_over(node, machine, checks, &self.ledger, self.now)?;
-        unless(self.facts.refused.contains(&node.instance), Refused)?;
+        unless(self.facts.failed.contains(&node.instance), SwitchOffFailed)?;
         budget::has_room(&self.ledger, (node, machine), self.settings, self.now)?;
 
-        let inspection = self
-            .facts
-            .inspections
-            .get(&node.instance)
-            .ok_or(NeedsInspection)?;
-        let inspection = inspection.as_ref().map_err(unread)?;
+        let inspection = self.facts.inspections.get(&node.instance);
+        let inspection = inspection
+            .ok_or(NeedsInspection)?
+            .as_ref()
+            .map_err(unread)?;
         if let Some(volume) = &inspection.local_volume {
             return Err(LocalVolume(volume.clone()));
         }
         unless(inspection.is_protected, Protected)?;
-        unless(
-            machine.can_stop && !inspection.has_healthy_peer,
-            LastMachine,
-        )?;
-        Ok((
-            machine,
-            if machine.can_stop {
-                Method::Stop
-            } else {
-                Method::Terminate
-            },
-        ))
+        if !machine.can_stop {
+            return Ok((machine, Method::Terminate));
+        }
+        unless(!inspection.has_healthy_peer, LastMachine)?;
+        Ok((machine, Method::Stop))
     }
 
-    fn has_waited(&self, node: &Member) -> Result<(), Restraint> {
+    fn has_waited(&self, node: &NodeSummary) -> Result<(), Blocker> {
         let (silent_for, now) = (self.settings.silent_for, self.now);
         let (Some(lease), Some(unknown_since)) = (node.lease, node.unknown_since) else {
             return Err(Unread("the Node has no Lease".into()));
@@ -132,36 +113,28 @@ impl<'a> Guards<'a> {
 
         let zone_hold = node
             .zone
-            .as_ref()
-            .and_then(|zone| self.ledger.zone_holds.get(zone));
+            .iter()
+            .flat_map(|it| self.ledger.zone_holds.get(it));
         let holds = self.ledger.cluster_hold.iter().chain(zone_hold);
         let ends: Option<Vec<_>> = holds.map(|hold| hold.ended).collect();
         // When a partition heals, its kubelets don't all come back in the same second.
-        match ends
-            .ok_or(Outage)?
-            .into_iter()
-            .max()
-            .map(|end| later(end, silent_for))
-        {
-            Some(due) if now < due => Err(AfterOutage(due)),
-            _ if self.recent_outages.cover(node) => {
-                let nodes = self.facts.nodes.iter();
-                let last = nodes
-                    .filter_map(|node| lately_back(node, self.settings, now))
-                    .max();
-                Err(AfterOutage(later(last.unwrap_or(now), silent_for)))
-            }
-            _ => Ok(()),
+        if let Some(end) = ends.ok_or(Outage)?.into_iter().max() {
+            let due = later(end, silent_for);
+            unless(now < due, AfterOutage(due))?;
         }
+        if self.recent_outages.cover(node) {
+            let nodes = self.facts.nodes.iter();
+            let returns = nodes.filter_map(|node| recently_back(node, self.settings, now));
+            return Err(AfterOutage(later(returns.max().unwrap_or(now), silent_for)));
+        }
+        Ok(())
     }
 
     /// A machine that is off is no better than one that hangs, unless node-remover frees its pods.
-    fn remover_follows_up(&self, nodes: &[&Member], machine: &Machine) -> Result<(), Restraint> {
+    fn remover_follows_up(&self, nodes: &[&NodeSummary], machine: &Machine) -> Result<(), Blocker> {
         let settings = self.facts.remover.as_ref().ok_or(ConfigInDoubt)?;
-        unless(
-            nodes.iter().any(|node| node.has_unreadable_mark),
-            UnreadableMark,
-        )?;
+        let has_unreadable_mark = nodes.iter().any(|node| node.has_unreadable_mark);
+        unless(has_unreadable_mark, UnreadableMark)?;
         match settings.pods_stay(machine.can_hibernate) {
             Some(why) if machine.can_stop => Err(PodsWouldStay(why)),
             _ => Ok(()),
@@ -169,6 +142,6 @@ impl<'a> Guards<'a> {
     }
 }
 
-fn unread(failure: &Failure) -> Restraint {
+fn unread(failure: &Failure) -> Blocker {
     Unread(failure.message.clone())
 }

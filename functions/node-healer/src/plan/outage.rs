@@ -1,4 +1,4 @@
-//! Who is silent, and whether so many are that the machines are unlikely to be at fault.
+//! Which Nodes are silent, and whether so many are that the machines are unlikely to be at fault.
 
 use std::collections::BTreeMap;
 
@@ -10,19 +10,27 @@ use steward_nodes::journal::Entry;
 use steward_nodes::lease::Lease;
 use steward_nodes::silence::{Count, Tally};
 
-use crate::facts::{Facts, Member};
+use crate::facts::{Facts, NodeSummary};
 
 pub fn has_lapsed(lease: Lease, now: Timestamp) -> bool {
     now.duration_since(lease.renewed) > lease.duration
 }
 
 /// A Lease is dated by its kubelet's clock, which may be behind. So Kubernetes must agree.
-pub fn is_silent(node: &Member, now: Timestamp) -> bool {
+pub fn is_silent(node: &NodeSummary, now: Timestamp) -> bool {
     node.unknown_since.is_some() && node.lease.is_none_or(|lease| has_lapsed(lease, now))
 }
 
+pub fn silent_nodes(facts: &Facts, now: Timestamp) -> impl Iterator<Item = &NodeSummary> {
+    facts.nodes.iter().filter(move |node| is_silent(node, now))
+}
+
 /// When the Node came back, if that was within `silentFor`.
-pub fn lately_back(node: &Member, settings: &HealSettings, now: Timestamp) -> Option<Timestamp> {
+pub fn recently_back(
+    node: &NodeSummary,
+    settings: &HealSettings,
+    now: Timestamp,
+) -> Option<Timestamp> {
     let is_recent =
         |time: &Timestamp| *time <= now && now.duration_since(*time) < settings.silent_for;
     node.back_since.filter(is_recent)
@@ -39,15 +47,15 @@ impl<'a> Outages<'a> {
         Self::counting(facts, settings, |node| is_silent(node, now))
     }
 
-    /// Those that were in force within `silentFor`, as the Nodes that have come back since show.
+    /// The holds that were in force within `silentFor`, as the Nodes that have come back since show.
     /// The ledger may lack them, since a partition can cut the healer off too.
-    pub fn lately(facts: &'a Facts, settings: &HealSettings, now: Timestamp) -> Self {
+    pub fn recent(facts: &'a Facts, settings: &HealSettings, now: Timestamp) -> Self {
         Self::counting(facts, settings, |node| {
-            is_silent(node, now) || lately_back(node, settings, now).is_some()
+            is_silent(node, now) || recently_back(node, settings, now).is_some()
         })
     }
 
-    pub fn cover(&self, node: &Member) -> bool {
+    pub fn cover(&self, node: &NodeSummary) -> bool {
         let is_dark = |zone: &str| self.zones.contains_key(zone);
         self.cluster.is_some() || node.zone.as_deref().is_some_and(is_dark)
     }
@@ -55,7 +63,7 @@ impl<'a> Outages<'a> {
     fn counting(
         facts: &'a Facts,
         settings: &HealSettings,
-        is_silent: impl Fn(&Member) -> bool,
+        is_silent: impl Fn(&NodeSummary) -> bool,
     ) -> Self {
         let mut tally = Tally::default();
         for node in &facts.nodes {
@@ -77,7 +85,7 @@ impl<'a> Outages<'a> {
         }
     }
 
-    /// Writes down which holds are in force, and when the others were first seen to be over.
+    /// Records which holds are in force, and when the others were first seen to be over.
     pub fn record(&self, ledger: &mut Ledger, silent_for: SignedDuration, now: Timestamp) {
         const IN_FORCE: Hold = Hold { ended: None };
         let ended = |hold: Hold| {
@@ -94,7 +102,7 @@ impl<'a> Outages<'a> {
         ledger.zone_holds = earlier.chain(in_force).collect();
     }
 
-    pub fn entries(&self, settings: &HealSettings) -> Vec<Entry> {
+    pub fn entries(&self, settings: &HealSettings) -> impl Iterator<Item = Entry> {
         let cluster = self.cluster.map(|count| {
             format!(
                 "{count} running Nodes are silent, which is over heal.maxSilent of {}%. Look for \
@@ -109,8 +117,6 @@ impl<'a> Outages<'a> {
             )
         });
         let reasons = cluster.into_iter().chain(zones);
-        reasons
-            .map(|reason| Entry::new(Outcome::HeldBack, reason))
-            .collect()
+        reasons.map(|reason| Entry::new(Outcome::HeldBack, reason))
     }
 }

@@ -1,14 +1,15 @@
 //! A machine that is booting is as silent as one that hangs, and fails the same checks.
 
 use jiff::{SignedDuration, Timestamp};
+use steward_core::instance::InstanceId;
 use steward_core::ledger::Ledger;
 use steward_nodes::silence::GRACE;
 
+use super::blocker::Blocker::{self, *};
+use super::blocker::unless;
 use super::budget::later;
-use super::outage::is_silent;
-use super::restraint::Restraint::{self, *};
-use super::restraint::unless;
-use crate::facts::{Checks, Facts, Machine, Member, Reboot};
+use super::outage::silent_nodes;
+use crate::facts::{Facts, Machine, NodeSummary, Reboot, StatusChecks};
 
 /// A first boot can be slow.
 const BOOT_LASTS: SignedDuration = SignedDuration::from_mins(15);
@@ -20,13 +21,13 @@ const EC2_REBOOT_LASTS: SignedDuration = SignedDuration::from_mins(20);
 const USUAL_WINDOW: SignedDuration = SignedDuration::from_hours(2);
 
 pub fn are_over(
-    node: &Member,
+    node: &NodeSummary,
     machine: &Machine,
-    checks: &Checks,
+    checks: &StatusChecks,
     ledger: &Ledger,
     now: Timestamp,
-) -> Result<(), Restraint> {
-    let wait_until = |end: Timestamp, why: fn(Timestamp) -> Restraint| unless(now < end, why(end));
+) -> Result<(), Blocker> {
+    let wait_until = |end: Timestamp, why: fn(Timestamp) -> Blocker| unless(now < end, why(end));
     let silent_since = node.unknown_since.unwrap_or(now);
 
     wait_until(later(machine.launched, BOOT_LASTS), JustLaunched)?;
@@ -48,25 +49,18 @@ pub fn are_over(
 
 /// Remembers a failed system check for as long as the machine's Node is silent.
 pub fn record_failed_hosts(ledger: &mut Ledger, facts: &Facts, now: Timestamp) {
-    let has_failed = |node: &&Member| {
-        let checks = facts
-            .checks
-            .get(&node.instance)
-            .and_then(|it| it.as_ref().ok());
-        checks.is_some_and(|it| it.system) || ledger.failed_hosts.contains(&node.instance)
+    let has_failed = |instance: &&InstanceId| {
+        let checks = facts.checks.get(instance);
+        matches!(checks, Some(Ok(it)) if it.system) || ledger.failed_hosts.contains(instance)
     };
-    let silent = facts.nodes.iter().filter(|node| is_silent(node, now));
-    ledger.failed_hosts = silent
-        .filter(has_failed)
-        .map(|node| node.instance.clone())
-        .collect();
+    let silent = silent_nodes(facts, now).map(|node| &node.instance);
+    ledger.failed_hosts = silent.filter(has_failed).cloned().collect();
 }
 
 /// When the reboot began, if it can explain this silence. EC2 may begin at any time in the window.
 fn began(reboot: &Reboot, silent_since: Timestamp, now: Timestamp) -> Option<Timestamp> {
-    let window_ends = reboot
-        .not_after
-        .unwrap_or(later(reboot.not_before, USUAL_WINDOW));
+    let usual_end = later(reboot.not_before, USUAL_WINDOW);
+    let window_ends = reboot.not_after.unwrap_or(usual_end);
     // A completed event stays listed for a week.
     let is_history = reboot.is_completed && silent_since > later(window_ends, 2 * GRACE);
     (reboot.not_before <= now && !is_history).then(|| reboot.not_before.max(silent_since))

@@ -1,52 +1,52 @@
 //! What a plan is made of.
 
-use std::fmt;
-
-use steward_core::Requeue;
-use steward_core::instance::InstanceId;
+use steward_core::Outcome;
+use steward_core::instance::{InstanceId, State};
 use steward_core::ledger::Ledger;
+use steward_core::plan::PlanStep;
+use steward_core::report::Subject;
 use steward_nodes::journal::Entry;
 
-use crate::facts::Member;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Plan {
-    /// Taken in turn, up to the first that fails. A plan switches off one machine at most.
-    pub steps: Vec<Step>,
-    /// When time alone will have changed something.
-    pub requeue: Requeue,
-    /// What else would.
-    pub watch: Watch,
-}
-
-/// What EC2 may be about to say. No event announces a failed status check, so it must be asked.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Watch {
-    /// These wait only for a status check to fail.
-    pub unimpaired: Vec<InstanceId>,
-    /// Another machine waits for one of these to be off.
-    pub going_down: Vec<InstanceId>,
-}
+use crate::facts::{NodeSummary, StatusChecks};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// About a Node and its instance, or with `None` about the cluster.
-    Report(Option<(String, InstanceId)>, Entry),
-    /// Replace the ledger, if nobody has since it was read.
-    Record(Ledger),
-    /// Go on only if everything, read afresh, still leads to this switch-off.
-    LookAgain(Box<Order>),
-    SwitchOff(Box<Order>),
+    /// The executor adds the cluster to the subject.
+    Report(Subject, Entry),
+    /// Replace the ledger, unless it has changed since it was read.
+    WriteLedger(Ledger),
+    /// Continue only if fresh facts still lead to this remediation. Otherwise release its slot.
+    Recheck(Box<Remediation>),
+    SwitchOff(Box<Remediation>),
+}
+
+impl PlanStep for Step {
+    type Entry = (Subject, Entry);
+
+    fn in_dry_run(self) -> Vec<Self::Entry> {
+        match self {
+            Self::Report(subject, entry) => vec![(subject, entry)],
+            Self::WriteLedger(_) | Self::Recheck(_) => Vec::new(),
+            Self::SwitchOff(it) => {
+                let entry = Entry::new(Outcome::WouldSwitchOff, it.reason);
+                vec![(subject(&it.node.name, &it.node.instance), entry)]
+            }
+        }
+    }
+}
+
+pub(super) fn subject(node: &str, instance: &InstanceId) -> Subject {
+    Subject::default().node(node).instance(instance)
 }
 
 /// The decision to switch one machine off.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Order {
-    pub node: Member,
+pub struct Remediation {
+    pub node: NodeSummary,
     pub method: Method,
     pub reason: String,
-    /// The ledger as it was, to be recorded again if it is certain that EC2 did nothing.
-    pub if_called_off: Ledger,
+    /// The ledger without this remediation's slot.
+    pub released: Ledger,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,17 +56,30 @@ pub enum Method {
     Terminate,
 }
 
-impl fmt::Display for Method {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Stop => "stop",
-            Self::Terminate => "terminate",
-        })
-    }
+/// The instances to poll, since no event announces a failed status check.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AwaitedStatus {
+    /// These wait only for a status check to fail.
+    pub impaired: Vec<InstanceId>,
+    /// Another machine waits for one of these to be off.
+    pub off: Vec<InstanceId>,
 }
 
-impl Watch {
+impl AwaitedStatus {
     pub fn instances(&self) -> impl Iterator<Item = &InstanceId> {
-        self.unimpaired.iter().chain(&self.going_down)
+        self.impaired.iter().chain(&self.off)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.instances().next().is_none()
+    }
+
+    /// Whether the instance has the awaited status, or can no longer reach it.
+    pub fn is_over(&self, instance: &InstanceId, state: State, checks: &StatusChecks) -> bool {
+        if self.off.contains(instance) {
+            matches!(state, State::Stopped | State::Terminated)
+        } else {
+            checks.is_impaired() || state != State::Running
+        }
     }
 }

@@ -10,27 +10,27 @@ use steward_core::{Cause, Failure, Outcome, Requeue};
 
 use super::scene::{NOW, Scene, hung, verdict_if};
 use super::world::time;
-use super::{Method, Plan, Restraint, Step, still_holds};
 use crate::facts::Reboot;
+use crate::plan::{self, Blocker, Method, Step, is_still_valid, releases_slot};
 
 fn down<T>() -> steward_core::Result<T> {
     Err(Failure::new(Cause::Unavailable, "down"))
 }
 
 #[test]
-fn a_hung_machine_gets_a_place_then_a_second_look_and_is_then_stopped() {
+fn a_hung_machine_gets_a_slot_then_a_recheck_and_is_then_stopped() {
     let steps = hung(&[0]).plan().steps;
     let [
-        Step::Record(ledger),
-        Step::LookAgain(_),
-        Step::SwitchOff(order),
+        Step::WriteLedger(ledger),
+        Step::Recheck(_),
+        Step::SwitchOff(remediation),
     ] = &steps[..]
     else {
         panic!("{steps:?}");
     };
     assert_eq!(
-        (order.method, &ledger.switch_offs[0].instance),
-        (Method::Stop, &order.node.instance)
+        (remediation.method, &ledger.switch_offs[0].instance),
+        (Method::Stop, &remediation.node.instance)
     );
     assert_eq!(
         verdict_if(|it| it.machine().can_stop = false),
@@ -40,7 +40,7 @@ fn a_hung_machine_gets_a_place_then_a_second_look_and_is_then_stopped() {
 
 #[test]
 fn each_fact_about_the_machine_holds_it_back_by_itself() {
-    use Restraint::*;
+    use Blocker::*;
     assert_eq!(verdict_if(|it| it.node().is_ignored = true), Err(Ignored));
     assert_eq!(verdict_if(|it| it.node().is_vetoed = true), Err(Vetoed));
     assert_eq!(
@@ -76,8 +76,8 @@ fn each_fact_about_the_machine_holds_it_back_by_itself() {
         Err(LocalVolume("pv".into()))
     );
     assert_eq!(
-        verdict_if(|it| it.facts.refused = [it.node().instance.clone()].into()),
-        Err(Refused)
+        verdict_if(|it| it.facts.failed = [it.node().instance.clone()].into()),
+        Err(SwitchOffFailed)
     );
 }
 
@@ -86,10 +86,7 @@ fn bare_metal_whose_host_has_failed_is_given_the_time_of_a_reboot() {
     let mut scene = hung(&[0]);
     (scene.machine().is_bare_metal, scene.checks().system) = (true, true);
     scene.node().unknown_since = Some(time(NOW - 1799));
-    assert_eq!(
-        scene.verdict(),
-        Err(Restraint::MayBeRebooting(time(NOW + 1)))
-    );
+    assert_eq!(scene.verdict(), Err(Blocker::MayBeRebooting(time(NOW + 1))));
     scene.node().unknown_since = Some(time(NOW - 1800));
     assert_eq!(scene.verdict(), Ok(Method::Stop));
 }
@@ -108,7 +105,7 @@ fn a_scheduled_reboot_gets_twenty_minutes_from_when_it_began() {
             }];
         })
     };
-    let for_more = |seconds| Err(Restraint::ScheduledReboot(time(NOW + seconds)));
+    let for_more = |seconds| Err(Blocker::ScheduledReboot(time(NOW + seconds)));
     assert_eq!(verdict(250, 250, false), for_more(950));
     assert_eq!(verdict(1200, 1200, false), Ok(Method::Stop));
     // It began late in its window, or the machine hung before it.
@@ -132,7 +129,7 @@ fn ec2_gets_twenty_minutes_to_recover_a_machine_that_nothing_would_replace() {
     };
     assert_eq!(
         verdict(|_| {}),
-        Err(Restraint::MayBeRecovering(time(NOW + 1)))
+        Err(Blocker::MayBeRecovering(time(NOW + 1)))
     );
     let no_reason_to_wait: [fn(&mut Scene); 5] = [
         |it| it.node().unknown_since = Some(time(NOW - 1200)),
@@ -149,7 +146,7 @@ fn ec2_gets_twenty_minutes_to_recover_a_machine_that_nothing_would_replace() {
 
 #[test]
 fn a_machine_is_left_on_if_the_remover_would_leave_its_pods() {
-    use Restraint::*;
+    use Blocker::*;
     // For a machine that would be stopped, and for one that would be terminated.
     let verdicts = |change: fn(&mut Scene)| {
         [true, false].map(|can_stop| {
@@ -159,7 +156,7 @@ fn a_machine_is_left_on_if_the_remover_would_leave_its_pods() {
             })
         })
     };
-    let only_a_stop = |restraint| [Err(restraint), Ok(Method::Terminate)];
+    let only_a_stop = |blocker| [Err(blocker), Ok(Method::Terminate)];
     assert_eq!(
         verdicts(|it| it.machine().can_hibernate = true),
         only_a_stop(PodsWouldStay(PodsStay::CanHibernate))
@@ -191,10 +188,7 @@ fn nodes_that_have_just_come_back_show_a_hold_that_no_run_saw() {
                 .for_each(|node| node.back_since = Some(time(NOW - seconds_ago)))
         })
     };
-    assert_eq!(
-        after_returns(179),
-        Err(Restraint::AfterOutage(time(NOW + 1)))
-    );
+    assert_eq!(after_returns(179), Err(Blocker::AfterOutage(time(NOW + 1))));
     assert_eq!(after_returns(180), Ok(Method::Stop));
 }
 
@@ -202,18 +196,16 @@ fn nodes_that_have_just_come_back_show_a_hold_that_no_run_saw() {
 fn only_the_setting_silent_does_without_a_failed_check() {
     let mut scene = hung(&[0]);
     scene.checks().instance = false;
-    assert_eq!(scene.verdict(), Err(Restraint::NotImpaired));
-    assert_eq!(
-        scene.plan().watch.unimpaired,
-        [scene.node().instance.clone()]
-    );
+    assert_eq!(scene.verdict(), Err(Blocker::NotImpaired));
+    let (_, awaited) = plan::cluster(&scene.facts, &scene.settings, time(NOW));
+    assert_eq!(awaited.impaired, [scene.node().instance.clone()]);
     scene.settings.when = WhenToHeal::Silent;
     assert_eq!(scene.verdict(), Ok(Method::Stop));
 }
 
 #[test]
 fn the_lease_and_kubernetes_must_both_have_seen_the_whole_silence() {
-    let too_soon = Err(Restraint::TooSoon(time(NOW + 1)));
+    let too_soon = Err(Blocker::TooSoon(time(NOW + 1)));
     assert_eq!(
         verdict_if(|it| it.node().lease.as_mut().unwrap().renewed = time(NOW - 179)),
         too_soon
@@ -223,27 +215,24 @@ fn the_lease_and_kubernetes_must_both_have_seen_the_whole_silence() {
     assert_eq!(scene.verdict(), too_soon);
     assert_eq!(scene.plan().requeue, Requeue::After(Duration::from_secs(1)));
     scene.node().unknown_since = None;
-    assert_eq!(scene.outcomes(), []);
+    assert_eq!(scene.outcomes(), [Outcome::Quiet]);
 }
 
 #[test]
 fn an_instances_other_node_speaks_for_it() {
     let mut scene = hung(&[0]);
     scene.facts.nodes[1].instance = scene.node().instance.clone();
-    assert_eq!(
-        scene.verdict(),
-        Err(Restraint::AliveAs("i-00000001".into()))
-    );
+    assert_eq!(scene.verdict(), Err(Blocker::AliveAs("i-00000001".into())));
 
     let mut scene = hung(&[0, 1]);
     scene.facts.nodes[1].instance = scene.node().instance.clone();
     scene.facts.nodes[1].unknown_since = Some(time(NOW));
-    assert!(matches!(scene.verdict(), Err(Restraint::TooSoon(_))));
+    assert!(matches!(scene.verdict(), Err(Blocker::TooSoon(_))));
 }
 
 #[test]
 fn whatever_cannot_be_read_holds_it_back() {
-    let unread = Err(Restraint::Unread("down".into()));
+    let unread = Err(Blocker::Unread("down".into()));
     assert_eq!(
         verdict_if(|it| it.facts.machines.values_mut().for_each(|it| *it = down())),
         unread
@@ -262,15 +251,15 @@ fn whatever_cannot_be_read_holds_it_back() {
     );
     assert_eq!(
         verdict_if(|it| it.facts.checks.clear()),
-        Err(Restraint::NeedsChecks)
+        Err(Blocker::NeedsChecks)
     );
     assert_eq!(
         verdict_if(|it| it.facts.inspections.clear()),
-        Err(Restraint::NeedsInspection)
+        Err(Blocker::NeedsInspection)
     );
     assert!(matches!(
         verdict_if(|it| it.node().lease = None),
-        Err(Restraint::Unread(_))
+        Err(Blocker::Unread(_))
     ));
 }
 
@@ -284,7 +273,7 @@ fn a_fifth_of_a_cluster_may_be_silent_and_one_node_beside_a_healthy_one() {
     );
     assert_eq!(
         verdict_if(|it| it.facts.nodes.truncate(1)),
-        Err(Restraint::Outage)
+        Err(Blocker::Outage)
     );
 }
 
@@ -293,7 +282,7 @@ fn a_dark_zone_holds_back_its_own_machines_only() {
     let in_outage = |numbers| {
         let mut scene = hung(numbers);
         scene.settings.max_silent_percent = 100;
-        scene.verdict() == Err(Restraint::Outage)
+        scene.verdict() == Err(Blocker::Outage)
     };
     assert!(in_outage(&[0, 2, 4]));
     assert!(!in_outage(&[0, 2]) && !in_outage(&[0, 1, 3, 5]));
@@ -301,7 +290,7 @@ fn a_dark_zone_holds_back_its_own_machines_only() {
 
 #[test]
 fn the_wait_starts_again_when_a_hold_is_first_seen_to_be_over() {
-    let again = Err(Restraint::AfterOutage(time(NOW + 180)));
+    let again = Err(Blocker::AfterOutage(time(NOW + 180)));
     let (in_force, long_over) = (
         Hold { ended: None },
         Hold {
@@ -327,37 +316,37 @@ fn the_wait_starts_again_when_a_hold_is_first_seen_to_be_over() {
 }
 
 #[test]
-fn the_budget_counts_places_whose_nodes_may_have_gone() {
+fn the_budget_counts_slots_whose_nodes_may_have_gone() {
     assert_eq!(
-        verdict_if(|it| it.place(1, 30, true)),
-        Err(Restraint::MaxAtOnce(vec!["i-00000001".into()]))
+        verdict_if(|it| it.reserve(1, 30, true)),
+        Err(Blocker::MaxAtOnce(vec!["i-00000001".into()]))
     );
     let three = |oldest| {
         verdict_if(|it| {
             [oldest, 20, 10]
                 .into_iter()
                 .zip(1..)
-                .for_each(|(ago, number)| it.place(number, ago, false))
+                .for_each(|(ago, number)| it.reserve(number, ago, false))
         })
     };
-    assert_eq!(three(3719), Err(Restraint::MaxPerHour(time(NOW + 1))));
+    assert_eq!(three(3719), Err(Blocker::MaxPerHour(time(NOW + 1))));
     assert_eq!(three(3720), Ok(Method::Stop));
 }
 
 #[test]
 fn a_machine_that_was_tried_waits_for_ec2_to_catch_up_and_then_for_the_others() {
     assert_eq!(
-        verdict_if(|it| it.place(0, 299, true)),
-        Err(Restraint::Taken(time(NOW + 1)))
+        verdict_if(|it| it.reserve(0, 299, true)),
+        Err(Blocker::Reserved(time(NOW + 1)))
     );
     let next = |numbers| {
         let mut scene = hung(numbers);
-        scene.place(0, 300, true);
-        let Some(Step::SwitchOff(order)) = scene.plan().steps.pop() else {
+        scene.reserve(0, 300, true);
+        let Some(Step::SwitchOff(remediation)) = scene.plan().steps.pop() else {
             panic!()
         };
-        assert_eq!(order.if_called_off.switch_offs.len(), 1);
-        order.node.name
+        assert_eq!(remediation.released.switch_offs.len(), 1);
+        remediation.node.name
     };
     assert_eq!([next(&[0]), next(&[0, 1])], ["i-00000000", "i-00000001"]);
 }
@@ -366,7 +355,7 @@ fn a_machine_that_was_tried_waits_for_ec2_to_catch_up_and_then_for_the_others() 
 fn a_machine_that_never_finishes_stopping_is_named() {
     let outcomes = |state| {
         let mut scene = hung(&[0]);
-        scene.place(0, 601, true);
+        scene.reserve(0, 601, true);
         scene.machine().state = state;
         scene.outcomes()
     };
@@ -375,14 +364,14 @@ fn a_machine_that_never_finishes_stopping_is_named() {
 }
 
 #[test]
-fn a_second_look_fails_on_a_renewed_lease_or_another_node_of_the_name() {
-    let Some(Step::SwitchOff(order)) = hung(&[0]).plan().steps.pop() else {
+fn a_recheck_fails_on_a_renewed_lease_or_another_node_of_the_name() {
+    let Some(Step::SwitchOff(remediation)) = hung(&[0]).plan().steps.pop() else {
         panic!()
     };
     let holds_if = |change: fn(&mut Scene)| {
         let mut fresh = hung(&[0]);
         change(&mut fresh);
-        still_holds(&order, &fresh.facts, &fresh.settings, time(NOW))
+        is_still_valid(&remediation, &fresh.facts, &fresh.settings, time(NOW))
     };
     assert!(holds_if(|_| {}));
     assert!(!holds_if(
@@ -393,10 +382,29 @@ fn a_second_look_fails_on_a_renewed_lease_or_another_node_of_the_name() {
 }
 
 #[test]
-fn a_lease_that_is_only_late_is_watched_if_it_could_be_due_before_the_next_run() {
+fn a_lease_that_is_only_late_is_polled_if_it_could_be_due_before_the_next_run() {
     let mut scene = hung(&[]);
     scene.facts.oldest_lease.as_mut().unwrap().renewed = time(NOW - 20);
-    assert_eq!(scene.plan(), Plan::default());
+    assert_eq!(scene.outcomes(), [Outcome::Quiet]);
+    assert_eq!(scene.plan().requeue, Requeue::Done);
     scene.settings.silent_for = SignedDuration::from_mins(1);
     assert_ne!(scene.plan().requeue, Requeue::Done);
+}
+
+#[test]
+fn a_slot_is_released_only_if_ec2_certainly_did_nothing() {
+    let releases = |cause| releases_slot(&Failure::new(cause, "no"));
+    assert!(releases(Cause::Rejected) && releases(Cause::MissingIamRight));
+    assert!(releases_slot(&Failure::throttle("no")));
+    assert!(!releases(Cause::Unavailable) && !releases(Cause::OutOfTime));
+}
+
+#[test]
+fn an_instance_with_two_silent_nodes_uses_one_inspection() {
+    let mut scene = hung(&[0, 1]);
+    scene.facts.nodes[1].instance = scene.node().instance.clone();
+    scene.facts.inspections.clear();
+    let Scene { facts, settings } = &scene;
+    let blocked = plan::blocked_by(&Blocker::NeedsInspection, facts, settings, time(NOW));
+    assert_eq!(blocked.len(), 1);
 }

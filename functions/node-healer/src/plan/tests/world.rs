@@ -10,8 +10,8 @@ use steward_core::ledger::Ledger;
 use steward_core::{Cause, Failure};
 use steward_nodes::lease::Lease;
 
-use super::{needs_machines, needs_nodes};
-use crate::facts::{Checks, Facts, Inspection, Machine, Member, Reboot};
+use crate::facts::{Facts, Inspection, Machine, NodeSummary, Reboot, StatusChecks};
+use crate::plan::{needs_machines, needs_nodes};
 
 pub const ZONES: [&str; 2] = ["a", "b"];
 const RENEW_EVERY: i64 = 10;
@@ -127,10 +127,10 @@ impl Host {
         }
     }
 
-    pub fn checks(&self, now: i64) -> Checks {
+    pub fn checks(&self, now: i64) -> StatusChecks {
         let (from, until, system) = self.impaired;
         let instance = (from..until).contains(&now);
-        Checks {
+        StatusChecks {
             instance,
             system: instance && system,
             reboots: Vec::from_iter(self.announced.map(|(opened, completed)| Reboot {
@@ -141,8 +141,8 @@ impl Host {
         }
     }
 
-    fn member(&self) -> Member {
-        Member {
+    fn summary(&self) -> NodeSummary {
+        NodeSummary {
             name: self.id.to_string(),
             uid: String::new(),
             instance: self.id.clone(),
@@ -201,7 +201,7 @@ impl World {
     }
 
     /// What `observe` would find, given the ledger that it read first.
-    pub fn facts(&self, ledger: Ledger, refused: BTreeSet<InstanceId>) -> Facts {
+    pub fn facts(&self, ledger: Ledger, failed: BTreeSet<InstanceId>) -> Facts {
         let now = time(self.now);
         let oldest_lease = self
             .with_nodes()
@@ -210,7 +210,7 @@ impl World {
         let mut facts = Facts {
             ledger,
             oldest_lease,
-            refused,
+            failed,
             remover: match self.remover {
                 Remover::Fences => Some(NodeSettings::default()),
                 Remover::Ignores => Some(NodeSettings {
@@ -222,7 +222,7 @@ impl World {
             ..Facts::default()
         };
         if needs_nodes(&facts, now) {
-            facts.nodes = self.with_nodes().map(Host::member).collect();
+            facts.nodes = self.with_nodes().map(Host::summary).collect();
         }
         for (id, _) in needs_machines(&facts, now) {
             if self.now < self.ec2_down_until {

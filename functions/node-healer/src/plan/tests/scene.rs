@@ -3,11 +3,12 @@
 use steward_core::Outcome;
 use steward_core::config::HealSettings;
 use steward_core::ledger::{Ledger, SwitchOff};
+use steward_core::plan::Plan;
 
-use super::guards::Guards;
 use super::world::{Host, Kind, World, time};
-use super::{Method, Plan, Restraint, Step, plan};
-use crate::facts::{Checks, Facts, Inspection, Machine, Member};
+use crate::facts::{Facts, Inspection, Machine, NodeSummary, StatusChecks};
+use crate::plan::guards::Guards;
+use crate::plan::{self, Blocker, Method, Step};
 
 pub const NOW: i64 = 300;
 
@@ -35,7 +36,7 @@ pub fn hung(numbers: &[usize]) -> Scene {
 }
 
 impl Scene {
-    pub fn node(&mut self) -> &mut Member {
+    pub fn node(&mut self) -> &mut NodeSummary {
         &mut self.facts.nodes[0]
     }
 
@@ -49,7 +50,7 @@ impl Scene {
             .unwrap()
     }
 
-    pub fn checks(&mut self) -> &mut Checks {
+    pub fn checks(&mut self) -> &mut StatusChecks {
         self.facts.checks.values_mut().flatten().next().unwrap()
     }
 
@@ -62,9 +63,9 @@ impl Scene {
             .unwrap()
     }
 
-    /// A place that was taken for one of the machines.
-    pub fn place(&mut self, number: usize, seconds_ago: i64, in_progress: bool) {
-        let Member { name, instance, .. } = self.facts.nodes[number].clone();
+    /// Reserves a slot for one of the machines.
+    pub fn reserve(&mut self, number: usize, seconds_ago: i64, in_progress: bool) {
+        let NodeSummary { name, instance, .. } = self.facts.nodes[number].clone();
         let entry = SwitchOff {
             instance,
             node: name,
@@ -75,26 +76,26 @@ impl Scene {
         self.facts.ledger.switch_offs.push(entry);
     }
 
-    pub fn verdict(&self) -> Result<Method, Restraint> {
+    pub fn verdict(&self) -> Result<Method, Blocker> {
         let guards = Guards::new(&self.facts, &self.settings, time(NOW));
         guards.pass(&self.facts.nodes[0]).map(|(_, method)| method)
     }
 
-    pub fn plan(&self) -> Plan {
-        plan(&self.facts, &self.settings, time(NOW))
+    pub fn plan(&self) -> Plan<Step> {
+        plan::cluster(&self.facts, &self.settings, time(NOW)).0
     }
 
     pub fn outcomes(&self) -> Vec<Outcome> {
         let outcome = |step| match step {
             Step::Report(_, entry) => Some(entry.outcome),
             Step::SwitchOff(_) => Some(Outcome::SwitchedOff),
-            Step::Record(_) | Step::LookAgain(_) => None,
+            Step::WriteLedger(_) | Step::Recheck(_) => None,
         };
         self.plan().steps.into_iter().filter_map(outcome).collect()
     }
 }
 
-pub fn verdict_if(change: impl FnOnce(&mut Scene)) -> Result<Method, Restraint> {
+pub fn verdict_if(change: impl FnOnce(&mut Scene)) -> Result<Method, Blocker> {
     let mut scene = hung(&[0]);
     change(&mut scene);
     scene.verdict()

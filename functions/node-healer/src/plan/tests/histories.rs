@@ -12,7 +12,7 @@ use steward_core::instance::State;
 use steward_core::ledger::Ledger;
 
 use super::world::{Host, Kind, Remover, SwitchedOff, World, ZONES, time};
-use super::{Method, Order, Step, plan, still_holds};
+use crate::plan::{self, Method, Remediation, Step, is_still_valid};
 
 const HISTORIES: u64 = 100_000;
 const HAPPENINGS: usize = 30;
@@ -33,15 +33,15 @@ impl Dice {
     }
 }
 
-/// One round of one invocation, between two of its calls.
-struct Run {
+/// One attempt of one invocation, between two of its calls.
+struct Attempt {
     started: i64,
     ledger: Ledger,
     version: u64,
     /// `None` until it has read all but the ledger, and planned.
     steps: Option<VecDeque<Step>>,
-    /// What its last look found wrong with its order, by the world's truth.
-    last_look: Option<Result<(), String>>,
+    /// What its recheck found wrong with its remediation, by the world's truth.
+    recheck: Option<Result<(), String>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +56,7 @@ struct History {
     dice: Dice,
     world: World,
     settings: HealSettings,
-    runs: Vec<Run>,
+    runs: Vec<Attempt>,
     switch_offs: Vec<i64>,
     /// When a hold on the cluster, and on each zone, was last written down as in force.
     held: [i64; 3],
@@ -189,12 +189,12 @@ impl History {
             version,
             ..
         } = &self.world;
-        self.runs.push(Run {
+        self.runs.push(Attempt {
             started: *now,
             ledger: ledger.clone(),
             version: *version,
             steps: None,
-            last_look: None,
+            recheck: None,
         });
     }
 
@@ -220,11 +220,12 @@ impl History {
     }
 
     /// Does what the executor does for one step. Returns whether the run goes on.
-    fn advance(&mut self, run: &mut Run, call: Ec2Call) -> bool {
+    fn advance(&mut self, run: &mut Attempt, call: Ec2Call) -> bool {
         let now = time(self.world.now);
         let facts = |world: &World| world.facts(run.ledger.clone(), BTreeSet::new());
         let Some(steps) = &mut run.steps else {
-            let steps = plan(&facts(&self.world), &self.settings, now)
+            let steps = plan::cluster(&facts(&self.world), &self.settings, now)
+                .0
                 .steps
                 .into_iter();
             run.steps = Some(
@@ -235,19 +236,19 @@ impl History {
             return true;
         };
         match steps.pop_front() {
-            Some(Step::Record(ledger)) => return self.record(run, ledger),
-            Some(Step::LookAgain(order))
-                if still_holds(&order, &facts(&self.world), &self.settings, now) =>
+            Some(Step::WriteLedger(ledger)) => return self.write_ledger(run, ledger),
+            Some(Step::Recheck(remediation))
+                if is_still_valid(&remediation, &facts(&self.world), &self.settings, now) =>
             {
-                run.last_look = Some(self.may_be_switched_off(self.host(&order), run.started));
+                run.recheck = Some(self.may_be_switched_off(self.host(&remediation), run.started));
                 return true;
             }
-            Some(Step::LookAgain(order)) => _ = self.record(run, order.if_called_off),
-            Some(Step::SwitchOff(order)) => {
-                assert_eq!(run.last_look, Some(Ok(())), "{order:?}");
+            Some(Step::Recheck(remediation)) => _ = self.write_ledger(run, remediation.released),
+            Some(Step::SwitchOff(remediation)) => {
+                assert_eq!(run.recheck, Some(Ok(())), "{remediation:?}");
                 match call {
-                    Ec2Call::Works => self.switch_off(&order),
-                    Ec2Call::Refused => _ = self.record(run, order.if_called_off),
+                    Ec2Call::Works => self.switch_off(&remediation),
+                    Ec2Call::Refused => _ = self.write_ledger(run, remediation.released),
                     Ec2Call::Lost => {}
                 }
             }
@@ -256,7 +257,7 @@ impl History {
         false
     }
 
-    fn record(&mut self, run: &mut Run, ledger: Ledger) -> bool {
+    fn write_ledger(&mut self, run: &mut Attempt, ledger: Ledger) -> bool {
         if run.version != self.world.version {
             return false;
         }
@@ -276,18 +277,18 @@ impl History {
         true
     }
 
-    fn host(&self, order: &Order) -> &Host {
+    fn host(&self, remediation: &Remediation) -> &Host {
         self.world
             .hosts
             .iter()
-            .find(|host| host.id == order.node.instance)
+            .find(|host| host.id == remediation.node.instance)
             .unwrap()
     }
 
-    fn switch_off(&mut self, order: &Order) {
+    fn switch_off(&mut self, remediation: &Remediation) {
         assert_eq!(
-            order.method == Method::Terminate,
-            self.host(order).kind == Kind::Spot
+            remediation.method == Method::Terminate,
+            self.host(remediation).kind == Kind::Spot
         );
         let now = self.world.now;
         let off = SwitchedOff {
@@ -297,7 +298,7 @@ impl History {
         let hosts = &mut self.world.hosts;
         let host = hosts
             .iter_mut()
-            .find(|host| host.id == order.node.instance)
+            .find(|host| host.id == remediation.node.instance)
             .unwrap();
         if host.switched_off.is_none() {
             host.switched_off = Some(off);
@@ -332,7 +333,7 @@ impl History {
                 .filter(runs)
                 .filter(in_zone)
                 .collect();
-            // Those that are lately back count, whether or not any run saw them silent.
+            // Those that are recently back count, whether or not any run saw them silent.
             let was_silent = |it: &Host| {
                 let is_silent = it.unknown_since.is_some() && now - it.renewed + it.skew > 40;
                 is_silent || it.back_since.is_some_and(|back| now - back < silent_for)

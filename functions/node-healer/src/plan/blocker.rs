@@ -7,17 +7,16 @@ use steward_core::marks::{REMOVER_ANNOTATION, unreadable};
 use steward_nodes::journal::Entry;
 use steward_nodes::node::{IGNORE_LABEL, REPAIR_VETO_ANNOTATION};
 
+/// A time is when the blocker ends. [`entry`](Self::entry) explains each.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Restraint {
+pub enum Blocker {
     Ignored,
-    /// Its silence will have lasted long enough at this time.
     TooSoon(Timestamp),
-    /// A hold on its cluster or zone, which is reported for all of their Nodes at once.
+    /// A hold on the cluster or zone, which is reported once for all of its Nodes.
     Outage,
-    /// The same has lately ended, so the wait has started again, and ends at this time.
     AfterOutage(Timestamp),
     NotImpaired,
-    /// These have yet to be read.
+    /// These facts have yet to be read.
     NeedsChecks,
     NeedsInspection,
     Unread(String),
@@ -25,38 +24,30 @@ pub enum Restraint {
     AutoMode,
     NotTagged,
     Vetoed,
-    /// In these four cases node-remover would not free its pods.
     PodsWouldStay(PodsStay),
     ConfigInDoubt,
     UnreadableMark,
     LastMachine,
-    /// The instance also has this Node, which is not silent.
     AliveAs(String),
-    /// It may be booting until this time.
     JustLaunched(Timestamp),
     BareMetal,
-    /// It is bare metal, whose reboot may last until this time.
     MayBeRebooting(Timestamp),
-    /// EC2's own reboot, or its automatic recovery, has until this time.
     ScheduledReboot(Timestamp),
     MayBeRecovering(Timestamp),
     LocalVolume(String),
     Protected,
-    Refused,
-    /// Another run has taken a place for it, which is that run's until this time.
-    Taken(Timestamp),
-    /// The Nodes whose machines are still going down.
+    /// Earlier in this run, which has reported the failure.
+    SwitchOffFailed,
+    Reserved(Timestamp),
     MaxAtOnce(Vec<String>),
-    /// A place comes free at this time.
     MaxPerHour(Timestamp),
 }
 
-pub fn unless(applies: bool, restraint: Restraint) -> Result<(), Restraint> {
-    if applies { Err(restraint) } else { Ok(()) }
+pub fn unless(applies: bool, blocker: Blocker) -> Result<(), Blocker> {
+    if applies { Err(blocker) } else { Ok(()) }
 }
 
-impl Restraint {
-    /// When it ends by itself, if that is known.
+impl Blocker {
     pub fn ends(&self) -> Option<Timestamp> {
         match self {
             Self::TooSoon(time)
@@ -65,33 +56,31 @@ impl Restraint {
             | Self::MayBeRebooting(time)
             | Self::ScheduledReboot(time)
             | Self::MayBeRecovering(time)
-            | Self::Taken(time)
+            | Self::Reserved(time)
             | Self::MaxPerHour(time) => Some(*time),
             _ => None,
         }
     }
 
-    /// What to report of the Node. `None` is what has been reported already.
+    /// `None` if the blocker is reported elsewhere.
     pub fn entry(&self) -> Option<Entry> {
         let waiting = |reason: &str| Entry::new(Outcome::Waiting, reason);
         let held = |reason: &str| Entry::new(Outcome::HeldBack, reason);
         Some(match self {
-            Self::Outage | Self::Refused => return None,
+            Self::Outage | Self::SwitchOffFailed => return None,
             Self::Ignored => Entry::new(Outcome::Kept, format!("it has the label {IGNORE_LABEL}")),
             Self::TooSoon(time) => waiting(&format!(
-                "it has been silent for heal.silentFor at {time:.0}"
+                "waiting until {time:.0}, when the kubelet will have been silent for heal.silentFor"
             )),
             Self::AfterOutage(time) => waiting(&format!(
                 "a hold on its cluster or zone has ended, so it has until {time:.0} to come back"
             )),
             Self::NotImpaired => waiting(
-                "it is silent, but EC2's status checks have not failed. If they never do, only its \
-                 kubelet or its network is down: look at the machine",
+                "the Node is silent, but EC2's status checks have not failed. If they never do, \
+                 only its kubelet or its network is down: inspect the machine",
             ),
-            Self::NeedsChecks | Self::NeedsInspection => {
-                waiting("other machines are looked at first")
-            }
-            Self::Taken(_) => waiting("a run has begun to switch it off"),
+            Self::NeedsChecks | Self::NeedsInspection => waiting("other machines are read first"),
+            Self::Reserved(_) => waiting("a run has begun to switch the machine off"),
             Self::Unread(why) => held(&format!("not every guard could be tested: {why}")),
             Self::ControlPlane => held(
                 "it is a control-plane Node. Check that etcd keeps its quorum, and stop it \
@@ -154,7 +143,7 @@ impl Restraint {
                  it yourself"
             )),
             Self::Protected => held(
-                "the instance has stop or termination protection. Lift that, or stop it yourself",
+                "the instance has stop or termination protection. Remove that, or stop it yourself",
             ),
             Self::MaxAtOnce(nodes) => held(&format!(
                 "heal.maxAtOnce is reached until one of these is off: {}. Wait, or raise it",

@@ -1,0 +1,6 @@
+//! Each guard by itself, and all of them together in random histories.
+
+mod guards;
+mod histories;
+mod scene;
+mod world;
