@@ -35,6 +35,7 @@ pub mod reporter;
 pub mod requeue;
 mod self_managed;
 mod session;
+pub mod shared_read;
 mod telemetry;
 pub mod throttle;
 pub mod visit;

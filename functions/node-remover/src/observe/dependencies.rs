@@ -3,6 +3,7 @@
 
 use futures::future::try_join_all;
 use steward_access::kube::Kube;
+use steward_access::shared_read::SharedRead;
 use steward_core::Result;
 use steward_core::instance::State;
 use steward_nodes::instances::Instances;
@@ -12,7 +13,6 @@ use steward_nodes::stateful_sets;
 use steward_nodes::webhooks::{self, WebhookService};
 use tokio::time::Instant;
 
-use super::shared_read::SharedRead;
 use crate::facts::Replicas;
 
 /// `None` unless the StatefulSet exists, and would create the pod again.

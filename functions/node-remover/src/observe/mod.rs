@@ -9,7 +9,6 @@ mod node;
 mod observer;
 mod peers;
 mod recheck;
-mod shared_read;
 mod storage;
 mod workloads;
 

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use steward_access::deadline::Deadline;
+use steward_access::shared_read::SharedRead;
 use steward_core::instance::InstanceId;
 use steward_nodes::ec2;
 use steward_nodes::node::NamedAfter;
 use tokio::time::Instant;
 
-use super::shared_read::SharedRead;
 use crate::facts::{Namesakes, Target};
 
 /// Taints wait for the search, and the Lease can decide without it.

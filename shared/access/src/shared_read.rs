@@ -1,4 +1,4 @@
-//! A read that the targets of one cluster share.
+//! A read that concurrent reconcilers share.
 
 use tokio::sync::Mutex;
 use tokio::time::Instant;
