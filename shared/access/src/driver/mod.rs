@@ -14,7 +14,7 @@ mod retry;
 mod tests;
 
 use std::cell::{Cell, RefCell};
-use std::pin::pin;
+use std::future::pending;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,6 +47,7 @@ pub struct Driver {
     retry: Retry,
     has_backlog: bool,
     is_strict: bool,
+    stall_after: Duration,
     /// A task takes a permit from each, in this order.
     limits: Vec<Arc<Semaphore>>,
     at_once: usize,
@@ -79,6 +80,7 @@ impl Driver {
             retry,
             has_backlog: false,
             is_strict: false,
+            stall_after: SLOW_AFTER,
             limits: vec![Semaphore::new(at_once).into()],
             at_once,
             parts: Semaphore::new(at_once).into(),
@@ -103,6 +105,13 @@ impl Driver {
     /// doesn't send an urgent object to the back of the queue.
     pub fn strict(mut self) -> Self {
         self.is_strict = true;
+        self
+    }
+
+    /// Sets how long a call may take before its task counts as stalled, for work whose order matters
+    /// more than its speed. The default is [`SLOW_AFTER`].
+    pub fn stalling_after(mut self, limit: Duration) -> Self {
+        self.stall_after = limit;
         self
     }
 
@@ -287,20 +296,24 @@ impl Drop for Task {
     }
 }
 
-/// Runs `call` to its end. If that takes over [`SLOW_AFTER`], the task that made it counts as
-/// stalled, and `then` runs beside it, typically to release a permit. The output of `then` is kept
-/// until the call ends.
+/// Runs `call` to its end. If that takes over [`SLOW_AFTER`], `then` runs beside it, typically to
+/// release a permit. The output of `then` is kept until the call ends. At its driver's
+/// [limit](Driver::stalling_after), the task that made the call counts as stalled.
 pub async fn when_slow<T>(call: impl Future<Output = T>, then: impl Future) -> T {
-    let mut call = pin!(call);
     let stall = async {
+        if let Ok(task) = CURRENT.try_with(Rc::clone) {
+            sleep(task.driver.stall_after).await;
+            task.stall();
+        }
+    };
+    let slow = async {
         sleep(SLOW_AFTER).await;
-        _ = CURRENT.try_with(|task| task.stall());
-        then.await
+        let _kept = then.await;
+        pending().await
     };
-    let _kept = tokio::select! {
+    tokio::select! {
         biased;
-        output = &mut call => return output,
-        kept = stall => kept,
-    };
-    call.await
+        output = call => output,
+        ((), never) = join(stall, slow) => never,
+    }
 }

@@ -42,8 +42,8 @@ async fn attempts(retry: Retry, results: &[Result<Requeue>]) -> (Vec<u128>, Resu
 
 /// Each object makes one call in phase 0, which takes so many seconds. Returns the second at which
 /// each enters phase 1.
-async fn second_phases(at_once: usize, seconds: &[u32]) -> Vec<u64> {
-    let (driver, started) = (Driver::new(queued(0), at_once), Instant::now());
+async fn second_phases(driver: Driver, seconds: &[u32]) -> Vec<u64> {
+    let started = Instant::now();
     let entered = RefCell::new(vec![0; seconds.len()]);
     let runs = seconds.iter().enumerate().map(|(object, seconds)| {
         let entered = &entered;
@@ -108,12 +108,25 @@ async fn a_retry_that_the_deadline_cancels_is_reported_as_its_throttle() {
 
 #[tokio::test(start_paused = true)]
 async fn a_phase_opens_when_every_object_has_finished_the_one_before() {
-    assert_eq!(second_phases(2, &[1, 1, 1, 1, 1]).await, [3; 5]);
+    assert_eq!(
+        second_phases(Driver::new(queued(0), 2), &[1, 1, 1, 1, 1]).await,
+        [3; 5]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stalled_object_releases_its_permit_and_holds_no_phase_back() {
-    assert_eq!(second_phases(1, &[30, 1]).await, [30, 3]);
+    assert_eq!(
+        second_phases(Driver::new(queued(0), 1), &[30, 1]).await,
+        [30, 3]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_driver_may_wait_longer_for_a_slow_call() {
+    let driver = || Driver::new(queued(0), 2).stalling_after(20 * SECOND);
+    assert_eq!(second_phases(driver(), &[10, 1]).await, [10, 10]);
+    assert_eq!(second_phases(driver(), &[30, 1]).await, [30, 20]);
 }
 
 #[tokio::test(start_paused = true)]
