@@ -44,6 +44,7 @@ impl Store {
         let resource = resource.trim_end_matches("/status");
         match verb {
             "list" => return Ok(self.list(call, resource)),
+            "create" if resource == "pods/eviction" => return self.evict(call),
             "create" => return Ok(self.put(&call.cluster, resource, body)),
             // The client then lists again.
             "watch" => return Err(410),
@@ -65,6 +66,13 @@ impl Store {
             self.objects.remove(&key);
         }
         Ok(object)
+    }
+
+    /// The pod stops at once.
+    fn evict(&mut self, call: &Call) -> Result<Value, u16> {
+        let key = (call.cluster.clone(), "pods".into(), call.target.clone());
+        self.objects.remove(&key).ok_or(404_u16)?;
+        Ok(json!({"status": "Success"}))
     }
 
     fn list(&self, call: &Call, resource: &str) -> Value {

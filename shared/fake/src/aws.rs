@@ -14,6 +14,7 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
+use jiff::Timestamp;
 use serde_json::json;
 use steward_core::instance::State;
 use tokio::time::Instant;
@@ -24,6 +25,7 @@ use crate::traffic::{Call, Reply, Traffic};
 #[derive(Clone, Default)]
 pub(crate) struct Cloud {
     pub instances: Arc<Mutex<BTreeMap<String, State>>>,
+    pub reboots: Arc<Mutex<BTreeMap<String, Timestamp>>>,
     pub traffic: Traffic,
 }
 
@@ -58,10 +60,30 @@ impl Cloud {
                 json!({ "cluster": cluster }).to_string()
             }
             "ec2:DescribeInstances" => self.describe_instances(&call.target),
-            "ec2:DescribeInstanceStatus" => "<DescribeInstanceStatusResponse/>".into(),
+            "ec2:DescribeInstanceStatus" => self.scheduled_reboots(),
+            "sts:GetCallerIdentity" => {
+                let arn = format!("arn:aws:sts::{ACCOUNT}:assumed-role/function/session");
+                query_reply("GetCallerIdentity", &format!("<Arn>{arn}</Arn>"))
+            }
+            name if let Some(action) = name.strip_prefix("autoscaling:") => query_reply(action, ""),
             "sqs:ChangeMessageVisibilityBatch" => r#"{"Successful": [], "Failed": []}"#.into(),
             other => panic!("the fake has no {other}"),
         }
+    }
+
+    fn scheduled_reboots(&self) -> String {
+        let reboots = self.reboots.lock().unwrap();
+        let items = reboots.iter().map(|(id, time)| {
+            format!(
+                "<item><instanceId>{id}</instanceId><eventsSet><item><code>system-reboot</code>\
+                 <notBefore>{time:.0}</notBefore></item></eventsSet></item>"
+            )
+        });
+        format!(
+            "<DescribeInstanceStatusResponse><instanceStatusSet>{}</instanceStatusSet>\
+             </DescribeInstanceStatusResponse>",
+            items.collect::<String>()
+        )
     }
 
     fn describe_instances(&self, request: &str) -> String {
@@ -80,6 +102,10 @@ impl Cloud {
             items.collect::<String>()
         )
     }
+}
+
+fn query_reply(action: &str, result: &str) -> String {
+    format!("<{action}Response><{action}Result>{result}</{action}Result></{action}Response>")
 }
 
 impl HttpConnector for Cloud {

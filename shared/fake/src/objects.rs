@@ -59,15 +59,45 @@ pub fn sweep() -> Value {
 
 /// An SQS batch with one state change for each instance, which was first delivered at `time`.
 pub fn batch(instances: &[String], state: State, time: Timestamp) -> Value {
+    let kind = ("aws.ec2", "EC2 Instance State-change Notification");
+    let detail = |id: &str| json!({"instance-id": id, "state": state.to_string()});
+    events(instances, kind, detail, time)
+}
+
+pub fn spot_warnings(instances: &[String], time: Timestamp) -> Value {
+    let kind = ("aws.ec2", "EC2 Spot Instance Interruption Warning");
+    events(instances, kind, |id| json!({"instance-id": id}), time)
+}
+
+/// Each lifecycle action's token is its instance's ID.
+pub fn terminate_hooks(instances: &[String], time: Timestamp) -> Value {
+    let kind = ("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action");
+    let detail = |id: &str| {
+        json!({
+            "EC2InstanceId": id,
+            "AutoScalingGroupName": "workers",
+            "LifecycleHookName": "eks-steward-drain",
+            "LifecycleActionToken": id,
+        })
+    };
+    events(instances, kind, detail, time)
+}
+
+fn events(
+    instances: &[String],
+    (source, detail_type): (&str, &str),
+    detail: impl Fn(&str) -> Value,
+    time: Timestamp,
+) -> Value {
     let milliseconds = time.as_millisecond().to_string();
     let record = |instance: &String| {
         let event = json!({
-            "source": "aws.ec2",
-            "detail-type": "EC2 Instance State-change Notification",
+            "source": source,
+            "detail-type": detail_type,
             "account": ACCOUNT,
             "region": REGION,
             "time": time,
-            "detail": {"instance-id": instance, "state": state.to_string()},
+            "detail": detail(instance),
         });
         json!({
             "messageId": instance,

@@ -55,6 +55,11 @@ impl World {
         instances.insert(instance.into(), state);
     }
 
+    pub fn schedule_reboot(&self, instance: &str, time: Timestamp) {
+        let mut reboots = self.cloud.reboots.lock().unwrap();
+        reboots.insert(instance.into(), time);
+    }
+
     /// Creates or replaces an object.
     pub fn put(&self, resource: &str, object: Value) {
         self.store.lock().unwrap().put(CLUSTER, resource, object);
