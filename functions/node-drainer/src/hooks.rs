@@ -1,98 +1,123 @@
-//! What a process remembers of hooks, so that it needn't send a heartbeat on every pass. Forgetting
-//! is safe: it only means a heartbeat sooner.
+//! Auto Scaling's lifecycle hooks: the client, and what a process remembers so that it needn't send a
+//! heartbeat on every pass. Forgetting only means an earlier heartbeat.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::types::LifecycleHook;
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use steward_access::Context;
+use steward_access::aws_error::aws_failure;
+use steward_core::{Cause, Failure, Result};
 use steward_nodes::event::{Event, Hook};
 use steward_nodes::message::Message;
 
-use crate::observe;
-use crate::plan::notice::{HookFacts, hook_of};
+use crate::plan::hook::{MessageFacts, hook_of};
 
-/// How long a time-out, or a heartbeat, is remembered.
+/// How long a timeout, or a heartbeat, is remembered.
 const REMEMBER_FOR: SignedDuration = SignedDuration::from_mins(5);
-/// The same for a time-out that could not be read.
+/// The same for a timeout that could not be read.
 const ASK_AGAIN_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Default)]
 pub struct Hooks {
-    /// The last that Auto Scaling took, by the action's token.
+    /// The last that Auto Scaling accepted, by the lifecycle action's token.
     heartbeats: RefCell<HashMap<String, Timestamp>>,
-    timeouts: RefCell<HashMap<HookId, Timeout>>,
+    /// How long each hook waits for a heartbeat, which its events don't say, and when to read it again.
+    timeouts: RefCell<HashMap<HookId, (Option<SignedDuration>, Timestamp)>>,
 }
 
 /// Its account, region, group and name.
 type HookId = [String; 4];
 
-struct Timeout {
-    length: Option<SignedDuration>,
-    expires: Timestamp,
-}
-
 fn id(event: &Event, hook: &Hook) -> HookId {
-    [
-        &event.account,
-        event.region.as_str(),
-        &hook.group,
-        &hook.name,
-    ]
-    .map(str::to_owned)
+    let (account, region) = (event.account.as_str(), event.region.as_str());
+    [account, region, &hook.group, &hook.name].map(str::to_owned)
 }
 
 impl Hooks {
-    pub fn facts(&self, message: &Message) -> HookFacts {
-        let Some(hook) = hook_of(message) else {
-            return HookFacts::default();
-        };
-        let timeouts = self.timeouts.borrow();
-        HookFacts {
-            last_heartbeat: self.heartbeats.borrow().get(&hook.token).copied(),
-            timeout: timeouts
-                .get(&id(&message.event, hook))
-                .and_then(|it| it.length),
+    pub fn facts<'a>(&self, message: &'a Message, now: Timestamp) -> MessageFacts<'a> {
+        let (heartbeats, timeouts) = (self.heartbeats.borrow(), self.timeouts.borrow());
+        let hook = hook_of(message);
+        MessageFacts {
+            message,
+            last_heartbeat: hook.and_then(|it| heartbeats.get(&it.token).copied()),
+            hook_timeout: hook.and_then(|it| timeouts.get(&id(&message.event, it))?.0),
+            now,
         }
     }
 
-    pub fn note_heartbeat(&self, hook: &Hook, at: Timestamp) {
+    /// `None` is for a lifecycle action that is no longer active.
+    pub fn record_heartbeat(&self, hook: &Hook, sent: Option<Timestamp>) {
         let mut heartbeats = self.heartbeats.borrow_mut();
-        heartbeats.retain(|_, sent| at.duration_since(*sent) < REMEMBER_FOR);
-        heartbeats.insert(hook.token.clone(), at);
+        heartbeats.remove(&hook.token);
+        if let Some(sent) = sent {
+            heartbeats.retain(|_, earlier| sent.duration_since(*earlier) < REMEMBER_FOR);
+            heartbeats.insert(hook.token.clone(), sent);
+        }
     }
 
-    pub fn note_end(&self, hook: &Hook) {
-        self.heartbeats.borrow_mut().remove(&hook.token);
-    }
-
-    /// Reads the time-outs that are not known, once for each hook however many instances it holds.
-    pub async fn learn_timeouts(&self, context: &Context<'_>, messages: &[Message]) {
+    /// Reads the timeouts that are not known, once for each hook however many instances it holds.
+    pub async fn read_timeouts(&self, context: &Context<'_>, messages: &[Message]) {
         let now = context.now();
-        self.timeouts.borrow_mut().retain(|_, it| now < it.expires);
-        let hooks = messages
+        self.timeouts.borrow_mut().retain(|_, it| now < it.1);
+        let unknown: HashMap<_, _> = messages
             .iter()
-            .filter_map(|it| Some((&it.event, hook_of(it)?)));
-        let unknown: HashMap<_, _> = hooks
+            .filter_map(|it| Some((&it.event, hook_of(it)?)))
             .map(|(event, hook)| (id(event, hook), (event, hook)))
             .filter(|(id, _)| !self.timeouts.borrow().contains_key(id))
             .collect();
         let reads = unknown.into_iter().map(async |(id, (event, hook))| {
-            let read = observe::heartbeat_timeout(context, event, hook);
-            let length = context
+            let read = async {
+                let client = client(context, event).await?;
+                describe(&client, &hook.group, Some(&hook.name)).await
+            };
+            let all = context
                 .deadline
-                .bound(read)
+                .bound(Box::pin(read))
                 .await
                 .unwrap_or_else(|failure| {
                     tracing::warn!(reason = %failure, "each pass will send a heartbeat");
-                    None
+                    Vec::new()
                 });
-            let expires = now + length.map_or(ASK_AGAIN_AFTER, |_| REMEMBER_FOR);
-            self.timeouts
-                .borrow_mut()
-                .insert(id, Timeout { length, expires });
+            let seconds = all.first().and_then(|it| it.heartbeat_timeout);
+            let timeout = seconds.map(|seconds| SignedDuration::from_secs(seconds.into()));
+            let expires = now + timeout.map_or(ASK_AGAIN_AFTER, |_| REMEMBER_FOR);
+            self.timeouts.borrow_mut().insert(id, (timeout, expires));
         });
         join_all(reads).await;
     }
+}
+
+/// The group's hook of this name, or all of its hooks.
+pub async fn describe(
+    client: &Client,
+    group: &str,
+    name: Option<&str>,
+) -> Result<Vec<LifecycleHook>> {
+    let names = name.map(|name| vec![name.into()]);
+    let request = client
+        .describe_lifecycle_hooks()
+        .set_lifecycle_hook_names(names);
+    let reply = request.auto_scaling_group_name(group).send().await;
+    let reply = reply.map_err(|error| aws_failure("autoscaling:DescribeLifecycleHooks", error))?;
+    Ok(reply.lifecycle_hooks.unwrap_or_default())
+}
+
+/// A hook must be completed even if no cluster has its Node, so its credentials follow from the
+/// account alone.
+pub async fn client(context: &Context<'_>, event: &Event) -> Result<Client> {
+    let (aws, account) = (&context.fleet.aws, &event.account);
+    let mut role = None;
+    if aws.own_role().await?.account != *account {
+        let why = format!("no cluster has a `role` in {account}; add one");
+        let found = context
+            .config
+            .access_roles()
+            .find(|it| it.account == *account);
+        role = Some(found.ok_or(Failure::new(Cause::BadConfig, why))?);
+    }
+    aws.client(Client::new, &event.region, role).await
 }

@@ -1,22 +1,25 @@
 //! Drains a Node before its EC2 instance goes.
 //!
-//! A drain is a series of short passes, one for each delivery of its message. Start at `notices`,
-//! which follows a message and its hook through one pass. Maintenance has no message, and is
-//! found by `sweep`. For both, `reconcile` takes one cluster's Nodes through `observe`, which only
-//! reads; `plan`, which is pure and holds all policy; and `execute`, which is the only writer. A
-//! drain ahead of time also reads where its pods could go, in `survey`.
+//! A drain is a series of short passes, one for each delivery of its message. Start at `events`, which
+//! follows a message and its hook through one pass. Maintenance has no message, and is found by
+//! `sweep`. Both form a `batch` of one cluster's Nodes. `reconcile` takes each Node through `observe`,
+//! which only reads; `plan`, which is pure and holds all policy; and `apply`, which makes the writes.
 
-mod auto_scaling;
+// Its futures nest deeper than the compiler expects.
+#![recursion_limit = "256"]
+
+mod apply;
+mod batch;
 mod check;
-mod execute;
-mod facts;
+mod events;
 mod hooks;
-mod notices;
 mod observe;
 mod plan;
 mod reconcile;
 mod survey;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 use steward_access::Context;
 use steward_access::lambda::{Handler, Reply};
@@ -30,7 +33,7 @@ use steward_nodes::cluster::ClusterCache;
 pub struct Drainer {
     clusters: ClusterCache,
     hooks: hooks::Hooks,
-    surveyor: survey::Surveyor,
+    fits: survey::FitCache,
 }
 
 impl Handler for Drainer {
@@ -39,17 +42,10 @@ impl Handler for Drainer {
     async fn handle(&self, context: &Context<'_>, request: Request) -> Result<Reply> {
         match request {
             Request::Event(payload) => {
-                notices::handle(
-                    context,
-                    &self.clusters,
-                    &self.hooks,
-                    &self.surveyor,
-                    payload,
-                )
-                .await
+                events::handle(context, &self.clusters, &self.hooks, &self.fits, payload).await
             }
             Request::Action(action) if action == "sweep" => {
-                sweep::sweep(context, &self.clusters, &self.surveyor).await;
+                sweep::sweep(context, &self.clusters, &self.fits).await;
                 Ok(Reply::Report)
             }
             _ => {

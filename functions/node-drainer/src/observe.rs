@@ -1,93 +1,69 @@
-//! Reads a notice's hook, and what a cluster shows of its Node. Nothing here writes or decides.
+//! Reads Nodes, their pods and volumes, and their instances.
 
 use std::collections::HashMap;
 
 use aws_sdk_ec2::types::{EventCode, Filter, InstanceStatusEvent};
 use futures::future::try_join_all;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::api::ListParams;
-use steward_access::Context;
 use steward_access::aws_error::aws_failure;
 use steward_access::kube::Kube;
-use steward_core::Result;
 use steward_core::instance::InstanceId;
 use steward_core::marks::Exclusion;
+use steward_core::{Cause, Failure, Result};
 use steward_nodes::attachments;
 use steward_nodes::cluster::IndexedCluster;
-use steward_nodes::event::{Event, Hook};
+use steward_nodes::ec2::Described;
 use steward_nodes::index::Key;
+use steward_nodes::instances::Instances;
 use steward_nodes::message::Message;
 use steward_nodes::node::{self, NodeFacts};
 use steward_nodes::pods::{self, PodFacts};
 
-use crate::auto_scaling;
-use crate::facts::{Headcount, ScheduledEvent};
+use crate::plan::{NodeCount, ScheduledEvent};
 
-/// How long the hook holds an instance without a heartbeat. Its events don't say.
-pub async fn heartbeat_timeout(
-    context: &Context<'_>,
-    event: &Event,
-    hook: &Hook,
-) -> Result<Option<SignedDuration>> {
-    let reply = auto_scaling::client(context, event)
-        .await?
-        .describe_lifecycle_hooks()
-        .auto_scaling_group_name(&hook.group)
-        .lifecycle_hook_names(&hook.name)
-        .send()
-        .await
-        .map_err(|error| aws_failure("autoscaling:DescribeLifecycleHooks", error))?;
-    let seconds = reply
-        .lifecycle_hooks()
-        .first()
-        .and_then(|it| it.heartbeat_timeout);
-    Ok(seconds.map(|seconds| SignedDuration::from_secs(seconds.into())))
-}
+pub type ScheduledEvents = HashMap<InstanceId, Vec<ScheduledEvent>>;
 
-/// The messages' Nodes, each read afresh.
+/// The messages that have a Node, with their Nodes read afresh. An instance can register twice.
 pub async fn nodes<'a>(
     cluster: &IndexedCluster,
     messages: &[&'a Message],
     now: Timestamp,
-) -> Result<Vec<(&'a Message, NodeFacts)>> {
-    let notified = messages.iter().map(|message| message.as_of(now)).max();
-    let found = indexed(cluster, messages, notified.unwrap_or(now)).await?;
-    let has_node = |message: &&Message| found.iter().any(|(it, _)| it.position == message.position);
-    if messages.iter().all(has_node) {
-        return Ok(found);
-    }
+) -> Result<Vec<(&'a Message, Vec<NodeFacts>)>> {
+    let own_nodes = async |message: &'a Message| -> Result<_> {
+        let id = &message.event.instance;
+        let names = cluster.nodes.names(&Key::Instance(id.clone()));
+        let nodes = try_join_all(names.iter().map(|it| node::get(cluster.kube(), it))).await?;
+        let mut nodes: Vec<_> = nodes.into_iter().flatten().collect();
+        nodes.retain(|node| node.instance.as_ref() == Some(id));
+        Ok((!nodes.is_empty()).then_some((message, nodes)))
+    };
+    let sent = messages.iter().map(|message| message.as_of(now)).max();
+    let mut found = Vec::new();
     // A hook can fire before its instance has registered.
-    indexed(cluster, messages, now).await
+    for as_of in [sent.unwrap_or(now), now] {
+        cluster.nodes.catch_up(cluster.kube(), as_of).await?;
+        found = try_join_all(messages.iter().map(|it| own_nodes(it))).await?;
+        if found.iter().all(Option::is_some) {
+            break;
+        }
+    }
+    Ok(found.into_iter().flatten().collect())
 }
 
-async fn indexed<'a>(
-    cluster: &IndexedCluster,
-    messages: &[&'a Message],
-    as_of: Timestamp,
-) -> Result<Vec<(&'a Message, NodeFacts)>> {
-    cluster.nodes.catch_up(cluster.kube(), as_of).await?;
-    let candidates = messages.iter().flat_map(|message| {
-        let names = cluster
-            .nodes
-            .names(&Key::Instance(message.event.instance.clone()));
-        names.into_iter().map(move |name| (*message, name))
-    });
-    let reads = candidates.map(async |(message, name)| -> Result<_> {
-        let node = node::get(cluster.kube(), &name).await?;
-        let own = node.filter(|node| node.instance.as_ref() == Some(&message.event.instance));
-        Ok(own.map(|node| (message, node)))
-    });
-    Ok(try_join_all(reads).await?.into_iter().flatten().collect())
-}
-
-/// The Node as it is now, unless it has been deleted or its name taken.
-pub async fn node_again(kube: &Kube, node: &NodeFacts) -> Result<Option<NodeFacts>> {
+/// The Node as it is now. Fails with `NotFound` if it has been deleted, or its name taken.
+pub async fn node_again(kube: &Kube, node: &NodeFacts) -> Result<NodeFacts> {
     let fresh = node::get(kube, &node.name).await?;
-    Ok(fresh.filter(|fresh| fresh.uid == node.uid && fresh.instance == node.instance))
+    let same = fresh.filter(|fresh| fresh.uid == node.uid && fresh.instance == node.instance);
+    same.ok_or_else(|| Failure::new(Cause::NotFound, "the Node has just been deleted"))
 }
 
-/// The Node's pods. They are not read from the API server's cache, since one that was missed
-/// would be taken for gone.
+pub async fn instances(ec2: &Instances, nodes: impl Iterator<Item = &NodeFacts>) -> Described {
+    let wanted = nodes.filter_map(|node| Some((node.instance.clone()?, node.zone.clone())));
+    ec2.get_all(&wanted.collect()).await
+}
+
+/// Not from the API server's cache: a pod that it missed would count as gone.
 pub async fn pods(kube: &Kube, node: &NodeFacts) -> Result<Vec<PodFacts>> {
     pods::on_node(kube, &node.name, ListParams::default()).await
 }
@@ -109,13 +85,12 @@ pub async fn volumes_to_detach(
     Ok(volumes.filter(|volume| !held.contains(volume)).collect())
 }
 
-/// The cluster's pods that are bound to no Node.
 pub async fn unscheduled_pods(kube: &Kube) -> Result<Vec<PodFacts>> {
     pods::on_node(kube, "", ListParams::default()).await
 }
 
-pub async fn headcount(cluster: &IndexedCluster) -> Result<Headcount> {
-    let mut count = Headcount::default();
+pub async fn count_nodes(cluster: &IndexedCluster) -> Result<NodeCount> {
+    let mut count = NodeCount::default();
     each_node(cluster, |_, node| count.add(&node)).await?;
     Ok(count)
 }
@@ -150,9 +125,7 @@ async fn each_node(
 
 /// Each running instance's pending events, for the whole account and region. Asking by ID would
 /// take a call for each hundred Nodes, and one unknown ID would fail it.
-pub async fn scheduled_events(
-    ec2: &aws_sdk_ec2::Client,
-) -> Result<HashMap<InstanceId, Vec<ScheduledEvent>>> {
+pub async fn scheduled_events(ec2: &aws_sdk_ec2::Client) -> Result<ScheduledEvents> {
     let codes = EventCode::values().iter().map(ToString::to_string);
     let filter = Filter::builder()
         .name("event.code")
@@ -162,17 +135,9 @@ pub async fn scheduled_events(
         .describe_instance_status()
         .filters(filter)
         .include_managed_resources(true);
-    let statuses = Box::pin(
-        request
-            .into_paginator()
-            .page_size(1000)
-            .items()
-            .send()
-            .try_collect(),
-    )
-    .await;
-    let statuses: Vec<_> =
-        statuses.map_err(|error| aws_failure("ec2:DescribeInstanceStatus", error))?;
+    let pages = request.into_paginator().page_size(1000);
+    let statuses = Box::pin(pages.items().send().try_collect()).await;
+    let statuses = statuses.map_err(|error| aws_failure("ec2:DescribeInstanceStatus", error))?;
     let scheduled = statuses.iter().filter_map(|status| {
         let events: Vec<_> = status.events().iter().filter_map(pending).collect();
         let id = InstanceId::parse(status.instance_id()?)?;
@@ -181,7 +146,7 @@ pub async fn scheduled_events(
     Ok(scheduled.collect())
 }
 
-/// A finished event lingers for a week, and only its description tells.
+/// A finished event stays listed for a week, and only its description says so.
 fn pending(event: &InstanceStatusEvent) -> Option<ScheduledEvent> {
     let description = event.description().unwrap_or_default();
     if description.starts_with("[Completed]") || description.starts_with("[Cancel") {

@@ -1,124 +1,127 @@
-//! Drains ahead of EC2's scheduled events, and lifts the cordons of drains that are over. No event
-//! is relied on for either, so none that is lost can matter.
+//! Drains ahead of EC2's scheduled events, and lifts the cordons of drains that are over. Neither
+//! relies on a message, so none that is lost can matter.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::Duration;
 
+use futures::future::join_all;
+use steward_access::Context;
+use steward_access::driver::Retry;
 use steward_access::fleet::CONCURRENCY;
-use steward_access::{Context, requeue, throttle};
 use steward_core::instance::InstanceId;
 use steward_core::marks::Advisory;
-use steward_core::{Outcome, Result};
+use steward_core::names::{Region, Role};
+use steward_core::{Outcome, Requeue, Result};
 use steward_nodes::cluster::{ClusterCache, IndexedCluster, for_each_cluster};
+use steward_nodes::instances::{Accounts, Instances};
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
+use tokio::sync::OnceCell;
 
-use crate::facts::ScheduledEvent;
-use crate::reconcile::{Target, reconcile};
-use crate::survey::Surveyor;
-use crate::{observe, plan};
+use crate::batch::Batch;
+use crate::observe::{self, ScheduledEvents};
+use crate::plan::{self, Facts};
+use crate::reconcile;
+use crate::survey::FitCache;
 
 /// How long a sweep waits for pods to leave. What takes longer is finished by the next.
-const PATIENCE: Duration = Duration::from_secs(45);
-/// Too short for any wait but that after a conflict.
-const RETRY_CONFLICTS_FOR: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_secs(45);
 
-pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, surveyor: &Surveyor) {
-    for_each_cluster(
-        context,
-        |_| true,
-        CONCURRENCY,
-        async |cluster| match clusters.open(context, cluster).await? {
-            Some(opened) => Box::pin(sweep_cluster(context, &opened, surveyor)).await,
-            None => Ok(()),
-        },
-    )
-    .await;
+/// The clusters of one region and role share a read.
+type EventsByAccount = HashMap<(Region, Option<Role>), Rc<OnceCell<Result<ScheduledEvents>>>>;
+
+pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, fits: &FitCache) {
+    let (accounts, all_events) = (Accounts::default(), RefCell::new(EventsByAccount::new()));
+    let retry = Retry::scheduled(context.deadline, Duration::ZERO);
+    let sweep_cluster = async |cluster: &IndexedCluster| {
+        let own = &cluster.connection.cluster;
+        let account = (own.region.clone(), own.role.clone());
+        let events = all_events.borrow_mut().entry(account).or_default().clone();
+        let read_events =
+            || retry.while_throttled(async || observe::scheduled_events(&cluster.ec2).await);
+        // Cordons are lifted even if the events can't be read.
+        let events = events.get_or_init(read_events).await.as_ref();
+        let has_event = |id: &InstanceId| events.is_ok_and(|events| events.contains_key(id));
+        let nodes = retry.while_throttled(async || observe::marked_or(cluster, has_event).await);
+        let instances = accounts.instances_of(cluster);
+        let all = choose_nodes(context, cluster, &instances, nodes.await?, events.ok()).await;
+        let summary = format!("Nodes to drain or to restore: {}", all.len());
+        context
+            .report
+            .add(cluster.subject(), Outcome::Swept, summary);
+
+        // The cordons that end free the cap for those that begin.
+        let (leaving, over): (Vec<_>, _) =
+            all.into_iter().partition(|it| it.signal.notice().is_some());
+        for mut all in [over, leaving] {
+            let batch = Batch::read(context, cluster, &instances, fits, &mut all).await;
+            let results = run_all(&batch, &mut all, MAX_WAIT).await;
+            // No pass follows for five minutes, so the cordons that only served this sweep are lifted.
+            let ended = all.into_iter().zip(results);
+            let mut last: Vec<_> = ended.filter_map(plan::last_pass).collect();
+            run_all(&batch, &mut last, Duration::ZERO).await;
+        }
+        context.deadline.check()?;
+        events.map(drop).map_err(Clone::clone)
+    };
+    let open_and_sweep = async |cluster: &_| match clusters.open(context, cluster).await? {
+        Some(opened) => Box::pin(sweep_cluster(&opened)).await,
+        None => Ok(()),
+    };
+    for_each_cluster(context, |_| true, CONCURRENCY, open_and_sweep).await;
 }
 
-async fn sweep_cluster(
-    context: &Context<'_>,
-    cluster: &IndexedCluster,
-    surveyor: &Surveyor,
-) -> Result<()> {
-    let patience = context.deadline.for_starting();
-    // Cordons are lifted even if EC2 won't tell its events.
-    let events = throttle::outlast_between(patience, async || {
-        observe::scheduled_events(&cluster.ec2).await
-    })
-    .await;
-    let nodes = throttle::outlast_between(patience, async || {
-        observe::marked_or(cluster, |id| {
-            events.as_ref().is_ok_and(|events| events.contains_key(id))
-        })
-        .await
-    })
-    .await?;
-    let targets = targets(context, cluster, nodes, events.as_ref().ok()).await;
-    let summary = format!("Nodes to drain or to restore: {}", targets.len());
-    context
-        .report
-        .add(cluster.subject(), Outcome::Swept, summary);
-
-    // The cordons that end make room for those that begin.
-    let (leaving, over): (Vec<_>, Vec<_>) = targets
-        .into_iter()
-        .partition(|target| target.signal.notice().is_some());
-    let mut pass =
-        async |targets: &mut [Target]| reconcile(context, cluster, surveyor, targets).await;
-    requeue::repeat(over, PATIENCE, patience, &mut pass).await;
-    let drains = requeue::repeat(leaving, PATIENCE, patience, &mut pass).await;
-    // No pass follows for five minutes, so the cordons that only served this sweep are lifted.
-    let last = drains.into_iter().filter_map(Target::for_last_pass);
-    requeue::repeat(last.collect(), RETRY_CONFLICTS_FOR, context.deadline, pass).await;
-    events.map(drop)
+async fn run_all(batch: &Batch<'_>, all: &mut [Facts], wait: Duration) -> Vec<Result<Requeue>> {
+    let driver = reconcile::driver(batch.context, wait);
+    join_all(all.iter_mut().map(|it| reconcile::run(batch, &driver, it))).await
 }
 
 /// With the earliest event first. `events` is `None` if they could not be read.
-async fn targets(
+async fn choose_nodes(
     context: &Context<'_>,
     cluster: &IndexedCluster,
+    instances: &Instances,
     mut nodes: Vec<(InstanceId, NodeFacts)>,
-    events: Option<&HashMap<InstanceId, Vec<ScheduledEvent>>>,
-) -> Vec<Target> {
-    let (settings, now) = (&cluster.settings.drain, context.now());
+    events: Option<&ScheduledEvents>,
+) -> Vec<Facts> {
+    let (settings, report, now) = (&cluster.settings.drain, context.report, context.now());
     let event_of = |id: &InstanceId| {
         let own = events.ok_or(())?.get(id);
         Ok(own.and_then(|own| plan::next_event(own, settings, now)))
     };
     nodes.sort_by_key(|(id, _)| event_of(id).ok().flatten().map(|event| event.not_before));
-    let wanted = nodes
-        .iter()
-        .map(|(id, node)| (id.clone(), node.zone.clone()));
-    let instances = steward_nodes::instances::describe(&cluster.ec2, &wanted.collect()).await;
+    let described = observe::instances(instances, nodes.iter().map(|(_, node)| node)).await;
     let unscheduled = unscheduled_pods(context, cluster, &nodes).await;
 
-    let mut targets = Vec::new();
+    let mut chosen = Vec::new();
     for (id, node) in nodes {
-        let subject = cluster.subject().node(&node.name).instance(&id);
-        let instance = match &instances[&id] {
+        let (subject, event) = (
+            cluster.subject().node(&node.name).instance(&id),
+            event_of(&id),
+        );
+        let instance = match &described[&id] {
             Ok(instance) => *instance,
             Err(failure) => {
-                context.report.fail(subject, failure);
+                report.fail(subject, failure);
                 continue;
             }
         };
-        if let Ok(Some(event)) = event_of(&id) {
-            context
-                .report
-                .add(subject, Outcome::Maintenance, event.to_string());
+        if let Ok(Some(event)) = event {
+            report.add(subject, Outcome::Maintenance, event.to_string());
         }
         let signal = plan::signal(
             &node,
             instance,
-            event_of(&id),
+            event,
             &unscheduled,
             settings,
             context.now(),
         );
-        targets.extend(signal.map(|signal| Target::new(signal, id, node)));
+        chosen.extend(signal.map(|signal| Facts::new(signal, node, &id, &described)));
     }
-    targets
+    chosen
 }
 
 /// They are read only if a rebalance's cordon may be keeping them from a Node.
@@ -134,37 +137,4 @@ async fn unscheduled_pods(
     let pods = observe::unscheduled_pods(cluster.kube()).await;
     pods.inspect_err(|failure| context.report.fail(cluster.subject(), failure))
         .unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use steward_fake::{Fault, Process, World, objects};
-
-    use crate::Drainer;
-
-    #[tokio::test(start_paused = true)]
-    async fn clusters_that_one_sweep_does_not_reach_come_first_in_the_next() {
-        let world = World::default();
-        // Each of these holds its permit for over four seconds, so a sweep reaches about 900.
-        world.fail(
-            "list nodes",
-            usize::MAX,
-            Fault::Delay(std::time::Duration::from_millis(4500)),
-        );
-        let names: Vec<_> = (0..1000)
-            .map(|number| format!("{{name: c{number}}}"))
-            .collect();
-        let config = format!("clusters: [{}]", names.join(", "));
-        let process = Process::<Drainer>::with_config(&world, &config);
-        let mut swept = BTreeSet::new();
-        for _ in 0..2 {
-            let items = process.invoke(objects::sweep()).await.items.into_iter();
-            let done = items.filter(|item| item.outcome == "swept");
-            swept.extend(done.map(|item| item.subject.cluster));
-        }
-
-        assert_eq!(swept.len(), names.len());
-    }
 }

@@ -71,7 +71,7 @@ def test_a_node_leaves_its_load_balancers_first_and_only_our_label_is_taken_back
     assert seen == [theirs or "eks-steward"] and exclusion(kube) == theirs and not is_cordoned(kube)
 
 
-@pytest.mark.parametrize("end", ["[Completed]", "[Canceled]", "put off", "rebooted", "stopped"])
+@pytest.mark.parametrize("end", ["[Completed]", "[Canceled]", "postponed", "rebooted", "stopped"])
 def test_a_node_is_drained_only_shortly_before_its_maintenance_and_comes_back(clock, drainer, idle, kube, end):
     idle("other")
     instance = idle(due_in=3 * HOUR)
@@ -90,7 +90,7 @@ def test_a_node_is_drained_only_shortly_before_its_maintenance_and_comes_back(cl
         reboot(kube)
     elif end == "stopped":
         instance.state = "stopped"
-    elif end == "put off":
+    elif end == "postponed":
         event.not_before += 24 * HOUR
     else:
         event.description = f"{end} {event.description}"
@@ -178,7 +178,7 @@ def test_a_blocked_drain_leaves_no_cordon_on_a_node_that_a_local_volumes_pod_nee
     assert set(evicted(traffic)) == {"guarded"} and seen == {None} and not is_cordoned(kube)
 
 
-def test_a_maintenance_cordon_stays_while_ec2_will_not_tell_its_events(drainer, idle, kube, traffic):
+def test_a_maintenance_cordon_stays_while_the_scheduled_events_cannot_be_read(drainer, idle, kube, traffic):
     idle("other")
     idle(due_in=HOUR)
     drainer.invoke(SWEEP)
@@ -203,7 +203,7 @@ def test_a_rebalance_is_ignored_by_default_capped_and_ends_by_itself(world, cloc
     assert cordoned(kube) == [] and not drainer.queue.messages
 
 
-def test_two_processes_cannot_both_take_the_caps_last_place(world, deploy, worker, kube, traffic):
+def test_two_processes_cannot_both_take_the_caps_last_slot(world, deploy, worker, kube, traffic):
     drainer = deploy(REBALANCE).drainer
     events = [world.ec2.rebalance_recommendation(worker(name)) for name in "abc"][:2]
     traffic.on("patch nodes", before(threading.Barrier(2, timeout=30).wait), times=2)

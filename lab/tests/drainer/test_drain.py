@@ -183,8 +183,8 @@ def test_200_spot_warnings_are_each_cordoned_with_their_batch_before_any_evictio
 ):
     for instance in [worker(f"worker-{number}") for number in range(200)]:
         world.events.put(world.ec2.spot_warning(instance))
-    turns = itertools.count()
-    traffic.on(lambda call: call.party == "prod" and next(turns) % 7 == 0, refuse(429, "TooManyRequests"))
+    calls = itertools.count()
+    traffic.on(lambda call: call.party == "prod" and next(calls) % 7 == 0, refuse(429, "TooManyRequests"))
 
     # One delivery each: no Node waits for another's drain.
     for _ in range(20):

@@ -35,7 +35,7 @@ def drain_for(seconds, drainer, clock):
 
 
 @pytest.mark.parametrize(("timeout", "may_read_it"), [(30, True), (60, True), (30, False)])
-def test_a_hook_with_a_short_time_out_is_kept_alive(clock, drainer, scale_in, kube, traffic, timeout, may_read_it):
+def test_a_hook_with_a_short_timeout_is_kept_alive(clock, drainer, scale_in, kube, traffic, timeout, may_read_it):
     if not may_read_it:
         traffic.on("autoscaling:DescribeLifecycleHooks", refuse(403, "AccessDenied"))
     action = scale_in(timeout=timeout)

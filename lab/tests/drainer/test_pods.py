@@ -165,7 +165,7 @@ def test_a_hook_and_a_spot_warning_evict_every_pod_and_never_ask_placement(world
     assert not traffic.named("list namespaces")
 
 
-@pytest.mark.parametrize("selector", [{}, {objects.HOSTNAME: "second"}], ids=["movable", "only at the last call"])
+@pytest.mark.parametrize("selector", [{}, {objects.HOSTNAME: "second"}], ids=["movable", "only in the final minutes"])
 def test_a_node_over_the_cap_needs_attention_from_an_hour_before_its_retirement(
     world, clock, drainer, kube, add_pod, schedule, selector
 ):
@@ -184,7 +184,7 @@ def test_a_node_over_the_cap_needs_attention_from_an_hour_before_its_retirement(
         assert run.metric("DrainsTimedOut") == 1 and not is_cordoned(kube, "second")
 
 
-def test_a_node_with_nothing_to_evict_takes_no_place_under_the_cap(world, drainer, kube, add_pod, schedule):
+def test_a_node_with_nothing_to_evict_does_not_count_against_the_cap(world, drainer, kube, add_pod, schedule):
     instances = {name: world.launch() for name in ("jobs", "worker", "other")}
     for name, instance in instances.items():
         objects.node(kube, name, instance)
@@ -229,7 +229,7 @@ def test_a_slow_pods_replacement_is_kept_off_its_node_until_a_later_sweep(draine
     assert "default/db-0" in drainer.invoke(SWEEP).reason("restored") and not is_cordoned(kube)
 
 
-def test_nodes_that_are_drained_together_do_not_count_on_the_same_room(world, drainer, kube, add_pod, schedule):
+def test_nodes_that_are_drained_together_do_not_count_on_the_same_capacity(world, drainer, kube, add_pod, schedule):
     for number in range(17):
         objects.node(kube, f"full-{number}", world.launch(), spec={"unschedulable": True})
     objects.node(kube, "other", world.launch())
@@ -250,7 +250,7 @@ def test_no_pod_is_evicted_if_every_other_node_is_due_too(world, drainer, worker
     assert named_pods(drainer.invoke(SWEEP), "pod-left") == ["first-pod", "second-pod"] and changes(traffic) == []
 
 
-def test_without_the_rights_for_placement_pods_wait_for_the_last_call_and_the_file_is_named(
+def test_without_the_rights_for_placement_pods_wait_for_the_final_minutes_and_the_file_is_named(
     clock, drainer, kube, mixed, schedule, traffic
 ):
     traffic.on("list namespaces", forbid)
@@ -264,7 +264,7 @@ def test_without_the_rights_for_placement_pods_wait_for_the_last_call_and_the_fi
     assert "may have a local volume" in reasons(run)["db-0"] and "db-0" in needing_attention(run)
 
 
-def test_a_cluster_that_cannot_be_listed_delays_an_early_eviction_but_not_the_last_call(
+def test_a_cluster_that_cannot_be_listed_delays_an_early_eviction_but_not_the_final_minutes(
     clock, drainer, mixed, schedule, traffic
 ):
     traffic.on("list csinodes", refuse(500))
@@ -334,7 +334,9 @@ def test_a_critical_pod_with_nowhere_to_go_keeps_no_other(drainer, kube, add_pod
     assert named_pods(drainer.invoke(SWEEP), "pod-evicted") == ["web-worker"]
 
 
-def test_a_later_nodes_pod_does_not_take_the_only_room_of_an_earlier_ones(world, drainer, kube, add_pod, schedule, due):
+def test_a_later_nodes_pod_does_not_take_the_only_capacity_of_an_earlier_ones(
+    world, drainer, kube, add_pod, schedule, due
+):
     for number in range(16):
         objects.node(kube, f"full-{number}", world.launch(), spec={"unschedulable": True})
     objects.node(kube, "spare", world.launch())

@@ -1,4 +1,4 @@
-//! The events of one invocation, from an SQS batch or bare, and the reply that decides their fate.
+//! The events of one invocation, from an SQS batch or bare, and the reply that deletes or requeues them.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::event::{Event, malformed};
 use crate::message::Message;
 use crate::sqs;
 
-/// The longest pause of a failed message. It is under the shortest heartbeat time-out that an Auto
+/// The longest delay of a failed message. It is under the shortest heartbeat timeout that an Auto
 /// Scaling hook can have.
 const MAX_BACK_OFF: Duration = Duration::from_secs(20);
 
@@ -23,7 +23,6 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(20);
 pub enum Delivery {
     /// A direct invocation, with no queue to come back through.
     Bare,
-    /// An SQS batch.
     Batch {
         /// By their messages' `position`.
         records: Vec<SqsMessage>,
@@ -87,15 +86,6 @@ impl Delivery {
         Ok((Self::Batch { records, malformed }, messages))
     }
 
-    /// How long its messages may be waited for in place. A batch's wait in the queue instead, which
-    /// frees the process for other batches.
-    pub fn patience(&self) -> Duration {
-        match self {
-            Self::Bare => Duration::MAX,
-            Self::Batch { .. } => Duration::ZERO,
-        }
-    }
-
     /// Has the queue delete the messages that are done, and deliver each of the others again: when
     /// it has asked for, or with back-off if it has failed.
     pub async fn reply(
@@ -105,16 +95,16 @@ impl Delivery {
     ) -> Result<Reply> {
         let Self::Batch { records, malformed } = self else {
             if let [(_, Ok(Requeue::After(_)))] = results[..] {
-                let why = "still waiting; send the event again to go on";
+                let why = "still waiting; send the event again to continue";
                 return Err(Failure::new(Cause::OutOfTime, why));
             }
             return Ok(Reply::Report);
         };
-        // These will never parse, so they are hurried through their receives to the dead letters.
-        let hurried = malformed
+        // These will never parse, so they come back at once until they are dead letters.
+        let unreadable = malformed
             .into_iter()
             .map(|position| (&records[position], Duration::ZERO));
-        let mut returning: Vec<_> = hurried.collect();
+        let mut returning: Vec<_> = unreadable.collect();
         for (message, result) in results {
             let delay = match result {
                 Ok(Requeue::Done) => continue,

@@ -14,19 +14,14 @@ const MAX_TEXT: usize = 255;
 /// Something that happened, or is about to happen, to an instance.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
-    /// The instance's account.
     pub account: String,
-    /// The instance's region.
     pub region: Region,
     /// When it happened, by AWS's clock. Events may arrive late, twice, or out of order.
     pub time: Timestamp,
-    /// The instance.
     pub instance: InstanceId,
-    /// What happened.
     pub kind: Kind,
 }
 
-/// The events that a function acts on.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     /// The instance has entered this state.
@@ -44,13 +39,11 @@ pub enum Kind {
 /// A lifecycle action, by the names that complete it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Hook {
-    /// The Auto Scaling group.
     #[serde(rename = "AutoScalingGroupName")]
     pub group: String,
-    /// The lifecycle hook.
     #[serde(rename = "LifecycleHookName")]
     pub name: String,
-    /// Tells this action from others of the same hook.
+    /// Distinguishes this action from others of the same hook.
     #[serde(rename = "LifecycleActionToken")]
     pub token: String,
 }
@@ -84,16 +77,16 @@ impl Event {
             _ => return Ok(None),
         };
         let time: Timestamp = field(event, "time")?;
-        // Deadlines are reckoned from it, and must not overflow.
+        // Deadlines are computed from it, and must not overflow.
         if !(0..i64::from(u32::MAX)).contains(&time.as_second()) {
-            return Err(malformed("time", "it is not in this era"));
+            return Err(malformed("time", "it is not between 1970 and 2106"));
         }
         let account: String = field(event, "account")?;
-        short("account", &account)?;
+        check_length("account", &account)?;
         if let Kind::TerminateHook(hook) = &kind {
-            short("AutoScalingGroupName", &hook.group)?;
-            short("LifecycleHookName", &hook.name)?;
-            short("LifecycleActionToken", &hook.token)?;
+            check_length("AutoScalingGroupName", &hook.group)?;
+            check_length("LifecycleHookName", &hook.name)?;
+            check_length("LifecycleActionToken", &hook.token)?;
         }
         Ok(Some(Self {
             account,
@@ -114,7 +107,7 @@ fn field<T: DeserializeOwned>(object: &Value, key: &str) -> Result<T> {
 }
 
 /// Such text is repeated in reports, marks and calls.
-fn short(key: &str, text: &str) -> Result<()> {
+fn check_length(key: &str, text: &str) -> Result<()> {
     match text.chars().nth(MAX_TEXT) {
         None => Ok(()),
         Some(_) => Err(malformed(key, format!("it is over {MAX_TEXT} characters"))),

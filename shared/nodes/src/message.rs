@@ -7,7 +7,7 @@ use steward_core::report::Subject;
 
 use crate::event::Event;
 
-/// The first pause of a message that is retried with back-off.
+/// The first delay of a message that is retried with back-off.
 pub const MIN_BACK_OFF: Duration = Duration::from_secs(2);
 /// The API server's cache and our clock may each be a little behind the queue's.
 const SLACK: SignedDuration = SignedDuration::from_secs(2);
@@ -15,13 +15,12 @@ const SLACK: SignedDuration = SignedDuration::from_secs(2);
 /// An event to handle, from the queue or from a bare invocation.
 #[derive(Clone, Debug)]
 pub struct Message {
-    /// Its place in its delivery, which tells it from a duplicate of the same event.
+    /// Its index in its delivery, which distinguishes it from a duplicate of the same event.
     pub position: usize,
-    /// What it says.
     pub event: Event,
     /// When it entered the queue. A bare event never did.
     pub sent: Option<Timestamp>,
-    /// Bounded waits count from here, so that time spent in a backlog doesn't use them up.
+    /// Its first delivery. Bounded waits count from here, so that a backlog doesn't use them up.
     pub first_seen: Timestamp,
 }
 
@@ -32,18 +31,16 @@ impl Message {
         self.sent.map_or(now, |sent| now.min(sent + SLACK))
     }
 
-    /// How long ago it was first delivered.
     pub fn age(&self, now: Timestamp) -> SignedDuration {
         now.duration_since(self.first_seen)
     }
 
     /// A quarter of its age: soon at first, and cheap if it goes on for long.
-    pub fn back_off(&self, now: Timestamp, most: Duration) -> Duration {
+    pub fn back_off(&self, now: Timestamp, max: Duration) -> Duration {
         let quarter = self.age(now).unsigned_abs() / 4;
-        quarter.clamp(MIN_BACK_OFF, most)
+        quarter.clamp(MIN_BACK_OFF, max)
     }
 
-    /// Its instance, as reports name it.
     pub fn subject(&self) -> Subject {
         Subject::default().instance(&self.event.instance)
     }

@@ -21,7 +21,7 @@ impl PossibleOwners {
         }
         let found = config.discoveries.iter().map(Discovery::anywhere);
         let all = config.clusters.iter().cloned().chain(found);
-        // The config need not give a cluster's account, but a look-up has.
+        // The config need not give a cluster's account, but its description does.
         let is_elsewhere = |cluster: &Cluster| {
             matches!(
                 context.fleet.latest(cluster),
@@ -57,7 +57,7 @@ impl PossibleOwners {
     /// that its items are marked as theirs.
     pub fn subject(&self, context: &Context<'_>, message: &Message) -> Subject {
         match self.0.first() {
-            Some((cluster, _)) if self.0.iter().all(|(_, settings)| are_dry(settings)) => {
+            Some((cluster, _)) if self.0.iter().all(|(_, settings)| are_dry_runs(settings)) => {
                 context.report.note_dry_run(cluster);
                 Subject::cluster(cluster).instance(&message.event.instance)
             }
@@ -73,12 +73,12 @@ pub(crate) fn may_own(cluster: &Cluster, event: &Event) -> bool {
 
 /// Marks the cluster's later items as a dry run's, if it is known to be one.
 pub fn note_if_dry(context: &Context<'_>, cluster: &Cluster) {
-    if are_dry(&best_known(context, cluster)) {
+    if are_dry_runs(&best_known(context, cluster)) {
         context.report.note_dry_run(cluster);
     }
 }
 
-/// The cluster's own settings if it has been looked up, and otherwise those that it may have.
+/// The cluster's own settings if it has been described, and otherwise those that it may have.
 fn best_known(context: &Context<'_>, cluster: &Cluster) -> Vec<Settings> {
     match context.fleet.latest(cluster) {
         Some(Lookup::Active(connection)) => vec![context.settings(&connection)],
@@ -86,6 +86,6 @@ fn best_known(context: &Context<'_>, cluster: &Cluster) -> Vec<Settings> {
     }
 }
 
-fn are_dry(settings: &[Settings]) -> bool {
+fn are_dry_runs(settings: &[Settings]) -> bool {
     settings.iter().all(|it| it.dry_run)
 }

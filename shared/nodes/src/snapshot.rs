@@ -40,7 +40,7 @@ where
     Part: DeserializeOwned + Clone + Debug,
 {
     let params = ListParams::default().limit(PAGE_SIZE);
-    let visit = |item: Slim<K, Part>| visit(item.part);
+    let visit = |item: Partial<K, Part>| visit(item.part);
     pages::for_each(kube, right, kube.all(), params, visit).await?;
     Ok(())
 }
@@ -48,7 +48,7 @@ where
 /// An object of kind `K`, of which only a part is parsed.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(transparent, bound = "Part: DeserializeOwned")]
-struct Slim<K, Part> {
+struct Partial<K, Part> {
     part: Part,
     /// Always empty. `Api` requires it, but a list doesn't read it.
     #[serde(skip)]
@@ -57,7 +57,7 @@ struct Slim<K, Part> {
     kind: PhantomData<K>,
 }
 
-impl<K: Resource<DynamicType = ()>, Part> Resource for Slim<K, Part> {
+impl<K: Resource<DynamicType = ()>, Part> Resource for Partial<K, Part> {
     type DynamicType = ();
     type Scope = K::Scope;
 

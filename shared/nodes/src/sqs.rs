@@ -54,7 +54,7 @@ fn queue_url(region: &Region, queue: &Arn<'_>) -> Result<String> {
     Ok(format!("{service}/{}/{}", queue.account, queue.resource))
 }
 
-fn impatient_client(aws: &SdkConfig) -> aws_sdk_sqs::Client {
+fn short_timeout_client(aws: &SdkConfig) -> aws_sdk_sqs::Client {
     let limits = TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_LIMIT);
     let config = aws_sdk_sqs::config::Builder::from(aws).timeout_config(limits.build());
     aws_sdk_sqs::Client::from_conf(config.build())
@@ -80,7 +80,7 @@ async fn change_visibility(
                 .ok()
         });
     let reply = aws
-        .client(impatient_client, &aws.home, None)
+        .client(short_timeout_client, &aws.home, None)
         .await?
         .change_message_visibility_batch()
         .queue_url(url)

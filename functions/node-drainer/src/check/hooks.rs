@@ -8,10 +8,10 @@ use aws_sdk_autoscaling::types::LifecycleHook;
 use aws_sdk_ec2::types::Instance;
 use futures::FutureExt;
 use kube::api::ListParams;
-use steward_access::aws_error::aws_failure;
+use steward_access::Context;
 use steward_access::check::{Need, StepResult};
+use steward_access::driver::Retry;
 use steward_access::fleet::Connection;
-use steward_access::{Context, throttle};
 use steward_core::rights::LIST_NODES;
 use steward_core::{Cause, Failure, Result};
 use steward_nodes::node::NodeFacts;
@@ -119,17 +119,13 @@ fn terminate_hooks(groups: &HooksByGroup, ours: &[String]) -> Result<String> {
 
 async fn read_hooks(context: &Context<'_>, connection: &Connection) -> Result<HooksByGroup> {
     let (aws, cluster) = (&context.fleet.aws, &connection.cluster);
-    let mut groups = HooksByGroup::new();
+    let (role, mut groups) = (cluster.role.as_ref(), HooksByGroup::new());
     for group in self_managed_groups(context, connection).await? {
-        let reply = throttle::outlast(context.deadline.for_starting(), async || {
-            let role = cluster.role.as_ref();
+        let hooks = Retry::until(context.deadline.for_starting()).while_throttled(async || {
             let client = aws.client(Client::new, &cluster.region, role).await?;
-            let request = client.describe_lifecycle_hooks();
-            let reply = request.auto_scaling_group_name(&group).send().await;
-            reply.map_err(|error| aws_failure("autoscaling:DescribeLifecycleHooks", error))
+            crate::hooks::describe(&client, &group, None).await
         });
-        let hooks = reply.await?.lifecycle_hooks;
-        groups.insert(group, hooks.unwrap_or_default());
+        groups.insert(group.clone(), hooks.await?);
     }
     Ok(groups)
 }

@@ -11,7 +11,7 @@ use steward_core::rights;
 use steward_nodes::check::{EventKind, Forwarding, describe_instances, queue_needs};
 use steward_nodes::ec2;
 
-use crate::execute::{COMPLETE, HEARTBEAT};
+use crate::apply::hook::{COMPLETE, HEARTBEAT};
 use crate::observe;
 
 const DESCRIBE_STATUS: &str = "ec2:DescribeInstanceStatus";

@@ -6,126 +6,90 @@
 use jiff::Timestamp;
 use steward_core::Outcome;
 use steward_core::config::DrainSettings;
-use steward_core::instance::Instance;
 use steward_core::marks::{Advisory, DrainerMark, Exclusion, Marks};
+use steward_core::plan::Plan;
 use steward_nodes::journal::Entry;
 use steward_nodes::node::NodeFacts;
 
-use super::decide::{Action, decide, is_begun};
-use super::drain::{Drain, report};
-use super::kinds::{Notice, Signal};
-use super::step::{NodeStep, Plan};
-use super::survey::Survey;
-use crate::facts::{STANDBY_LASTS, has_advisory_mark, holds_a_place, is_standby};
+use super::decide::{Decision, STANDBY_LASTS, counts_against_cap, decide, is_begun, is_standby};
+use super::drain::DrainState;
+use super::facts::{CapStatus, Facts};
+use super::signal::{Notice, Signal};
+use super::step::{NodeStep, mark, nothing, report};
 
-/// All that is known of a Node before it is marked.
-pub struct Situation<'a> {
-    pub signal: &'a Signal,
-    pub node: &'a NodeFacts,
-    /// `None` if EC2 doesn't know it yet.
-    pub instance: Option<Instance>,
-    /// Nothing recent shows that the notice's hook is waiting.
-    pub is_unproven: bool,
-    /// No further pass follows in this sweep.
-    pub ends_sweep: bool,
-    /// Its pods, if the notice is advisory and they have been listed.
-    pub survey: Option<&'a Survey>,
-    /// What the cap says, if it has been asked.
-    pub room: Option<Result<(), String>>,
-    /// This pass moves pods off another Node, and they should not land here.
-    pub others_move: bool,
-}
+/// The marks to write, and the state of the Node's drain if it has one.
+type CordonPlan = (Plan<NodeStep>, Option<DrainState>);
 
-type Stage = (Plan<NodeStep>, Option<Drain>);
-
-impl<'a> Situation<'a> {
-    /// Its notice, if that is advisory and the Node may be drained for it.
-    pub fn advisory(&self, settings: &DrainSettings, now: Timestamp) -> Option<&'a Notice> {
-        let action = decide(self.signal, self.node, self.instance, settings, now);
-        let notice = self.signal.notice();
-        notice.filter(|notice| notice.advisory.is_some() && matches!(action, Action::Drain(_)))
-    }
-
-    /// Whether the cap must be asked. Near a stop, a person must hear in time if the last call
-    /// will find no room.
-    pub fn needs_room(&self, now: Timestamp) -> bool {
-        let is_stop_near = self.signal.notice().is_some_and(|it| it.is_stop_near(now));
-        let has_pods = |survey: &Survey| match is_stop_near {
-            true => survey.to_evict_by_the_last_call().next().is_some(),
-            false => survey.has_pods_to_evict(),
-        };
-        self.survey.is_some_and(has_pods) && !holds_a_place(self.node)
-    }
-
-    /// Whether a sweep is about to move pods off the Node. A drain that is long blocked doesn't
-    /// count, or other Nodes would be cordoned for it on every sweep.
-    pub fn moves_pods(&self, now: Timestamp) -> bool {
-        let is_current = |notice: &Notice| {
-            let is_last_call = notice.last_call_since(now).and(notice.stop()) > Some(now);
-            notice.is_found_by_sweeps() && (now < notice.deadline || is_last_call)
-        };
-        let has_room = holds_a_place(self.node) || self.room == Some(Ok(()));
-        let has_moves = self.survey.is_some_and(|survey| survey.has_moves);
-        has_room && has_moves && self.signal.notice().is_some_and(is_current)
-    }
-}
-
-pub fn node(situation: &Situation<'_>, settings: &DrainSettings, now: Timestamp) -> Stage {
-    let Situation { signal, node, .. } = *situation;
-    let action = decide(signal, node, situation.instance, settings, now);
-    match (action, signal.notice()) {
-        (Action::Leave(_), _) if matches!(signal, Signal::EndStandby(_)) => (nothing(), None),
-        (Action::Leave(reason), _) => (report(Outcome::Kept, &reason), None),
-        (Action::Escalate(reason), _) => (report(Outcome::Stuck, &reason), None),
-        (Action::Overtaken(reason), _) => (nothing(), Some(Drain::Overtaken(reason))),
-        (Action::Restore(marks, reason), _) => (mark(node, marks, Outcome::Restored, reason), None),
-        (Action::Drain(marks), Some(notice)) if notice.advisory.is_some() => {
-            ahead(situation, notice, marks, now)
+pub fn cordon(facts: &Facts, settings: &DrainSettings, now: Timestamp) -> CordonPlan {
+    let Facts { signal, node, .. } = facts;
+    let decision = decide(signal, node, facts.instance, settings, now);
+    match (decision, signal.notice()) {
+        (Decision::Leave(_), _) if matches!(signal, Signal::EndStandby(_)) => (nothing(), None),
+        (Decision::Leave(why), _) => (report(Outcome::Kept, &why), None),
+        (Decision::Escalate(why), _) => (report(Outcome::Stuck, &why), None),
+        (Decision::Interrupted(why), _) => (nothing(), Some(DrainState::Interrupted(why))),
+        (Decision::Restore(marks, why), _) => (mark(node, marks, Outcome::Restored, why), None),
+        (Decision::Drain(marks), Some(notice)) if notice.advisory.is_some() => {
+            advisory(facts, notice, marks, now)
         }
-        (Action::Drain(_), Some(notice))
-            if situation.is_unproven && !is_begun(notice, node, now) =>
+        (Decision::Drain(_), Some(notice))
+            if facts.is_hook_unconfirmed && !is_begun(notice, node, now) =>
         {
             let reason = "if its hook is still waiting";
-            (preview(reason), Some(Drain::Unproven))
+            (preview(reason), Some(DrainState::HookUnconfirmed))
         }
-        (Action::Drain(marks), _) => (cordon(node, marks), Some(Drain::Running)),
+        (Decision::Drain(marks), _) => (set_cordon(node, marks), Some(DrainState::Running)),
     }
 }
 
-/// For an advisory notice. `marks` have the cordon.
-fn ahead(situation: &Situation<'_>, notice: &Notice, marks: Marks, now: Timestamp) -> Stage {
-    let (node, has_changed) = (situation.node, "the Node has just changed");
-    let Some(survey) = situation.survey else {
-        return (nothing(), Some(Drain::NoRoom(has_changed.into())));
+/// Whether a sweep is about to move pods off the Node. A drain that is long blocked doesn't count, or
+/// other Nodes would be cordoned for it on every sweep.
+pub fn moves_pods(facts: &Facts, now: Timestamp) -> bool {
+    let is_current = |notice: &Notice| {
+        let in_final_minutes = notice.final_minutes_since(now).and(notice.stop()) > Some(now);
+        notice.is_maintenance() && (now < notice.deadline || in_final_minutes)
     };
-    let is_last_pass = situation.ends_sweep || notice.has_run_out(now);
-    if !holds_a_place(node) {
-        let drain = match &situation.room {
-            Some(Err(why)) => Drain::NoRoom(why.clone()),
-            _ if !survey.has_pods_to_evict() => Drain::Uncordoned,
-            Some(Ok(())) => Drain::Running,
-            None => Drain::NoRoom(has_changed.into()),
+    let is_admitted = counts_against_cap(&facts.node) || facts.cap == CapStatus::Admitted;
+    let has_moves = facts.survey.as_ref().is_some_and(|it| it.has_moves);
+    is_admitted && has_moves && facts.signal.notice().is_some_and(is_current)
+}
+
+/// `marks` have the cordon.
+fn advisory(facts: &Facts, notice: &Notice, marks: Marks, now: Timestamp) -> CordonPlan {
+    let (node, has_changed) = (&facts.node, "the Node has just changed");
+    let Some(survey) = &facts.survey else {
+        return (nothing(), Some(DrainState::OverCap(has_changed.into())));
+    };
+    let is_last_pass = facts.ends_sweep || notice.has_timed_out(now);
+    if !counts_against_cap(node) {
+        let state = match &facts.cap {
+            CapStatus::Refused(why) => DrainState::OverCap(why.clone()),
+            _ if !survey.has_pods_to_evict() => DrainState::Uncordoned,
+            // The last pass lifts the standby cordons, so no drain begins in it.
+            CapStatus::Admitted if !facts.ends_sweep => DrainState::Running,
+            _ => DrainState::OverCap(has_changed.into()),
         };
-        let plan = match drain {
-            Drain::Running => {
+        let others_move = facts.others_move && !facts.ends_sweep;
+        let plan = match state {
+            DrainState::Running => {
                 let exclusion = marks.exclusion.set(survey.staying.is_empty());
-                cordon(node, Marks { exclusion, ..marks })
+                set_cordon(node, Marks { exclusion, ..marks })
             }
-            _ if situation.others_move && !node.marks.unschedulable => standby(node, notice, now),
+            _ if others_move && !node.marks.unschedulable => standby(node, notice, now),
             _ => uncordon(node, "it has no pod to move"),
         };
-        return (plan, Some(drain));
+        return (plan, Some(state));
     }
 
     let is_ours = node.marks.drainer.as_ref().is_some_and(|it| it.uncordon);
     // The next sweep can lift the cordon, but nothing comes after a message's last pass.
-    let can_hold = survey.awaits_replacement && notice.is_found_by_sweeps();
+    let can_hold = survey.awaits_replacement && notice.is_maintenance();
     let is_over = survey.leaving.is_empty() || (is_last_pass && !can_hold);
     if let Some(why) = &survey.needed_for
         && is_ours
         && (is_over || survey.is_needed_now)
     {
-        return (uncordon(node, why), Some(Drain::Uncordoned));
+        return (uncordon(node, why), Some(DrainState::Uncordoned));
     }
     let is_blocked = is_last_pass && survey.has_pods_to_evict();
     let exclusion = match survey.has_pods_to_evict() {
@@ -139,12 +103,12 @@ fn ahead(situation: &Situation<'_>, notice: &Notice, marks: Marks, now: Timestam
         let reason = "it still serves pods, so it is back in its load balancers";
         mark(node, marks, Outcome::Included, reason)
     } else {
-        cordon(node, marks)
+        set_cordon(node, marks)
     };
-    (plan, Some(Drain::Running))
+    (plan, Some(DrainState::Running))
 }
 
-fn cordon(node: &NodeFacts, marks: Marks) -> Plan<NodeStep> {
+fn set_cordon(node: &NodeFacts, marks: Marks) -> Plan<NodeStep> {
     let reason = marks.drainer.as_ref().map(|mark| mark.reason.clone());
     let reason = reason.unwrap_or_default();
     match node.has(&marks) {
@@ -153,7 +117,7 @@ fn cordon(node: &NodeFacts, marks: Marks) -> Plan<NodeStep> {
     }
 }
 
-/// Lifts our cordon and label, if the Node has them. The mark stays, since its time tells which
+/// Lifts our cordon and label, if the Node has them. The mark stays, since its time shows which
 /// pods arrived after the drain began.
 fn uncordon(node: &NodeFacts, why: &str) -> Plan<NodeStep> {
     let kept = node.marks.drainer.clone().filter(|mark| !is_standby(mark));
@@ -173,10 +137,8 @@ fn uncordon(node: &NodeFacts, why: &str) -> Plan<NodeStep> {
 /// Keeps the pods that a sweep moves off a Node that is due itself, or they would be moved twice.
 /// The sweep ends it with [`Signal::EndStandby`].
 fn standby(node: &NodeFacts, notice: &Notice, now: Timestamp) -> Plan<NodeStep> {
-    let reason = format!(
-        "while other Nodes' pods move, since it awaits {}",
-        notice.reason
-    );
+    let event = &notice.reason;
+    let reason = format!("while other Nodes' pods move, since it awaits {event}");
     let marks = Marks {
         drainer: Some(DrainerMark {
             at: now,
@@ -193,7 +155,7 @@ fn standby(node: &NodeFacts, notice: &Notice, now: Timestamp) -> Plan<NodeStep> 
 }
 
 /// What undoes the plan at the end of the sweep, if it puts the Node on standby.
-pub fn after_the_sweep(plan: &Plan<NodeStep>) -> Option<Signal> {
+pub fn after_sweep(plan: &Plan<NodeStep>) -> Option<Signal> {
     plan.steps.iter().find_map(|step| match step {
         NodeStep::Mark { node, entry, .. } if entry.outcome == Outcome::CordonedOnStandby => {
             let earlier = node.marks.drainer.clone();
@@ -203,38 +165,18 @@ pub fn after_the_sweep(plan: &Plan<NodeStep>) -> Option<Signal> {
     })
 }
 
-/// For a Node that another process's cordon has put over the cap, before any of its pods has left.
-pub fn back_off(node: &NodeFacts, why: &str) -> Plan<NodeStep> {
-    let lifted = node.marks.clone().without_drain();
-    match has_advisory_mark(node) {
-        true => mark(node, lifted, Outcome::Restored, why),
-        false => nothing(),
-    }
-}
-
-fn mark(node: &NodeFacts, marks: Marks, outcome: Outcome, reason: &str) -> Plan<NodeStep> {
-    let step = NodeStep::Mark {
-        node: node.clone().into(),
-        marks: marks.into(),
-        entry: Entry::new(outcome, reason),
-    };
-    vec![step].into()
-}
-
 fn preview(reason: &str) -> Plan<NodeStep> {
     vec![NodeStep::Preview(Entry::new(Outcome::WouldDrain, reason))].into()
 }
 
-fn nothing() -> Plan<NodeStep> {
-    Vec::new().into()
-}
-
 #[cfg(test)]
 mod tests {
+    use steward_core::instance::InstanceId;
     use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
     use super::*;
-    use crate::plan::pods::Destination;
+    use crate::plan::pods::Fit;
+    use crate::plan::survey::Survey;
     use crate::plan::testing::{minute, pod, reboot};
 
     /// Passes over one Node, a minute after its drain could begin.
@@ -243,7 +185,7 @@ mod tests {
         node: NodeFacts,
         ends_sweep: bool,
         others_move: bool,
-        after_the_sweep: Option<Signal>,
+        after_sweep: Option<Signal>,
     }
 
     impl Passes {
@@ -251,25 +193,28 @@ mod tests {
         /// "db" has nowhere else to go.
         fn with(&mut self, pods: &[&PodFacts]) -> (bool, bool) {
             let (notice, now) = (reboot(11), minute(11));
-            let tied = [("db".into(), Destination::Nowhere("zone".into()))].into();
+            let tied = [("db".into(), Fit::Nowhere("zone".into()))].into();
             let pods = pods.iter().copied().cloned().collect();
             let survey = Survey::new(pods, &tied, None, &notice, now);
-            self.run(&Signal::Leaving(notice), Some(&survey))
+            self.run(Signal::Leaving(notice), Some(survey))
         }
 
-        fn run(&mut self, signal: &Signal, survey: Option<&Survey>) -> (bool, bool) {
-            let situation = Situation {
-                signal,
-                node: &self.node,
-                instance: None,
-                is_unproven: false,
+        fn run(&mut self, signal: Signal, survey: Option<Survey>) -> (bool, bool) {
+            let id = InstanceId::parse("i-0123abcd").unwrap();
+            let facts = Facts {
                 ends_sweep: self.ends_sweep,
                 survey,
-                room: Some(Ok(())),
+                cap: CapStatus::Admitted,
                 others_move: self.others_move,
+                ..Facts::new(
+                    signal,
+                    self.node.clone(),
+                    &id,
+                    &[(id.clone(), Ok(None))].into(),
+                )
             };
-            let (plan, _) = node(&situation, &DrainSettings::default(), minute(11));
-            self.after_the_sweep = after_the_sweep(&plan);
+            let (plan, _) = cordon(&facts, &DrainSettings::default(), minute(11));
+            self.after_sweep = after_sweep(&plan);
             for step in plan.steps {
                 if let NodeStep::Mark { marks, .. } = step {
                     self.node.marks = *marks;
@@ -331,7 +276,7 @@ mod tests {
         assert!(!passes.with(&[&db, &cache]).0, "its eviction is blocked");
         passes.ends_sweep = false;
         assert!(passes.with(&[&db, &cache]).0 && !passes.with(&[&db]).0);
-        assert!(!holds_a_place(&passes.node));
+        assert!(!counts_against_cap(&passes.node));
     }
 
     #[test]
@@ -345,16 +290,16 @@ mod tests {
     }
 
     #[test]
-    fn a_standby_cordon_holds_no_place_and_leaves_the_node_as_it_was() {
+    fn a_standby_cordon_does_not_count_against_the_cap_and_leaves_the_node_as_it_was() {
         let ([db, cache, _], mut passes) = (pods(), Passes::default());
         passes.with(&[&db, &cache]);
         passes.with(&[&db]);
         let before = passes.node.marks.clone();
         passes.others_move = true;
-        assert!(passes.with(&[&db]).0 && !holds_a_place(&passes.node));
+        assert!(passes.with(&[&db]).0 && !counts_against_cap(&passes.node));
 
-        let end = passes.after_the_sweep.take().unwrap();
-        passes.run(&end, None);
+        let end = passes.after_sweep.take().unwrap();
+        passes.run(end, None);
         assert_eq!(passes.node.marks, before);
     }
 }

@@ -1,32 +1,31 @@
-//! What a notice means for a Node, and which of its pods must go.
+//! What a signal means for a Node, given the marks that it has.
 
 use jiff::{SignedDuration, Timestamp};
 use steward_core::config::{DrainSettings, WhenKarpenter};
 use steward_core::instance::Instance;
-use steward_core::marks::{self, DRAINER_ANNOTATION, DrainerMark, Marks};
+use steward_core::marks::{self, Advisory, DRAINER_ANNOTATION, DrainerMark, Marks};
 use steward_nodes::node::{IGNORE_LABEL, NodeFacts, Readiness};
-use steward_nodes::placement;
-use steward_nodes::pods::{Controller, PodFacts};
 
-use super::kinds::{Notice, Signal};
-use crate::facts::is_standby;
+use super::signal::{Notice, Signal};
 
 /// A kubelet that has been silent this long will not confirm that a pod has stopped.
 const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
 /// No drain lasts this long. A mark dated further ahead is damaged, and its cordon would never end.
 const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(24);
+/// Longer than an invocation, and shorter than any drain's cordon.
+pub const STANDBY_LASTS: SignedDuration = SignedDuration::from_mins(3);
 
+/// Each string is the reason.
 #[derive(Debug, PartialEq)]
-pub enum Action {
-    /// There is nothing to do, for this reason.
+pub enum Decision {
     Leave(String),
-    /// Nothing can be done until a person has acted, for this reason.
+    /// Nothing can be done until a person has acted.
     Escalate(String),
     /// Give the Node these marks, then evict.
     Drain(Marks),
-    /// The machine went, for this reason, while it was being drained.
-    Overtaken(String),
-    /// The drain is over, for this reason. Give the Node these marks.
+    /// The machine went while it was being drained.
+    Interrupted(String),
+    /// The drain is over. Give the Node these marks.
     Restore(Marks, &'static str),
 }
 
@@ -37,18 +36,18 @@ pub fn decide(
     instance: Option<Instance>,
     settings: &DrainSettings,
     now: Timestamp,
-) -> Action {
+) -> Decision {
     let is_far_ahead =
         |mark: &DrainerMark| mark.at.max(mark.expires).duration_since(now) > MAX_AHEAD;
     let is_damaged = node.marks.drainer.as_ref().is_some_and(is_far_ahead);
     if (node.marks.drainer_unreadable || is_damaged) && !node.ignored {
-        return Action::Escalate(marks::unreadable(DRAINER_ANNOTATION));
+        return Decision::Escalate(marks::unreadable(DRAINER_ANNOTATION));
     }
-    let leave = |reason: &str| Action::Leave(reason.into());
+    let leave = |reason: &str| Decision::Leave(reason.into());
     let launched = instance
         .map(|instance| instance.launched)
         .unwrap_or_default();
-    let restore = |reason| Action::Restore(node.marks.clone().without_drain(), reason);
+    let restore = |reason| Decision::Restore(node.marks.clone().without_drain(), reason);
     let notice = match (signal, &node.marks.drainer) {
         (Signal::Leaving(notice), _) => notice,
         (Signal::Back(time), Some(mark)) if mark.at < launched.max(*time) => {
@@ -60,37 +59,37 @@ pub fn decide(
                 drainer: earlier.clone(),
                 ..node.marks.clone().without_drain()
             };
-            return Action::Restore(marks, "the sweep has finished moving other Nodes' pods");
+            return Decision::Restore(marks, "the sweep has finished moving other Nodes' pods");
         }
         _ => return leave("it carries no cordon from an earlier drain"),
     };
     let is_begun = is_begun(notice, node, now);
     match (instance, node.readiness) {
-        _ if node.ignored => Action::Leave(format!("it has the label {IGNORE_LABEL}")),
+        _ if node.ignored => Decision::Leave(format!("it has the label {IGNORE_LABEL}")),
         _ if node.karpenter && settings.karpenter == WhenKarpenter::Leave => {
             let doubt = settings
                 .restrained
                 .map(|why| format!(", and {why}"))
                 .unwrap_or_default();
-            Action::Leave(format!("Karpenter or Auto Mode owns it{doubt}"))
+            Decision::Leave(format!("Karpenter or Auto Mode owns it{doubt}"))
         }
         (Some(Instance { state, .. }), _) if !state.is_alive() => {
             let reason = format!("EC2 says {state}");
             if is_begun {
-                Action::Overtaken(reason)
+                Decision::Interrupted(reason)
             } else {
-                Action::Leave(reason)
+                Decision::Leave(reason)
             }
         }
         _ if launched > notice.at => leave("the instance has restarted since the notice"),
         _ if !notice.waits_for_us && now >= notice.deadline && !is_begun => {
-            leave("the warning has run out")
+            leave("the warning has expired")
         }
         _ if is_outranked(notice, node) => leave("it is being drained for another notice"),
         (_, Readiness::Silent { since }) if now.duration_since(since) >= DEAD_AFTER => {
             leave("its kubelet is silent")
         }
-        _ => Action::Drain(cordoned(node, notice, now)),
+        _ => Decision::Drain(cordoned(node, notice, now)),
     }
 }
 
@@ -108,8 +107,8 @@ fn is_outranked(notice: &Notice, node: &NodeFacts) -> bool {
     }
 }
 
-/// Of two notices for one Node, the mark keeps the later of each time, so that they don't rewrite
-/// it in turn.
+/// Of two notices for one Node, the mark keeps the later of each time, so that they don't keep
+/// rewriting it.
 fn cordoned(node: &NodeFacts, notice: &Notice, now: Timestamp) -> Marks {
     let marks = &node.marks;
     let mut mark = DrainerMark {
@@ -145,27 +144,30 @@ fn cordoned(node: &NodeFacts, notice: &Notice, now: Timestamp) -> Marks {
     }
 }
 
-/// As `kubectl drain --ignore-daemonsets --delete-emptydir-data --force` chooses, with two
-/// departures. A finished pod holds nothing up, so it stays. So does one that came back through the
-/// cordon: evicting it would never end.
-pub fn must_go(pod: &PodFacts, notice: Timestamp) -> bool {
-    let came_back = pod.created > notice && tolerates_cordon(pod);
-    !(pod.controller == Controller::Node || pod.finished || came_back)
+/// Whether the Node is cordoned for an advisory drain of its own.
+pub fn counts_against_cap(node: &NodeFacts) -> bool {
+    let is_drained = |mark: &DrainerMark| mark.advisory.is_some() && !is_standby(mark);
+    node.marks.unschedulable && node.marks.drainer.as_ref().is_some_and(is_drained)
 }
 
-pub fn tolerates_cordon(pod: &PodFacts) -> bool {
-    pod.tolerates(&placement::cordon())
+/// Whether the mark is of a cordon that lasts only while a sweep moves other Nodes' pods.
+pub fn is_standby(mark: &DrainerMark) -> bool {
+    let lasts = mark.expires.duration_since(mark.at);
+    mark.advisory == Some(Advisory::Maintenance) && lasts <= STANDBY_LASTS
+}
+
+pub fn has_advisory_mark(node: &NodeFacts) -> bool {
+    let mark = node.marks.drainer.as_ref();
+    mark.is_some_and(|mark| mark.advisory.is_some())
 }
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::core::v1::Toleration;
     use steward_core::instance::{InstanceId, State};
     use steward_nodes::event::{Event, Hook, Kind};
     use steward_nodes::message::Message;
 
     use super::*;
-    use crate::facts::has_advisory_mark;
     use crate::plan::testing::minute;
 
     fn event(kind: Kind, at: i64) -> Event {
@@ -211,7 +213,7 @@ mod tests {
         })
     }
 
-    fn choose(event: &Event, node: &NodeFacts, instance: Option<Instance>, now: i64) -> Action {
+    fn choose(event: &Event, node: &NodeFacts, instance: Option<Instance>, now: i64) -> Decision {
         decide(
             &signal(event),
             node,
@@ -230,7 +232,7 @@ mod tests {
             &DrainSettings::default(),
             event.time,
         ) {
-            Action::Drain(marks) => NodeFacts { marks, ..node },
+            Decision::Drain(marks) => NodeFacts { marks, ..node },
             other => panic!("{other:?}"),
         }
     }
@@ -264,7 +266,7 @@ mod tests {
             ),
         ] {
             assert!(
-                matches!(choose(&hook(10), &node, instance, 12), Action::Leave(_)),
+                matches!(choose(&hook(10), &node, instance, 12), Decision::Leave(_)),
                 "{node:?} {instance:?}"
             );
         }
@@ -275,11 +277,11 @@ mod tests {
         let (node, running) = (NodeFacts::default(), since(State::Running, 0));
         assert!(matches!(
             choose(&hook(10), &node, running, 60),
-            Action::Drain(_)
+            Decision::Drain(_)
         ));
         assert!(matches!(
             choose(&event(Kind::SpotWarning, 10), &node, running, 13),
-            Action::Leave(_)
+            Decision::Leave(_)
         ));
     }
 
@@ -298,7 +300,7 @@ mod tests {
         assert!(!has_advisory_mark(&node));
         assert!(matches!(
             choose(&rebalance, &node, since(State::Running, 0), 11),
-            Action::Leave(_)
+            Decision::Leave(_)
         ));
     }
 
@@ -319,26 +321,12 @@ mod tests {
             let running = since(State::Running, 0);
             assert_eq!(
                 choose(&event(Kind::LeftWarmPool, 20), &node, running, 20),
-                Action::Restore(marks, "the instance is back in service")
+                Decision::Restore(marks, "the instance is back in service")
             );
             assert!(matches!(
                 choose(&event(Kind::LeftWarmPool, 5), &node, running, 20),
-                Action::Leave(_)
+                Decision::Leave(_)
             ));
         }
-    }
-
-    #[test]
-    fn a_pod_that_tolerates_the_cordon_is_evicted_once() {
-        let anything = Toleration {
-            operator: Some("Exists".into()),
-            ..Default::default()
-        };
-        let pod = |created| PodFacts {
-            created: minute(created),
-            tolerations: vec![anything.clone()],
-            ..Default::default()
-        };
-        assert!(must_go(&pod(5), minute(10)) && !must_go(&pod(11), minute(10)));
     }
 }

@@ -1,163 +1,248 @@
 //! The second stage of a pass over one Node: its pods, and then their volumes.
 
-use jiff::{SignedDuration, Timestamp};
-use steward_core::Outcome;
-use steward_nodes::journal::Entry;
-use steward_nodes::pods::PodFacts;
+use std::time::Duration;
 
-use super::kinds::Notice;
-use super::step::{EVICTION_REASON, NodeStep, Plan};
+use jiff::Timestamp;
+use steward_core::plan::Plan;
+use steward_core::{Cause, Outcome, Result};
+use steward_nodes::journal::Entry;
+use steward_nodes::pods::{Deletion, PodFacts};
+
+use super::pods::StayReason;
+use super::signal::Notice;
+use super::step::{NodeStep, eviction, report};
+use super::survey::Survey;
 
 /// How long evictions wait for the rest of their batch to be cordoned, so that no pod is moved to a
 /// Node that is about to go. It is bounded, since one broken Node must not stop the others.
-const HOLD_BACK_FOR: SignedDuration = SignedDuration::from_secs(20);
+pub const MAX_CORDON_WAIT: Duration = Duration::from_secs(20);
 /// How many blockers a report names.
 const MAX_NAMED: usize = 10;
 
-/// A drain that the first stage has found, or begun.
+/// A drain after the first stage. Each string is the reason.
 #[derive(Debug, PartialEq)]
-pub enum Drain {
+pub enum DrainState {
     /// The Node is cordoned, and its pods are to leave.
     Running,
     /// It is not to begin until a heartbeat shows that its hook is waiting.
-    Unproven,
-    /// It is not to begin until the cap allows, for this reason.
-    NoRoom(String),
+    HookUnconfirmed,
+    OverCap(String),
     /// The Node has no cordon of ours: it has no pod to move, or a pod needs it.
     Uncordoned,
-    /// The machine has gone in the middle of it, for this reason.
-    Overtaken(String),
+    /// The machine has gone in the middle of the drain.
+    Interrupted(String),
 }
 
-/// A wait in place of the evictions, for the rest of the batch to be cordoned.
-pub fn hold_back(
+/// A wait instead of the evictions, while another Node's message comes back to retry its cordon.
+pub fn await_cordons(
     notice: &Notice,
-    drain: &Drain,
-    all_cordoned: bool,
+    state: &DrainState,
+    has_failure: bool,
     now: Timestamp,
 ) -> Option<Plan<NodeStep>> {
-    let is_new = now.duration_since(notice.first_seen) <= HOLD_BACK_FOR;
-    let waits = *drain == Drain::Running && !all_cordoned && is_new;
-    waits.then(|| vec![NodeStep::Await(notice.pause(now))].into())
+    let is_new = !notice.is_maintenance() && now <= notice.first_seen + MAX_CORDON_WAIT;
+    let waits = has_failure && is_new && *state == DrainState::Running;
+    waits.then(|| vec![NodeStep::Await(notice.requeue_delay(now))].into())
 }
 
-/// For a Node with pods that have yet to leave.
-pub fn evictions(
-    notice: &Notice,
-    mut pods: Vec<PodFacts>,
-    is_overdue: bool,
-    now: Timestamp,
-) -> Plan<NodeStep> {
-    let (mut summary, last) = unfinished(notice, is_overdue, now);
-    let mut steps = Vec::new();
-    if now < notice.critical_pods_wait_until(now) && pods.iter().any(|pod| !pod.critical) {
-        let critical: Vec<_> = pods.extract_if(.., |pod| pod.critical).collect();
-        if !critical.is_empty() {
-            summary.reason += &format!("critical pods that go last: {}; ", critical.len());
-        }
-        steps.extend(previews(&critical));
+pub struct Drain<'a> {
+    pub notice: &'a Notice,
+    pub state: &'a DrainState,
+    pub survey: &'a Survey,
+    pub ends_sweep: bool,
+    pub has_evicted: bool,
+    pub now: Timestamp,
+}
+
+impl Drain<'_> {
+    /// Whether [`Self::plan`] needs the volumes that have yet to detach.
+    pub fn awaits_volumes(&self) -> bool {
+        *self.state == DrainState::Running && self.survey.leaving.is_empty()
     }
-    // Each pass starts somewhere else, so that evictions that hang can't starve the pods behind
-    // them.
-    let start = now.subsec_microsecond().unsigned_abs() as usize % pods.len().max(1);
-    pods.rotate_left(start);
-    // Pods are found by the Node's name, which a new machine can take.
-    steps.extend([NodeStep::LookAgain, NodeStep::Evict { pods, summary }]);
-    steps.extend(last);
-    steps.into()
+
+    pub fn plan(&self, attached: &[String]) -> Plan<NodeStep> {
+        let Survey {
+            leaving, staying, ..
+        } = self.survey;
+        let mut plan = match self.state {
+            DrainState::Interrupted(reason) => interrupted(reason, leaving),
+            DrainState::OverCap(why) => self.over_cap(why),
+            // A dry run sends no heartbeat, so it comes here too.
+            DrainState::HookUnconfirmed => {
+                let summary = self.summary(
+                    self.is_overdue(),
+                    "no heartbeat has shown that its hook is still waiting",
+                );
+                self.unfinished(previews(leaving).chain([NodeStep::Report(summary)]))
+            }
+            DrainState::Running if !leaving.is_empty() => self.evictions(),
+            DrainState::Running if !attached.is_empty() => {
+                let blocker = |volume| format!("volume {volume} is still attached");
+                let blockers = in_brief(attached.iter().map(blocker));
+                self.unfinished([NodeStep::Report(self.summary(self.is_overdue(), &blockers))])
+            }
+            // Its cordon was lifted before all of its evictions were allowed.
+            _ if self.survey.has_pods_to_evict() => {
+                let blockers = in_brief(leaving.iter().map(pod_status));
+                vec![NodeStep::Report(self.summary(self.is_late(), &blockers))].into()
+            }
+            _ => self.finished(),
+        };
+        let stays = staying.iter().map(|(pod, why)| self.stay(pod, why));
+        plan.steps.splice(..0, stays.map(NodeStep::Report));
+        plan
+    }
+
+    fn is_late(&self) -> bool {
+        self.now >= self.notice.deadline || self.notice.is_stop_near(self.now)
+    }
+
+    /// A sweep can evict pods long after the drain began, and they get until the next sweep to stop.
+    fn is_overdue(&self) -> bool {
+        let is_blocked =
+            self.survey.has_blocked_eviction(self.notice, self.now) || !self.has_evicted;
+        self.notice.has_timed_out(self.now) || (self.ends_sweep && self.is_late() && is_blocked)
+    }
+
+    fn summary(&self, is_overdue: bool, blockers: &str) -> Entry {
+        let why = match self.now < self.notice.deadline {
+            _ if !is_overdue => return Entry::new(Outcome::Waiting, blockers),
+            true => format!("{} is near", self.notice.reason),
+            false => "the deadline has passed".into(),
+        };
+        Entry::new(Outcome::DrainTimedOut, format!("{why}: {blockers}"))
+    }
+
+    /// Adds a wait, while the drain has time.
+    fn unfinished(&self, steps: impl IntoIterator<Item = NodeStep>) -> Plan<NodeStep> {
+        let wait = NodeStep::Await(self.notice.requeue_delay(self.now));
+        let wait = (!self.is_overdue()).then_some(wait);
+        Vec::from_iter(steps.into_iter().chain(wait)).into()
+    }
+
+    fn evictions(&self) -> Plan<NodeStep> {
+        let mut pods = self.survey.leaving.clone();
+        let critical_pods_wait = self.survey.critical_pods_wait(self.notice, self.now);
+        let last: Vec<_> = pods
+            .extract_if(.., |pod| pod.critical && critical_pods_wait)
+            .collect();
+        let mut summary = self.summary(self.is_overdue(), "");
+        if !last.is_empty() {
+            summary.reason += &format!("critical pods that go last: {}; ", last.len());
+        }
+        // Each pass starts somewhere else, so that evictions that hang can't starve the pods behind
+        // them.
+        let start = self.now.subsec_microsecond().unsigned_abs() as usize % pods.len().max(1);
+        pods.rotate_left(start);
+        // Pods are found by the Node's name, which a new machine can take.
+        let evict = [NodeStep::Recheck, NodeStep::Evict { pods, summary }];
+        self.unfinished(previews(&last).chain(evict))
+    }
+
+    fn stay(&self, pod: &PodFacts, why: &StayReason) -> Entry {
+        let Self { notice, now, .. } = *self;
+        let is_stopped_undrained = match why {
+            _ if notice.stop().is_none() => false,
+            StayReason::RunsOnce => notice.is_stop_near(now),
+            _ => notice.final_minutes_since(now).is_some() || !why.ends_in_final_minutes(),
+        };
+        if is_stopped_undrained {
+            let reason = format!("it will meet {} undrained: {why}", notice.reason);
+            return Entry::of_pod(Outcome::PodMeetsStop, pod, reason);
+        }
+        let later = match notice.stop().is_some() && why.ends_in_final_minutes() {
+            true => "; it is evicted in the last ten minutes",
+            false => "",
+        };
+        Entry::of_pod(Outcome::PodLeft, pod, format!("{why}{later}"))
+    }
+
+    fn over_cap(&self, why: &str) -> Plan<NodeStep> {
+        let Self { notice, now, .. } = *self;
+        let reason = format!("it is not drained yet for {}, since {why}", notice.reason);
+        if notice.is_stop_near(now) {
+            let pods = in_brief(self.survey.to_evict_before_stop().map(ToString::to_string));
+            let reason = format!("{reason}. Drain it yourself; its pods are {pods}");
+            return report(Outcome::NodeMeetsStop, &reason);
+        }
+        let entry = Entry::new(Outcome::Waiting, reason);
+        let mut steps = vec![NodeStep::Preview(entry.clone()), NodeStep::Report(entry)];
+        steps
+            .extend((!notice.is_maintenance()).then(|| NodeStep::Await(notice.requeue_delay(now))));
+        steps.into()
+    }
+
+    fn finished(&self) -> Plan<NodeStep> {
+        let (event, staying) = (&self.notice.reason, self.survey.staying.len());
+        let reason = match self.state {
+            _ if staying > 0 => {
+                format!("it has no pod to move ahead of {event}; pods that stay: {staying}")
+            }
+            // Each sweep finds a drained Node again, and must not count it again.
+            DrainState::Running if self.has_evicted || !self.notice.is_maintenance() => {
+                let reason = "its pods are gone and their volumes detached";
+                return report(Outcome::Drained, reason);
+            }
+            DrainState::Running => format!("it is drained, and waits for {event}"),
+            _ => format!("it has no pod to move ahead of {event}"),
+        };
+        report(Outcome::Kept, &reason)
+    }
 }
 
 fn previews(pods: &[PodFacts]) -> impl Iterator<Item = NodeStep> {
-    let preview = |pod| Entry::of_pod(Outcome::WouldEvictPod, pod, EVICTION_REASON);
-    pods.iter().map(preview).map(NodeStep::Preview)
+    let preview = |pod| NodeStep::Preview(eviction(Outcome::WouldEvictPod, pod));
+    pods.iter().map(preview)
 }
 
-/// For an old notice whose heartbeats are failing. A dry run sends none, so it comes here too.
-pub fn unproven(notice: &Notice, pods: &[PodFacts], now: Timestamp) -> Plan<NodeStep> {
-    let mut steps: Vec<_> = previews(pods).collect();
-    let (mut summary, last) = unfinished(notice, notice.has_run_out(now), now);
-    summary.reason += "no heartbeat has shown that its hook is still waiting";
-    steps.push(NodeStep::Report(summary));
-    steps.extend(last);
-    steps.into()
-}
-
-/// For a Node whose pods have left. `attached` are the volumes that they used.
-pub fn volumes(
-    notice: &Notice,
-    attached: &[String],
-    is_overdue: bool,
-    now: Timestamp,
-) -> Plan<NodeStep> {
-    if attached.is_empty() {
-        let reason = "its pods are gone and their volumes detached";
-        return report(Outcome::Drained, reason);
-    }
-    let blockers: Vec<_> = attached
-        .iter()
-        .map(|volume| format!("volume {volume} is still attached"))
-        .collect();
-    let (mut summary, last) = unfinished(notice, is_overdue, now);
-    summary.reason += &in_brief(&blockers);
-    Vec::from_iter([NodeStep::Report(summary)].into_iter().chain(last)).into()
-}
-
-/// For a machine that has gone with its drain under way.
-pub fn overtaken(reason: &str, pods: &[PodFacts]) -> Plan<NodeStep> {
+fn interrupted(reason: &str, pods: &[PodFacts]) -> Plan<NodeStep> {
     if pods.is_empty() {
         return report(Outcome::Kept, reason);
     }
-    let blockers: Vec<_> = pods
-        .iter()
-        .map(|pod| format!("pod {pod} had not left"))
-        .collect();
-    let timed_out = Entry::new(
-        Outcome::DrainTimedOut,
-        format!("{reason}: {}", in_brief(&blockers)),
-    );
-    vec![
-        NodeStep::Report(timed_out),
-        NodeStep::Preview(Entry::new(Outcome::Kept, reason)),
-    ]
-    .into()
+    let blockers = in_brief(pods.iter().map(|pod| format!("pod {pod} had not left")));
+    let timed_out = Entry::new(Outcome::DrainTimedOut, format!("{reason}: {blockers}"));
+    let kept = Entry::new(Outcome::Kept, reason);
+    vec![NodeStep::Report(timed_out), NodeStep::Preview(kept)].into()
 }
 
-/// How a drain that is still blocked is reported, less its blockers; and its last step, which is a
-/// wait while it has time.
-pub fn unfinished(notice: &Notice, is_overdue: bool, now: Timestamp) -> (Entry, Option<NodeStep>) {
-    if !is_overdue {
-        let wait = NodeStep::Await(notice.pause(now));
-        return (Entry::new(Outcome::Waiting, ""), Some(wait));
+pub fn pod_status(pod: &PodFacts) -> String {
+    match pod.deletion {
+        Deletion::NotAsked => format!("pod {pod} is not evicted yet"),
+        _ => format!("pod {pod} is stopping"),
     }
-    let reason = match now < notice.deadline {
-        true => format!("{} is near: ", notice.reason),
-        false => "the deadline has passed: ".into(),
-    };
-    (Entry::new(Outcome::DrainTimedOut, reason), None)
 }
 
-pub fn report(outcome: Outcome, reason: &str) -> Plan<NodeStep> {
-    vec![NodeStep::Report(Entry::new(outcome, reason))].into()
+/// The pod's status, unless the failure is to fail the whole pass.
+pub fn after_eviction(pod: &PodFacts, result: Result<()>) -> Result<String> {
+    match result {
+        // A disruption budget, a namespace that is being deleted, or a busy server.
+        Err(why) if matches!(why.cause, Cause::Unavailable | Cause::Rejected) => {
+            Ok(format!("pod {pod} is not evicted yet ({why})"))
+        }
+        Err(failure) if !failure.is_outdated() => Err(failure.prefixed(pod)),
+        _ => Ok(format!("pod {pod} is stopping")),
+    }
 }
 
 /// Names the first few, and counts the rest.
-pub fn in_brief(blockers: &[String]) -> String {
-    match blockers.split_at_checked(MAX_NAMED) {
-        Some((named, more)) if !more.is_empty() => {
-            format!("{}; and {} more", named.join("; "), more.len())
-        }
-        _ => blockers.join("; "),
+pub fn in_brief(blockers: impl IntoIterator<Item = String>) -> String {
+    let mut blockers = blockers.into_iter();
+    let named = Vec::from_iter(blockers.by_ref().take(MAX_NAMED)).join("; ");
+    match blockers.count() {
+        0 => named,
+        more => format!("{named}; and {more} more"),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
+    use jiff::SignedDuration;
     use steward_nodes::event::Kind;
+    use steward_nodes::pods::Controller;
 
     use super::*;
-    use crate::plan::testing;
+    use crate::plan::pods::Fit;
+    use crate::plan::testing::{self, pod, reboot, stop};
 
     fn second(count: i64) -> Timestamp {
         Timestamp::UNIX_EPOCH + SignedDuration::from_secs(count)
@@ -167,20 +252,36 @@ mod tests {
         testing::of_event(Kind::SpotWarning, second(0))
     }
 
-    #[test]
-    fn evictions_wait_twenty_seconds_for_the_rest_of_the_batch() {
-        let waits = |all_cordoned, now| {
-            hold_back(&spot_warning(), &Drain::Running, all_cordoned, second(now)).is_some()
+    /// So many seconds after a Spot warning.
+    fn steps(pods: Vec<PodFacts>, attached: &[String], seconds: i64) -> Vec<NodeStep> {
+        let drain = Drain {
+            notice: &spot_warning(),
+            state: &DrainState::Running,
+            survey: &Survey::of_full_drain(pods, &spot_warning()),
+            ends_sweep: false,
+            has_evicted: false,
+            now: second(seconds),
         };
-        assert!(waits(false, 20) && !waits(false, 21) && !waits(true, 0));
+        drain.plan(attached).steps
+    }
+
+    #[test]
+    fn evictions_wait_twenty_seconds_for_a_cordon_that_has_failed() {
+        let waits = |has_failure, now| {
+            await_cordons(
+                &spot_warning(),
+                &DrainState::Running,
+                has_failure,
+                second(now),
+            )
+            .is_some()
+        };
+        assert!(waits(true, 20) && !waits(true, 21) && !waits(false, 0));
     }
 
     #[test]
     fn a_volume_is_waited_for_until_the_deadline_and_then_named() {
-        let steps = |now| {
-            let (notice, now) = (spot_warning(), second(now));
-            volumes(&notice, &["data".into()], notice.has_run_out(now), now).steps
-        };
+        let steps = |now| steps(Vec::new(), &["data".into()], now);
         assert_eq!(
             steps(119).pop(),
             Some(NodeStep::Await(Duration::from_secs(5)))
@@ -196,13 +297,8 @@ mod tests {
                 critical,
                 ..Default::default()
             };
-            let plan = evictions(
-                &spot_warning(),
-                critical.iter().map(pod).collect(),
-                false,
-                second(now),
-            );
-            plan.steps.into_iter().find_map(|step| match step {
+            let steps = steps(critical.iter().map(pod).collect(), &[], now);
+            steps.into_iter().find_map(|step| match step {
                 NodeStep::Evict { pods, .. } => Some(pods.len()),
                 _ => None,
             })
@@ -213,12 +309,85 @@ mod tests {
     }
 
     #[test]
-    fn pods_are_evicted_only_after_a_second_look_and_one_last_time_at_the_deadline() {
-        let pods = vec![PodFacts::default()];
-        let steps = evictions(&spot_warning(), pods, true, second(120)).steps;
-        let [NodeStep::LookAgain, NodeStep::Evict { summary, .. }] = &steps[..] else {
+    fn pods_are_evicted_only_after_a_recheck_and_one_last_time_at_the_deadline() {
+        let steps = steps(vec![PodFacts::default()], &[], 120);
+        let [NodeStep::Recheck, NodeStep::Evict { summary, .. }] = &steps[..] else {
             panic!("{steps:?}")
         };
         assert_eq!(summary.outcome, Outcome::DrainTimedOut);
+    }
+
+    /// What the last pass of a sweep reports of a Node with one pod, but for `kept`.
+    fn outcomes(
+        pod: &PodFacts,
+        state: DrainState,
+        notice: Notice,
+        has_evicted: bool,
+    ) -> Vec<Outcome> {
+        let zonal = [("db".into(), Fit::Nowhere("zone".into()))].into();
+        let now = notice.first_seen;
+        let drain = Drain {
+            notice: &notice,
+            survey: &Survey::new(vec![pod.clone()], &zonal, None, &notice, now),
+            state: &state,
+            ends_sweep: true,
+            has_evicted,
+            now,
+        };
+        let outcomes = drain
+            .plan(&[])
+            .steps
+            .into_iter()
+            .filter_map(|step| match step {
+                NodeStep::Report(entry) | NodeStep::Evict { summary: entry, .. } => {
+                    Some(entry.outcome)
+                }
+                _ => None,
+            });
+        outcomes.filter(|it| *it != Outcome::Kept).collect()
+    }
+
+    #[test]
+    fn a_pod_that_stays_through_a_stop_needs_attention_but_a_job_gets_until_the_last_hour() {
+        let of = |name, controller, notice| {
+            outcomes(
+                &pod(name, controller),
+                DrainState::Uncordoned,
+                notice,
+                false,
+            )
+        };
+        assert_eq!(
+            of("bare", Controller::None, reboot(119)),
+            [Outcome::PodLeft]
+        );
+        assert_eq!(
+            of("bare", Controller::None, stop(10)),
+            [Outcome::PodMeetsStop]
+        );
+        assert_eq!(of("job", Controller::Job, stop(59)), [Outcome::PodLeft]);
+        assert_eq!(
+            of("job", Controller::Job, stop(60)),
+            [Outcome::PodMeetsStop]
+        );
+        assert_eq!(of("db", Controller::Other, stop(109)), [Outcome::PodLeft]);
+    }
+
+    #[test]
+    fn a_node_over_the_cap_needs_attention_in_the_last_hour_before_a_stop() {
+        let web = pod("web", Controller::ReplicaSet);
+        let of = |notice| outcomes(&web, DrainState::OverCap("cap".into()), notice, false);
+        assert_eq!([of(reboot(119)), of(stop(59))], [[Outcome::Waiting]; 2]);
+        assert_eq!(of(stop(60)), [Outcome::NodeMeetsStop]);
+    }
+
+    #[test]
+    fn a_pod_just_evicted_in_the_final_minutes_is_not_overdue_until_the_next_sweep() {
+        let mut db = pod("db", Controller::Other);
+        let of = |db: &_, has_evicted| outcomes(db, DrainState::Running, stop(110), has_evicted);
+        assert_eq!(of(&db, true), [Outcome::DrainTimedOut], "it is blocked");
+        db.deletion = Deletion::Begun;
+        assert_eq!(of(&db, true), [Outcome::Waiting]);
+        assert_eq!(of(&db, false), [Outcome::DrainTimedOut]);
     }
 }

@@ -1,36 +1,33 @@
-//! All of the drainer's policy, as pure functions from facts, settings and a time to a [`Plan`].
+//! All of the drainer's policy, as pure functions from facts, settings and a time to a plan.
 //!
-//! `kinds` turns an event, or what a `sweep` finds, into a [`Signal`]. `decide` says what that
-//! means for a Node, `cordon` gives it its marks, and `drain` moves its pods. `notice` has the life
-//! of a message and its hook, on the `terms` of the clusters that may own it.
+//! An event, or what a `sweep` finds, becomes a `signal`. `decide` says what that means for a Node,
+//! `cordon` gives the Node its marks, and `drain` moves its pods. `hook` covers a message and its hook.
 //!
-//! For an advisory notice, the table in `pods` says which pods move, given their `destinations`.
-//! `survey` applies it to a Node, the `cap` limits the Nodes, and `ahead` has the steps.
+//! For an advisory notice, the table in `pods` says which pods move, given where they `fit`. `survey`
+//! applies the table to a Node, and the `cap` limits the Nodes.
 
-mod ahead;
 mod cap;
 mod cordon;
 mod decide;
-pub mod destinations;
 mod drain;
-mod kinds;
-pub mod notice;
+mod facts;
+pub mod fit;
+pub mod hook;
 mod pods;
+mod signal;
 mod step;
 mod survey;
 mod sweep;
-mod terms;
 #[cfg(test)]
 mod testing;
 
-pub use ahead::Ahead;
-pub use cap::{admit, within_cap};
-pub use cordon::{Situation, after_the_sweep, back_off, node};
-pub use decide::must_go;
-pub use drain::{Drain, evictions, hold_back, in_brief, overtaken, unproven, volumes};
-pub use kinds::{Notice, Signal};
+pub use cap::{NodeCount, admit, needs_admission, needs_recount, recount};
+pub use cordon::{after_sweep, cordon, moves_pods};
+pub use decide::counts_against_cap;
+pub use drain::{Drain, MAX_CORDON_WAIT, after_eviction, await_cordons, in_brief, pod_status};
+pub use facts::{CapStatus, Facts};
 pub use pods::is_movable;
-pub use step::{EVICTION_REASON, HookCall, NodeStep, NoticeStep, Plan, Step};
+pub use signal::{Notice, ScheduledEvent, Signal};
+pub use step::{HookStep, NodeStep, eviction};
 pub use survey::{Survey, waiting_for};
-pub use sweep::{next_event, signal};
-pub use terms::{Terms, terms};
+pub use sweep::{last_pass, next_event, signal};

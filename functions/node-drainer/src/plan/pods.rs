@@ -1,9 +1,9 @@
-//! Which pods a drain ahead of time evicts. It must not cost a pod more than the event would.
+//! Which pods a drain evicts. An advisory drain must not cost a pod more than the event would.
 //!
-//! The first row that matches decides. "Last call" is the last ten minutes before a stop or a
+//! The first row that matches decides. The final minutes are the last ten before a stop or a
 //! retirement. docs/drain.md has the same table.
 //!
-//! | The pod | Reboot | Rebalance | Stop | Last call |
+//! | The pod | Reboot | Rebalance | Stop | Final minutes |
 //! |---|---|---|---|---|
 //! | Has no controller | stays | stays | stays | stays |
 //! | Runs once: a Job's, or an operator's that doesn't always restart | stays | stays | stays | stays |
@@ -20,14 +20,14 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use steward_nodes::placement;
 use steward_nodes::pods::{Controller, PodFacts};
 
-use super::decide::tolerates_cordon;
-use super::kinds::Notice;
+use super::signal::Notice;
 
 /// Where a pod's replacement could run.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Destination {
+pub enum Fit {
     /// On a Node that is not due for a drain itself.
     OtherNode,
     /// Only here, because of this volume.
@@ -46,60 +46,60 @@ pub enum Destination {
     Unread,
 }
 
-/// Why a pod is not evicted.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stay {
+pub enum StayReason {
     NoController,
     RunsOnce,
-    LocalVolume(String),
     MaybeLocalVolume,
     ScratchData,
-    Newcomer,
+    ArrivedLater,
     ToleratesCordon,
-    SameNode(&'static str),
-    Blocked(String),
-    LastBackend(String),
-    Nowhere(String),
-    Undecided(String),
+    Fit(Fit),
 }
 
-/// `None` if the pod is to be evicted.
+/// For a machine that is certain to go. It chooses as `kubectl drain --ignore-daemonsets
+/// --delete-emptydir-data --force` does, with two departures. A finished pod holds nothing up, so it
+/// stays. So does one that came back through the cordon: evicting it would never end.
+pub fn must_go(pod: &PodFacts, notice: Timestamp) -> bool {
+    let came_back = pod.created > notice && pod.tolerates(&placement::cordon());
+    !(pod.controller == Controller::Node || pod.finished || came_back)
+}
+
+/// For an advisory drain. `None` if the pod is to be evicted.
 pub fn why_it_stays(
     pod: &PodFacts,
-    destination: &Destination,
+    fit: &Fit,
     notice: &Notice,
     now: Timestamp,
-) -> Option<Stay> {
+) -> Option<StayReason> {
     let has_scratch_data = pod.has_data_on_node || !pod.ephemeral_claims.is_empty();
     let has_persistent_claim = pod.persistent_claims().next().is_some();
-    let last_call = notice.last_call_since(now);
-    Some(match destination {
-        _ if pod.controller == Controller::None => Stay::NoController,
-        _ if runs_once(pod) => Stay::RunsOnce,
-        Destination::LocalVolume(name) => Stay::LocalVolume(name.clone()),
-        Destination::SameNode(why) => Stay::SameNode(why),
-        Destination::Unread if has_persistent_claim => Stay::MaybeLocalVolume,
+    let tolerates_cordon = pod.tolerates(&placement::cordon());
+    let final_minutes = notice.final_minutes_since(now);
+    Some(match fit {
+        _ if pod.controller == Controller::None => StayReason::NoController,
+        _ if runs_once(pod) => StayReason::RunsOnce,
+        Fit::LocalVolume(_) | Fit::SameNode(_) => StayReason::Fit(fit.clone()),
+        Fit::Unread if has_persistent_claim => StayReason::MaybeLocalVolume,
         _ if notice.is_for_reboot() && has_scratch_data && !has_persistent_claim => {
-            Stay::ScratchData
+            StayReason::ScratchData
         }
         // It may be the replacement of a pod that we evicted, and evicting it would never end.
-        _ if pod.created > last_call.map_or(notice.at, |_| notice.first_seen) => Stay::Newcomer,
-        _ if tolerates_cordon(pod) && last_call.is_none_or(|since| pod.created > since) => {
-            Stay::ToleratesCordon
+        _ if pod.created > final_minutes.map_or(notice.at, |_| notice.first_seen) => {
+            StayReason::ArrivedLater
         }
-        _ if last_call.is_some() => return None,
-        Destination::OtherNode => return None,
-        Destination::Blocked(why) => Stay::Blocked(why.clone()),
-        Destination::LastBackend(service) => Stay::LastBackend(service.clone()),
-        Destination::Nowhere(why) => Stay::Nowhere(why.clone()),
-        Destination::Undecided(why) => Stay::Undecided(why.clone()),
-        Destination::Unread => Stay::Undecided("the cluster could not be listed".into()),
+        _ if tolerates_cordon && final_minutes.is_none_or(|since| pod.created > since) => {
+            StayReason::ToleratesCordon
+        }
+        _ if final_minutes.is_some() => return None,
+        Fit::OtherNode => return None,
+        _ => StayReason::Fit(fit.clone()),
     })
 }
 
 /// Whether the pod would be evicted if it had somewhere to go.
 pub fn is_movable(pod: &PodFacts, notice: &Notice, now: Timestamp) -> bool {
-    why_it_stays(pod, &Destination::OtherNode, notice, now).is_none()
+    why_it_stays(pod, &Fit::OtherNode, notice, now).is_none()
 }
 
 /// A Job may retry an evicted pod, but its work starts over, and the eviction counts against
@@ -112,37 +112,37 @@ fn runs_once(pod: &PodFacts) -> bool {
     }
 }
 
-impl Stay {
-    /// Whether the last call evicts the pod after all.
-    pub fn ends_at_last_call(&self) -> bool {
-        matches!(
-            self,
-            Self::Newcomer
-                | Self::ToleratesCordon
-                | Self::Blocked(_)
-                | Self::LastBackend(_)
-                | Self::Nowhere(_)
-                | Self::Undecided(_)
-        )
+impl StayReason {
+    /// Whether the pod is evicted in the final minutes after all.
+    pub fn ends_in_final_minutes(&self) -> bool {
+        match self {
+            Self::Fit(fit) => !matches!(fit, Fit::LocalVolume(_) | Fit::SameNode(_)),
+            _ => matches!(self, Self::ArrivedLater | Self::ToleratesCordon),
+        }
     }
 }
 
-impl fmt::Display for Stay {
+impl fmt::Display for StayReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoController => "it has no controller, so nothing would recreate it",
+            Self::RunsOnce => "it runs to completion, and would lose its work",
+            Self::MaybeLocalVolume => "it may have a local volume: the cluster could not be listed",
+            Self::ScratchData => {
+                "its data is in an emptyDir, a hostPath or an ephemeral volume, which a reboot keeps"
+            }
+            Self::ArrivedLater => "it arrived after the drain began",
+            Self::ToleratesCordon => "it tolerates the cordon, so its replacement could land here again",
+            Self::Fit(fit) => return fit.fmt(f),
+        })
+    }
+}
+
+impl fmt::Display for Fit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoController => f.write_str("it has no controller, so nothing would recreate it"),
-            Self::RunsOnce => f.write_str("it runs to completion, and would lose its work"),
+            Self::OtherNode => f.write_str("it fits on another Node"),
             Self::LocalVolume(name) => write!(f, "it has the local volume {name}"),
-            Self::MaybeLocalVolume => {
-                f.write_str("it may have a local volume: the cluster could not be listed")
-            }
-            Self::ScratchData => f.write_str(
-                "its data is in an emptyDir, a hostPath or an ephemeral volume, which a reboot keeps",
-            ),
-            Self::Newcomer => f.write_str("it arrived after the drain began"),
-            Self::ToleratesCordon => {
-                f.write_str("it tolerates the cordon, so its replacement could land here again")
-            }
             Self::SameNode(why) => f.write_str(why),
             Self::Blocked(why) => write!(f, "its replacement might not start: {why}"),
             Self::LastBackend(service) => write!(
@@ -151,6 +151,9 @@ impl fmt::Display for Stay {
             ),
             Self::Nowhere(why) => write!(f, "it has nowhere else to go: {why}"),
             Self::Undecided(why) => write!(f, "it may have nowhere else to go: {why}"),
+            Self::Unread => {
+                f.write_str("it may have nowhere else to go: the cluster could not be listed")
+            }
         }
     }
 }
@@ -159,13 +162,13 @@ impl fmt::Display for Stay {
 mod tests {
     use k8s_openapi::api::core::v1::Toleration;
 
-    use super::Destination::{LocalVolume, Nowhere, OtherNode, Undecided, Unread};
+    use super::Fit::{LocalVolume, Nowhere, OtherNode, Undecided, Unread};
     use super::*;
     use crate::plan::testing::{self, minute, pod};
 
     /// A letter for each column of the table: `E` is evicted, and `-` stays. Each drain began at
     /// minute 10, and the stop is at minute 120.
-    fn row(pod: &PodFacts, destination: Destination) -> String {
+    fn row(pod: &PodFacts, fit: Fit) -> String {
         let columns = [
             (testing::reboot(115), 115),
             (testing::rebalance(), 20),
@@ -173,7 +176,7 @@ mod tests {
             (testing::stop(110), 110),
         ];
         let letter = |(notice, now): (Notice, i64)| {
-            why_it_stays(pod, &destination, &notice, minute(now)).map_or('E', |_| '-')
+            why_it_stays(pod, &fit, &notice, minute(now)).map_or('E', |_| '-')
         };
         columns.into_iter().map(letter).collect()
     }
@@ -201,15 +204,12 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_with_nowhere_to_go_waits_for_the_last_call_unless_its_volume_may_be_local() {
+    fn a_pod_with_nowhere_to_go_waits_for_the_final_minutes_unless_its_volume_may_be_local() {
         let (plain, with_claim) = (with(|_| ()), with(|it| it.claims = vec!["data".into()]));
         assert_eq!(row(&with_claim, Nowhere("zone".into())), "---E");
-        assert_eq!(
-            row(&plain, Destination::LastBackend("ns/injector".into())),
-            "---E"
-        );
-        assert_eq!(row(&plain, Destination::Blocked("db-1".into())), "---E");
-        assert_eq!(row(&plain, Destination::SameNode("nodeName")), "----");
+        assert_eq!(row(&plain, Fit::LastBackend("ns/injector".into())), "---E");
+        assert_eq!(row(&plain, Fit::Blocked("db-1".into())), "---E");
+        assert_eq!(row(&plain, Fit::SameNode("nodeName")), "----");
         assert_eq!(row(&with_claim, Undecided("scheduler".into())), "---E");
         assert_eq!(row(&with_claim, LocalVolume("data".into())), "----");
         assert_eq!(row(&with_claim, Unread), "----");
@@ -243,7 +243,21 @@ mod tests {
         tolerant.created = minute(111);
         assert_eq!(
             why_it_stays(&tolerant, &OtherNode, &testing::stop(115), minute(115)),
-            Some(Stay::ToleratesCordon)
+            Some(StayReason::ToleratesCordon)
         );
+    }
+
+    #[test]
+    fn a_pod_that_tolerates_the_cordon_is_evicted_once() {
+        let anything = Toleration {
+            operator: Some("Exists".into()),
+            ..Default::default()
+        };
+        let pod = |created| PodFacts {
+            created: minute(created),
+            tolerations: vec![anything.clone()],
+            ..Default::default()
+        };
+        assert!(must_go(&pod(5), minute(10)) && !must_go(&pod(11), minute(10)));
     }
 }

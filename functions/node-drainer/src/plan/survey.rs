@@ -1,13 +1,13 @@
-//! A Node's pods, sorted for a drain ahead of time, and what they need of the Node.
+//! A Node's pods, sorted for a drain, and what they need of the Node.
 
 use jiff::{SignedDuration, Timestamp};
 use steward_nodes::node::NodeFacts;
 use steward_nodes::placement;
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
-use super::destinations::{Destinations, may_be_replaced};
-use super::kinds::Notice;
-use super::pods::{Destination, Stay, why_it_stays};
+use super::fit::{Fits, may_be_replaced};
+use super::pods::{Fit, StayReason, must_go, why_it_stays};
+use super::signal::Notice;
 
 /// A pod that fits somewhere is scheduled within this time.
 const SCHEDULED_WITHIN: SignedDuration = SignedDuration::from_secs(10);
@@ -19,8 +19,8 @@ const STOPS_WITHIN: SignedDuration = SignedDuration::from_mins(4);
 pub struct Survey {
     /// The pods to evict, and those that are terminating.
     pub leaving: Vec<PodFacts>,
-    pub staying: Vec<(PodFacts, Stay)>,
-    /// DaemonSet, mirror and finished pods, which no drain evicts.
+    pub staying: Vec<(PodFacts, StayReason)>,
+    /// Those that stay without being reported, such as DaemonSet, mirror and finished pods.
     pub skipped: Vec<PodFacts>,
     /// Why the Node must be schedulable again once its evictions are over.
     pub needed_for: Option<String>,
@@ -33,15 +33,25 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// `pending` is a pod that the Node's cordon may be keeping from it.
+    /// For a machine that is certain to go.
+    pub fn of_full_drain(pods: Vec<PodFacts>, notice: &Notice) -> Self {
+        let (leaving, skipped) = pods.into_iter().partition(|pod| must_go(pod, notice.at));
+        Self {
+            leaving,
+            skipped,
+            ..Self::default()
+        }
+    }
+
+    /// For an advisory drain. `pending` is a pod that the Node's cordon may be keeping from it.
     pub fn new(
         pods: Vec<PodFacts>,
-        destinations: &Destinations,
+        fits: &Fits,
         pending: Option<&PodFacts>,
         notice: &Notice,
         now: Timestamp,
     ) -> Self {
-        let is_last_call = notice.last_call_since(now).is_some();
+        let in_final_minutes = notice.final_minutes_since(now).is_some();
         let mut survey = Self::default();
         let mut tied = None;
         for mut pod in pods {
@@ -49,16 +59,16 @@ impl Survey {
                 survey.skipped.push(pod);
                 continue;
             }
-            // A pod has no entry only if its verdict doesn't depend on one.
-            let destination = destinations.get(&pod.uid);
-            let destination = destination.unwrap_or(&Destination::OtherNode);
+            // A pod has no entry only if no decision depends on one.
+            let fit = fits.get(&pod.uid);
+            let fit = fit.unwrap_or(&Fit::OtherNode);
             // Like a critical pod it goes last, so that the others' replacements can pass its webhook.
-            pod.critical |= matches!(destination, Destination::LastBackend(_));
+            pod.critical |= matches!(fit, Fit::LastBackend(_));
             let is_terminating = pod.deletion != Deletion::NotAsked;
-            let stay = why_it_stays(&pod, destination, notice, now);
+            let stay = why_it_stays(&pod, fit, notice, now);
             let is_tied = match stay {
-                Some(Stay::LocalVolume(_) | Stay::MaybeLocalVolume) => true,
-                _ => !is_last_call && *destination != Destination::OtherNode,
+                Some(StayReason::Fit(Fit::LocalVolume(_)) | StayReason::MaybeLocalVolume) => true,
+                _ => !in_final_minutes && *fit != Fit::OtherNode,
             };
             if may_be_replaced(&pod) {
                 survey.awaits_replacement |= is_terminating && !is_tied;
@@ -67,7 +77,7 @@ impl Survey {
             match stay {
                 Some(stay) if !is_terminating => survey.staying.push((pod, stay)),
                 _ => {
-                    survey.has_moves |= !is_terminating && *destination == Destination::OtherNode;
+                    survey.has_moves |= !is_terminating && *fit == Fit::OtherNode;
                     survey.leaving.push(pod);
                 }
             }
@@ -81,8 +91,8 @@ impl Survey {
         let pending =
             pending.filter(|pod| !is_stopping || now.duration_since(pod.created) > STOPS_WITHIN);
         survey.needed_for = match pending {
-            // The last call evicts pods that have nowhere to go, and they must not come back.
-            Some(_) if is_last_call => None,
+            // Pods that have nowhere to go are evicted then, and must not come back.
+            Some(_) if in_final_minutes => None,
             Some(pod) => {
                 survey.is_needed_now = now.duration_since(pod.created) > SCHEDULED_WITHIN;
                 Some(format!("pod {pod} is waiting for a Node"))
@@ -98,10 +108,13 @@ impl Survey {
         pods.filter(|pod| pod.deletion == Deletion::NotAsked)
     }
 
-    /// Whether an eviction has been due, and has not happened. Critical pods wait for the others.
+    pub fn critical_pods_wait(&self, notice: &Notice, now: Timestamp) -> bool {
+        now < notice.critical_pods_wait_until(now) && self.leaving.iter().any(|pod| !pod.critical)
+    }
+
+    /// Whether an eviction has been due, and has not happened.
     pub fn has_blocked_eviction(&self, notice: &Notice, now: Timestamp) -> bool {
-        let critical_pods_wait = now < notice.critical_pods_wait_until(now)
-            && self.leaving.iter().any(|pod| !pod.critical);
+        let critical_pods_wait = self.critical_pods_wait(notice, now);
         self.to_evict()
             .any(|pod| !(pod.critical && critical_pods_wait))
     }
@@ -110,8 +123,11 @@ impl Survey {
         self.to_evict().next().is_some()
     }
 
-    pub fn to_evict_by_the_last_call(&self) -> impl Iterator<Item = &PodFacts> {
-        let later = self.staying.iter().filter(|(_, it)| it.ends_at_last_call());
+    pub fn to_evict_before_stop(&self) -> impl Iterator<Item = &PodFacts> {
+        let later = self
+            .staying
+            .iter()
+            .filter(|(_, it)| it.ends_in_final_minutes());
         self.to_evict().chain(later.map(|(pod, _)| pod))
     }
 
@@ -148,7 +164,7 @@ mod tests {
 
     /// Whether a Node with only this pod is needed, and whether at once.
     fn need(
-        (pod, destination): (PodFacts, Destination),
+        (pod, fit): (PodFacts, Fit),
         pending_from: Option<i64>,
         notice: Notice,
     ) -> (bool, bool) {
@@ -157,35 +173,32 @@ mod tests {
             unschedulable: true,
             ..Default::default()
         });
-        let destinations = [(pod.uid.clone(), destination)].into();
+        let fits = [(pod.uid.clone(), fit)].into();
         let (pending, now) = (
             waiting_for(&NodeFacts::default(), pending.as_slice(), notice.at),
             notice.first_seen,
         );
-        let survey = Survey::new(vec![pod], &destinations, pending, &notice, now);
+        let survey = Survey::new(vec![pod], &fits, pending, &notice, now);
         (survey.needed_for.is_some(), survey.is_needed_now)
     }
 
-    fn database(destination: Destination) -> (PodFacts, Destination) {
-        (pod("db", Controller::StatefulSet("db".into())), destination)
+    fn database(fit: Fit) -> (PodFacts, Fit) {
+        (pod("db", Controller::StatefulSet("db".into())), fit)
     }
 
     #[test]
     fn a_node_is_needed_by_a_pod_whose_replacement_may_fit_nowhere_else() {
-        let nowhere = || Destination::Nowhere("zone".into());
+        let nowhere = || Fit::Nowhere("zone".into());
         let needs = |pod| need(pod, None, reboot(20)).0;
-        assert!(needs(database(nowhere())) && needs(database(Destination::Unread)));
+        assert!(needs(database(nowhere())) && needs(database(Fit::Unread)));
         assert!(needs((pod("job", Controller::Job), nowhere())));
-        assert!(!needs((
-            pod("job", Controller::Job),
-            Destination::OtherNode
-        )));
-        assert!(!needs((pod("bare", Controller::None), Destination::Unread)));
+        assert!(!needs((pod("job", Controller::Job), Fit::OtherNode)));
+        assert!(!needs((pod("bare", Controller::None), Fit::Unread)));
     }
 
     #[test]
     fn a_node_is_needed_by_a_pod_that_has_been_pending_only_since_its_cordon() {
-        let need = |since| need(database(Destination::OtherNode), Some(since), reboot(20));
+        let need = |since| need(database(Fit::OtherNode), Some(since), reboot(20));
         assert_eq!(
             [9, 10, 20].map(need),
             [(false, false), (true, true), (true, false)]
@@ -194,23 +207,16 @@ mod tests {
 
     #[test]
     fn a_pending_pod_first_waits_for_the_pods_that_are_stopping() {
-        let (mut stopping, destination) = database(Destination::OtherNode);
+        let (mut stopping, fit) = database(Fit::OtherNode);
         stopping.deletion = Deletion::Begun;
-        let needs = |since| {
-            need(
-                (stopping.clone(), destination.clone()),
-                Some(since),
-                reboot(20),
-            )
-            .0
-        };
+        let needs = |since| need((stopping.clone(), fit.clone()), Some(since), reboot(20)).0;
         assert!(!needs(16) && needs(15));
     }
 
     #[test]
-    fn at_the_last_call_only_a_local_volume_needs_it_and_no_evicted_pod_may_come_back() {
-        let local = || database(Destination::LocalVolume("data".into()));
-        let zonal = database(Destination::Nowhere("zone".into()));
+    fn in_the_final_minutes_only_a_local_volume_needs_it_and_no_evicted_pod_may_come_back() {
+        let local = || database(Fit::LocalVolume("data".into()));
+        let zonal = database(Fit::Nowhere("zone".into()));
         assert!(need(local(), None, stop(115)).0);
         assert!(!need(local(), Some(112), stop(115)).0 && !need(zonal, None, stop(115)).0);
     }

@@ -4,12 +4,14 @@ use jiff::Timestamp;
 use steward_core::config::DrainSettings;
 use steward_core::instance::{Instance, State};
 use steward_core::marks::{Advisory, Exclusion};
+use steward_core::{Requeue, Result};
 use steward_nodes::node::{NodeFacts, Readiness};
 use steward_nodes::pods::PodFacts;
 
-use super::kinds::{MAINTENANCE_LASTS, Signal};
+use super::decide::{has_advisory_mark, is_standby};
+use super::facts::Facts;
+use super::signal::{MAINTENANCE_LASTS, ScheduledEvent, Signal};
 use super::survey::waiting_for;
-use crate::facts::{ScheduledEvent, has_advisory_mark, is_standby};
 
 /// Which of an instance's events to drain for: the earliest, unless a stop is near too. A reboot
 /// can stay listed long after its time, and must not hide the stop.
@@ -41,7 +43,7 @@ pub fn signal(
     let over = |reason| Some(Signal::Over(node.marks.drainer.clone(), reason));
     let instance = match instance {
         Some(instance) if instance.state.is_alive() => instance,
-        // Its Node may stay for weeks, and must not keep a place under the cap.
+        // Its Node may stay for weeks, and must not count against the cap.
         Some(Instance {
             state: State::Stopped,
             ..
@@ -87,7 +89,7 @@ pub fn signal(
             now,
         )),
         None if is_for_maintenance && event.is_ok() && settings.restrained.is_none() => {
-            over("its maintenance is done, cancelled or put off")
+            over("its maintenance is done, cancelled or postponed")
         }
         _ if is_back && !is_for_maintenance => over("it has rebooted, and is back"),
         // Its message may be over, so no pass would see this.
@@ -98,5 +100,15 @@ pub fn signal(
             over("a pod is waiting for a Node")
         }
         _ => None,
+    }
+}
+
+/// The Node for a sweep's last pass, if it is on standby or its drain has begun and not finished.
+pub fn last_pass((mut facts, result): (Facts, Result<Requeue>)) -> Option<Facts> {
+    let has_begun = facts.is_stale && facts.signal.notice().is_some();
+    facts.ends_sweep = true;
+    match facts.after_sweep.take() {
+        Some(signal) => Some(Facts { signal, ..facts }),
+        None => (has_begun && result != Ok(Requeue::Done)).then_some(facts),
     }
 }

@@ -8,8 +8,7 @@ use steward_nodes::event::{Event, Kind};
 use steward_nodes::message::Message;
 use steward_nodes::pods::{Controller, PodFacts};
 
-use super::kinds::{Notice, Signal};
-use crate::facts::ScheduledEvent;
+use super::signal::{Notice, ScheduledEvent, Signal};
 
 pub fn minute(count: i64) -> Timestamp {
     Timestamp::UNIX_EPOCH + SignedDuration::from_mins(count)

@@ -8,13 +8,13 @@ use steward_nodes::pods::{Controller, Deletion, PodFacts};
 use steward_nodes::stateful_sets::Siblings;
 use steward_nodes::webhooks::WebhookService;
 
-use super::kinds::Notice;
-use super::pods::{Destination, is_movable};
+use super::pods::{Fit, is_movable};
+use super::signal::Notice;
 
 /// By the pod's UID.
-pub type Destinations = HashMap<String, Destination>;
+pub type Fits = HashMap<String, Fit>;
 
-/// Whether a controller may yet create a pod in this one's place, and on any Node. A ReplicaSet has
+/// Whether a controller may yet create a replacement for this pod, on any Node. A ReplicaSet has
 /// already replaced a pod that is terminating.
 pub fn may_be_replaced(pod: &PodFacts) -> bool {
     match pod.controller {
@@ -24,19 +24,14 @@ pub fn may_be_replaced(pod: &PodFacts) -> bool {
     }
 }
 
-/// Whether a decision depends on this pod's destination. Placement lists the whole cluster, so it
+/// Whether a decision depends on where this pod fits. Placement lists the whole cluster, so it
 /// is not read for a Node of Jobs and bare pods, unless that Node `is_cordoned` and may strand them.
-pub fn needs_destination(
-    pod: &PodFacts,
-    is_cordoned: bool,
-    notice: &Notice,
-    now: Timestamp,
-) -> bool {
-    let may_meet_a_stop = notice.stop().is_some() && !pod.claims.is_empty();
-    may_be_replaced(pod) && (is_cordoned || may_meet_a_stop || is_movable(pod, notice, now))
+pub fn needs_fit(pod: &PodFacts, is_cordoned: bool, notice: &Notice, now: Timestamp) -> bool {
+    let may_be_stopped = notice.stop().is_some() && !pod.claims.is_empty();
+    may_be_replaced(pod) && (is_cordoned || may_be_stopped || is_movable(pod, notice, now))
 }
 
-/// What the replacements of a cluster's pods depend on, besides room.
+/// What the replacements of a cluster's pods depend on, besides capacity.
 #[derive(Default)]
 pub struct Dependencies {
     pub webhooks: Vec<WebhookService>,
@@ -48,7 +43,7 @@ pub struct Dependencies {
 pub struct Planner<'a> {
     snapshot: Snapshot,
     dependencies: Dependencies,
-    due: &'a [&'a str],
+    due: &'a [String],
     /// Each Node so far, with the UIDs of its pods that are to move.
     moves: Vec<(String, Vec<String>)>,
     /// The StatefulSets of those pods, by namespace and name.
@@ -57,7 +52,7 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     /// No pod is to move to the Nodes that are `due` for a drain.
-    pub fn new(mut snapshot: Snapshot, dependencies: Dependencies, due: &'a [&'a str]) -> Self {
+    pub fn new(mut snapshot: Snapshot, dependencies: Dependencies, due: &'a [String]) -> Self {
         due.iter().for_each(|node| snapshot.cordon(node));
         Self {
             snapshot,
@@ -68,14 +63,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn destinations(
-        &mut self,
-        node: &str,
-        pods: &[PodFacts],
-        notice: &Notice,
-        now: Timestamp,
-    ) -> Destinations {
-        let mut found = Destinations::new();
+    pub fn fits(&mut self, node: &str, pods: &[PodFacts], notice: &Notice, now: Timestamp) -> Fits {
+        let mut found = Fits::new();
         let (mut moving, mut staying) = (Vec::new(), Vec::new());
         for pod in pods.iter().filter(|pod| may_be_replaced(pod)) {
             let uid = pod.uid.as_str();
@@ -96,21 +85,21 @@ impl<'a> Planner<'a> {
             }
         }
         let together = moving.iter().zip(self.place(node, &moving));
-        found.extend(together.map(|(uid, it)| (uid.to_string(), destination(it))));
-        moving.retain(|uid| found[*uid] == Destination::OtherNode);
-        // The owners of the others may replace them at any time, in the room that is left.
+        found.extend(together.map(|(uid, it)| (uid.to_string(), fit(it))));
+        moving.retain(|uid| found[*uid] == Fit::OtherNode);
+        // The owners of the others may replace them at any time, in the capacity that is left.
         let last = self.place(node, &[&staying[..], &moving].concat());
         let last = staying.iter().zip(last);
-        found.extend(last.map(|(uid, it)| (uid.to_string(), destination(it))));
+        found.extend(last.map(|(uid, it)| (uid.to_string(), fit(it))));
 
         moving.iter().for_each(|uid| self.snapshot.evict(uid));
         let moving: Vec<_> = moving.into_iter().map(String::from).collect();
         if !moving.is_empty() && !self.earlier_moves_still_fit() {
-            let why = "it could take the room that another Node's pods are moving to";
+            let why = "it could take the capacity that another Node's pods are moving to";
             found.extend(
                 moving
                     .into_iter()
-                    .map(|uid| (uid, Destination::Undecided(why.into()))),
+                    .map(|uid| (uid, Fit::Undecided(why.into()))),
             );
         } else {
             self.moves.push((node.into(), moving));
@@ -131,31 +120,27 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn tie(&self, pod: &PodFacts) -> Option<Destination> {
+    fn tie(&self, pod: &PodFacts) -> Option<Fit> {
         let volume = self.snapshot.local_volume(&pod.uid);
-        let by_volume = volume.map(|name| Destination::LocalVolume(name.into()));
-        by_volume.or_else(|| {
-            self.snapshot
-                .tie_to_node(&pod.uid)
-                .map(Destination::SameNode)
-        })
+        let by_volume = volume.map(|name| Fit::LocalVolume(name.into()));
+        by_volume.or_else(|| self.snapshot.tie_to_node(&pod.uid).map(Fit::SameNode))
     }
 
     /// What keeps a pod even if no other moves. Such a pod doesn't compete with the others.
-    fn obstacle(&self, node: &str, pod: &PodFacts) -> Option<Destination> {
+    fn obstacle(&self, node: &str, pod: &PodFacts) -> Option<Fit> {
         let is_leaving = pod.deletion != Deletion::NotAsked;
-        let alone = destination(self.place(node, &[&pod.uid]).remove(0));
+        let alone = fit(self.place(node, &[&pod.uid]).remove(0));
         let blocked = self
             .webhook_obstacle(pod)
-            .or_else(|| self.replica_obstacle(pod).map(Destination::Blocked));
+            .or_else(|| self.replica_obstacle(pod).map(Fit::Blocked));
         blocked
             .filter(|_| !is_leaving)
-            .or((alone != Destination::OtherNode).then_some(alone))
+            .or((alone != Fit::OtherNode).then_some(alone))
     }
 
     /// While a webhook is down, replacements are refused or lose their sidecars.
-    fn webhook_obstacle(&self, pod: &PodFacts) -> Option<Destination> {
-        let stays_up = |it: &PodFacts| it.is_serving() && !self.due.contains(&&*it.node);
+    fn webhook_obstacle(&self, pod: &PodFacts) -> Option<Fit> {
+        let stays_up = |it: &PodFacts| it.is_serving() && !self.due.contains(&it.node);
         let is_last_backend = |service: &&WebhookService| {
             service.backends.iter().any(|it| it.uid == pod.uid)
                 && !service.backends.iter().any(stays_up)
@@ -164,13 +149,13 @@ impl<'a> Planner<'a> {
             |service: &&WebhookService| !service.backends.iter().any(PodFacts::is_serving);
         let webhooks = || self.dependencies.webhooks.iter();
         let last = webhooks().find(is_last_backend);
-        last.map(|it| Destination::LastBackend(it.name.clone()))
+        last.map(|it| Fit::LastBackend(it.name.clone()))
             .or_else(|| {
                 let why = format!(
                     "the webhook {} has no Ready backend",
                     webhooks().find(is_down)?.name
                 );
-                Some(Destination::Blocked(why))
+                Some(Fit::Blocked(why))
             })
     }
 
@@ -200,15 +185,15 @@ fn stateful_set(pod: &PodFacts) -> Option<(String, String)> {
 }
 
 /// For a cluster that could not be listed.
-pub fn unread(pods: &[PodFacts]) -> Destinations {
-    let unread = |pod: &PodFacts| (pod.uid.clone(), Destination::Unread);
+pub fn unread(pods: &[PodFacts]) -> Fits {
+    let unread = |pod: &PodFacts| (pod.uid.clone(), Fit::Unread);
     pods.iter().map(unread).collect()
 }
 
-fn destination(placement: Placement) -> Destination {
+fn fit(placement: Placement) -> Fit {
     match placement {
-        Placement::Fits { .. } => Destination::OtherNode,
-        Placement::Nowhere(why) => Destination::Nowhere(why.to_string()),
-        Placement::Undecided(why) => Destination::Undecided(why.to_string()),
+        Placement::Fits { .. } => Fit::OtherNode,
+        Placement::Nowhere(why) => Fit::Nowhere(why.to_string()),
+        Placement::Undecided(why) => Fit::Undecided(why.to_string()),
     }
 }

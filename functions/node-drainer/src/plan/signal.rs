@@ -1,5 +1,6 @@
 //! Every kind of notice, as one value. Nothing after this asks which kind it has.
 
+use std::fmt;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -8,19 +9,33 @@ use steward_core::marks::{Advisory, DrainerMark};
 use steward_nodes::event::Kind;
 use steward_nodes::message::{MIN_BACK_OFF, Message};
 
-use crate::facts::ScheduledEvent;
-
-/// How long a cordon outlasts the deadline. Other hooks may hold the instance a while after ours.
+/// How long a cordon lasts after the deadline. Other hooks may hold the instance a while after ours.
 const CORDON_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 /// A scheduled event has a window of a few hours, and its end is not always given.
 pub const MAINTENANCE_LASTS: SignedDuration = SignedDuration::from_hours(6);
 /// Before a stop or a retirement, even the pods with nowhere to go are evicted. Sweeps are five
 /// minutes apart, so two fall within this, and one may fail.
-const LAST_CALL: SignedDuration = SignedDuration::from_mins(10);
-/// From this long before a stop, a person is also told of what might still resolve itself: a Job
+const FINAL_MINUTES: SignedDuration = SignedDuration::from_mins(10);
+/// From this long before a stop, a person is also warned of what might still resolve itself: a Job
 /// that is running, a blocked eviction, or a wait for the cap.
 const WARN_FROM: SignedDuration = SignedDuration::from_hours(1);
 const SPOT_NOTICE: SignedDuration = SignedDuration::from_mins(2);
+
+/// Maintenance that EC2 has scheduled for an instance, and has neither finished nor cancelled.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScheduledEvent {
+    /// Like `system-reboot`.
+    pub code: String,
+    pub not_before: Timestamp,
+    /// It is a stop or a retirement, which no reboot ends.
+    pub is_final: bool,
+}
+
+impl fmt::Display for ScheduledEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "EC2's {} at {:.0}", self.code, self.not_before)
+    }
+}
 
 /// What is to become of a Node.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,11 +49,10 @@ pub enum Signal {
     EndStandby(Option<DrainerMark>),
 }
 
-/// Word that an instance is to go, or may.
+/// A warning that an instance will go, or may.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
     pub at: Timestamp,
-    /// When we first got it.
     pub first_seen: Timestamp,
     /// When we stop waiting. It follows from the notice alone, so every pass agrees.
     pub deadline: Timestamp,
@@ -49,16 +63,16 @@ pub struct Notice {
     pub waits_for_us: bool,
     /// The machine may stay. Such drains are capped, and move only the pods that gain by it.
     pub advisory: Option<Advisory>,
-    /// The event that it is about, if it is for maintenance.
+    /// Only for maintenance.
     event: Option<ScheduledEvent>,
-    longest_pause: Duration,
+    max_delay: Duration,
 }
 
 impl Signal {
     pub fn of_message(message: &Message, settings: &DrainSettings) -> Self {
         let usual = settings.deadline;
-        // Its reason, the time allowed, the longest pause in seconds, and whether it is advisory.
-        let (reason, allowed, pause, advisory) = match &message.event.kind {
+        // Its reason, the time allowed, the longest delay between passes in seconds, and whether it is advisory.
+        let (reason, allowed, delay, advisory) = match &message.event.kind {
             Kind::LeftWarmPool | Kind::StateChange(_) => return Self::Back(message.event.time),
             Kind::SpotWarning => ("Spot interruption".into(), SPOT_NOTICE, 5, None),
             Kind::Rebalance => (
@@ -84,7 +98,7 @@ impl Signal {
             waits_for_us: matches!(message.event.kind, Kind::TerminateHook(_)),
             advisory,
             event: None,
-            longest_pause: Duration::from_secs(pause),
+            max_delay: Duration::from_secs(delay),
         })
     }
 
@@ -105,7 +119,7 @@ impl Signal {
             waits_for_us: false,
             advisory: Some(Advisory::Maintenance),
             event: Some(event.clone()),
-            longest_pause: Duration::from_secs(10),
+            max_delay: Duration::from_secs(10),
         })
     }
 
@@ -118,14 +132,14 @@ impl Signal {
 }
 
 impl Notice {
-    /// No message comes back for it: the next sweep finds it again.
-    pub fn is_found_by_sweeps(&self) -> bool {
+    /// Maintenance has no message to come back: the next sweep finds it again.
+    pub fn is_maintenance(&self) -> bool {
         self.event.is_some()
     }
 
     /// Whether its message gets no further pass.
-    pub fn has_run_out(&self, now: Timestamp) -> bool {
-        !self.is_found_by_sweeps() && now >= self.deadline
+    pub fn has_timed_out(&self, now: Timestamp) -> bool {
+        !self.is_maintenance() && now >= self.deadline
     }
 
     /// A reboot before this time is not the one that the notice is about.
@@ -150,22 +164,22 @@ impl Notice {
             .is_some_and(|stop| stop.duration_since(now) <= WARN_FROM)
     }
 
-    /// When the last call began, if it has. It lasts until the machine stops.
-    pub fn last_call_since(&self, now: Timestamp) -> Option<Timestamp> {
-        Some(self.stop()? - LAST_CALL).filter(|since| now >= *since)
+    /// When the final minutes began, if they have. They last until the machine stops.
+    pub fn final_minutes_since(&self, now: Timestamp) -> Option<Timestamp> {
+        Some(self.stop()? - FINAL_MINUTES).filter(|since| now >= *since)
     }
 
     /// Until the next pass: soon at first, and cheap if the drain goes on for long.
-    pub fn pause(&self, now: Timestamp) -> Duration {
+    pub fn requeue_delay(&self, now: Timestamp) -> Duration {
         let quarter = now.duration_since(self.first_seen).unsigned_abs() / 4;
-        quarter.clamp(MIN_BACK_OFF, self.longest_pause)
+        quarter.clamp(MIN_BACK_OFF, self.max_delay)
     }
 
     /// Critical pods serve the others while those stop. But they must leave in time too, so they
     /// wait for half of it at most.
     pub fn critical_pods_wait_until(&self, now: Timestamp) -> Timestamp {
-        match self.last_call_since(now) {
-            Some(since) => since + LAST_CALL / 2,
+        match self.final_minutes_since(now) {
+            Some(since) => since + FINAL_MINUTES / 2,
             None => self.at + self.deadline.duration_since(self.at) / 2,
         }
     }
