@@ -1,33 +1,34 @@
-//! Holds back a target that clashes with another. The config refuses at start the clashes that it
-//! can see, and these are the ones that show only once clusters are discovered.
+//! Refuses a target that clashes with another. The config refuses at start the clashes that it can
+//! see, and these are the ones that show only once clusters are discovered.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::Rc;
 
 use steward_access::Context;
+use steward_access::endpoint::Lookup;
 use steward_core::Result;
 use steward_core::config::Cluster;
 
 use crate::observe;
-use crate::plan::collision::{self, Claims};
-use crate::plan::namesake;
+use crate::plan::clashes::{self, Claims, PossibleClash};
 use crate::store::VersionCache;
 use crate::target::Target;
 
-/// Serves one run.
+/// For one run.
 pub struct Clashes<'a> {
     context: &'a Context<'a>,
+    versions: &'a VersionCache,
     /// Every cluster that may have tokens.
     fleet: &'a [Cluster],
-    /// By what a target's look-up tells of the function's own account: its number, or nothing.
-    claims: RefCell<HashMap<String, Rc<Claims<'a>>>>,
+    /// By the function's own account, which is empty if the target's cluster doesn't show it.
+    claims: RefCell<HashMap<String, Claims<'a>>>,
 }
 
 impl<'a> Clashes<'a> {
-    pub fn new(context: &'a Context<'a>, fleet: &'a [Cluster]) -> Self {
+    pub fn new(context: &'a Context<'a>, versions: &'a VersionCache, fleet: &'a [Cluster]) -> Self {
         Self {
             context,
+            versions,
             fleet,
             claims: RefCell::default(),
         }
@@ -35,31 +36,45 @@ impl<'a> Clashes<'a> {
 
     /// Refuses a target that two rules or two clusters would fight over, or whose token would also
     /// open another cluster of the fleet.
-    pub async fn refuse(&self, versions: &VersionCache, target: &Target<'_>) -> Result<()> {
-        let (context, rules) = (self.context, &self.context.config.tokens);
-        collision::refuse_two_rules(target, rules)?;
+    pub async fn refuse(&self, target: &Target<'_>) -> Result<()> {
+        let rules = &self.context.config.tokens;
+        clashes::refuse_two_rules(target, rules)?;
 
-        let claims = self.claims(target);
-        let suspects = collision::suspects(target, &claims);
-        if let Some(rival) = observe::first_confirmed(context, target, suspects).await {
-            let snapshot = observe::destination(context, versions, target).await;
+        if let Some(rival) = self.first_confirmed(target, self.rivals(target)).await {
+            let snapshot = observe::destination(self.context, self.versions, target).await;
             let content = snapshot.map(|snapshot| snapshot.content(target));
-            collision::refuse_newcomer(target, rival, content)?;
+            clashes::refuse_newcomer(target, rival, content)?;
         }
 
-        let suspects = namesake::suspects(target, rules, self.fleet);
-        let other = observe::first_confirmed(context, target, suspects).await;
-        namesake::refuse(target, other)
+        let namesakes = clashes::namesakes(target, rules, self.fleet);
+        clashes::refuse_namesake(target, self.first_confirmed(target, namesakes).await)
     }
 
-    fn claims(&self, target: &Target<'_>) -> Rc<Claims<'a>> {
+    fn rivals(&self, target: &Target<'_>) -> Vec<PossibleClash<'a>> {
         let own_account = match target.source.cluster.role {
             None => target.source.endpoint.account.as_str(),
             Some(_) => "",
         };
-        let rules = &self.context.config.tokens;
-        let make = || collision::claims(rules, self.fleet, own_account).into();
+        let make = || clashes::claims(&self.context.config.tokens, self.fleet, own_account);
         let mut all = self.claims.borrow_mut();
-        all.entry(own_account.into()).or_insert_with(make).clone()
+        clashes::rivals(target, all.entry(own_account.into()).or_insert_with(make)).collect()
+    }
+
+    async fn first_confirmed<'b>(
+        &self,
+        target: &Target<'_>,
+        possible: impl IntoIterator<Item = PossibleClash<'b>>,
+    ) -> Option<&'b Cluster> {
+        for clash in possible {
+            let lookup = self.context.fleet.connect(clash.cluster).await;
+            let endpoint = lookup.as_ref().map(|lookup| match lookup {
+                Lookup::Active(found) => Some(&found.endpoint),
+                Lookup::Unselected | Lookup::Inactive(_) => None,
+            });
+            if clash.is_confirmed(target, endpoint) {
+                return Some(clash.cluster);
+            }
+        }
+        None
     }
 }

@@ -1,37 +1,56 @@
 //! Which clusters the config's token rules cover.
 
-use std::rc::Rc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt, stream};
 use steward_access::Context;
+use steward_access::deadline::Deadline;
 use steward_access::endpoint::Lookup;
 use steward_access::fleet::Connection;
+use steward_access::visit::Member;
 use steward_core::Failure;
 use steward_core::config::{Cluster, Discovery, TokenRule};
+use steward_core::report::Subject;
 
+use crate::plan::argo_names;
 use crate::target::{Source, Target};
 
 /// Every token waits for the listings, so one that is throttled may take only a part of the run.
-const LISTING_LIMIT: Duration = Duration::from_secs(15);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The clusters that may have tokens, and the discoveries that failed. The whole list comes before
-/// any token, because a namesake further down forbids one.
-pub async fn sources(context: &Context<'_>) -> (Vec<Cluster>, Vec<(Cluster, Failure)>) {
-    let is_wanted = |discovery: &Discovery| has_tokens(context, &discovery.anywhere());
-    let deadline = context.deadline.capped(LISTING_LIMIT);
+/// Clusters, and the discoveries that failed.
+type Listing = (Vec<Cluster>, Vec<(Cluster, Failure)>);
+
+/// The clusters that may have tokens. The whole list comes before any token, because a namesake
+/// further down forbids one.
+pub async fn sources(context: &Context<'_>) -> Listing {
+    let deadline = context.deadline.capped(LISTING_TIMEOUT);
+    list(context, deadline, |cluster| has_tokens(context, cluster)).await
+}
+
+/// A discovery is searched only if a cluster that it finds could be wanted.
+pub async fn list(
+    context: &Context<'_>,
+    deadline: Deadline,
+    is_wanted: impl Fn(&Cluster) -> bool,
+) -> Listing {
+    let is_searched = |discovery: &Discovery| is_wanted(&discovery.anywhere());
     let members = context
         .fleet
-        .members_by(deadline, &context.config, is_wanted);
-    let (mut clusters, mut failures) = (Vec::new(), Vec::new());
+        .members_by(deadline, &context.config, is_searched);
+    let (mut clusters, mut failures) = Listing::default();
     for member in members.collect::<Vec<_>>().await {
         match member {
-            Ok(cluster) if has_tokens(context, &cluster) => clusters.push(cluster),
-            Ok(_) => {}
+            Ok(cluster) => clusters.extend(Some(cluster).filter(&is_wanted)),
             Err(failure) => failures.push(failure),
         }
     }
     (clusters, failures)
+}
+
+/// Listed clusters, as `visit` takes them.
+pub fn members<'a>(clusters: impl IntoIterator<Item = &'a Cluster>) -> impl Stream<Item = Member> {
+    stream::iter(clusters.into_iter().cloned().map(Ok))
 }
 
 /// The rules that cover a cluster whose tags are known.
@@ -43,27 +62,21 @@ pub fn rules<'a>(
     rules.filter(|rule| rule.covers(&source.cluster, &source.endpoint.groups))
 }
 
-/// The clusters that the run has connected to. This makes no call.
-pub fn connected(context: &Context<'_>, clusters: &[Cluster]) -> Vec<Rc<Connection>> {
-    let active = |cluster| match context.fleet.latest(cluster)? {
+/// The clashes of Argo CD names among the clusters that the run has connected to. This makes no call.
+pub fn duplicate_names(context: &Context<'_>, clusters: &[Cluster]) -> Vec<(Subject, String)> {
+    let connected = |cluster| match context.fleet.latest(cluster)? {
         Lookup::Active(connection) => Some(connection),
         Lookup::Inactive(_) | Lookup::Unselected => None,
     };
-    clusters.iter().filter_map(active).collect()
+    let sources: Vec<_> = clusters.iter().filter_map(connected).collect();
+    argo_names::duplicates(
+        sources.iter().flat_map(|source| {
+            rules(context, source).flat_map(|rule| targets(context, source, rule))
+        }),
+    )
 }
 
-/// Every destination of each of the `sources`.
 pub fn targets<'a>(
-    context: &'a Context<'_>,
-    sources: &'a [Rc<Connection>],
-) -> impl Iterator<Item = Target<'a>> {
-    sources.iter().flat_map(move |source| {
-        rules(context, source).flat_map(move |rule| targets_of(context, source, rule))
-    })
-}
-
-/// The destinations that one rule gives one cluster's token.
-pub fn targets_of<'a>(
     context: &'a Context<'_>,
     connection: &'a Connection,
     rule: &'a TokenRule,
@@ -74,9 +87,8 @@ pub fn targets_of<'a>(
         endpoint: &connection.endpoint,
         identity: &rule.identity,
     };
-    rule.destinations
-        .iter()
-        .map(move |to| Target::new(source, to))
+    let destinations = rule.destinations.iter();
+    destinations.map(move |to| Target::new(source, to))
 }
 
 /// Whether a rule may cover a cluster whose tags are not known yet.

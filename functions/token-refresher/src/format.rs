@@ -69,7 +69,7 @@ pub fn data(format: Format, cluster: &str, server: &Server, token: &Token) -> Re
 
 /// Undoes a reader's rewriting that changes no meaning. Whenever Argo CD saves a cluster, it writes
 /// `config` in its own order, and spells out defaults such as `"insecure":false`.
-pub fn as_we_spell_it(format: Format, mut data: Pairs) -> Pairs {
+pub fn normalize(format: Format, mut data: Pairs) -> Pairs {
     if format == Format::Argocd
         && let Some(text) = data.get_mut("config")
         && let Ok(mut config) = serde_json::from_str::<Value>(text)
@@ -168,7 +168,7 @@ mod tests {
                 "config".into(),
                 format!(r#"{{{tls}, "bearerToken": "{token}"}}"#),
             );
-            as_we_spell_it(Format::Argocd, theirs) == ours
+            normalize(Format::Argocd, theirs) == ours
         };
         assert!(is_ours("one", r#""insecure": false,"#));
         assert!(is_ours("one", r#""certData": null, "serverName": "","#));

@@ -1,28 +1,28 @@
 //! Keeps working cluster credentials in Secrets Manager and Kubernetes Secrets.
 //!
 //! The unit of work is a target: one destination of one cluster's token. Start at `refresh`, which
-//! finds a run's targets, in the order that `triage` gives. `reconcile` takes each through
-//! `observe`, which only reads; `plan`, which is pure and holds all policy; and `execute`, which is
-//! the only writer. `store` and `format` know how a token is laid out at its destination. Last,
-//! `left_config` reports the destinations that nothing renews any more.
+//! finds a run's targets. `reconcile` takes each through `observe`, which only reads; `plan`, which
+//! is pure and holds all policy; and `apply`, which makes the writes. `store` and `format` know how
+//! a token is laid out at its destination. Last, `left_config` reports the destinations that nothing
+//! renews any more.
 
+mod apply;
 mod check;
 mod clashes;
 mod coverage;
-mod execute;
 mod format;
-mod lanes;
 mod left_config;
+mod location;
 mod login;
 mod observe;
-mod place;
 mod plan;
 mod reconcile;
 mod refresh;
+mod state;
 mod store;
 mod target;
-mod triage;
-mod validity;
+#[cfg(test)]
+mod tests;
 
 use steward_access::Context;
 use steward_access::lambda::{Handler, Reply};
@@ -30,12 +30,8 @@ use steward_core::function::Function;
 use steward_core::payload::Request;
 use steward_core::{Cause, Failure, Result};
 
-/// The function, with what its invocations share.
 #[derive(Default)]
-pub struct Refresher {
-    memory: reconcile::Memory,
-    left_config: left_config::Watch,
-}
+pub struct Refresher(state::WarmState);
 
 impl Handler for Refresher {
     const FUNCTION: Function = Function::TokenRefresher;
@@ -53,11 +49,11 @@ impl Handler for Refresher {
             let fix = r#"send {}, a Scheduled Event, or the action "refresh" or "check""#;
             return Err(Failure::new(Cause::BadPayload, fix));
         }
-        refresh::refresh(context, &self.memory, &self.left_config).await;
+        refresh::refresh(context, &self.0).await;
         Ok(Reply::Report)
     }
 
     async fn check(&self, context: &Context<'_>) {
-        check::check(context, &self.memory.versions, &self.left_config).await;
+        check::check(context, &self.0).await;
     }
 }

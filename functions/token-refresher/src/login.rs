@@ -1,11 +1,11 @@
-//! Signs a role's token, and tries any token on its cluster. Neither changes anything, so `check`
+//! Signs a role's token, and verifies any token on its cluster. Neither changes anything, so `check`
 //! does both too.
 
 use steward_access::Context;
 use steward_access::eks_token::{self, Token};
 use steward_access::endpoint::Login;
 use steward_access::fleet::Connection;
-use steward_access::kube::{Caller, Kube, User};
+use steward_access::kube::{Caller, Kube, User, https};
 use steward_access::kubeconfig::bearer;
 use steward_core::config::Identity;
 use steward_core::names::Role;
@@ -15,14 +15,13 @@ use steward_core::{Cause, Failure, Result};
 pub struct Minted {
     pub token: Token,
     /// Why the cluster could not say whether it accepts the token.
-    pub untried: Option<Failure>,
+    pub unverified: Option<Failure>,
 }
 
-/// Signs a token as the role, and tries it.
 pub async fn as_role(context: &Context<'_>, source: &Connection, role: &Role) -> Result<Minted> {
     let identity = Identity::Role(role.clone());
     let minted = match sign(context, source, role).await {
-        Ok(token) => try_out(source, &identity, token).await,
+        Ok(token) => verify(source, &identity, token).await,
         Err(failure) => Err(failure),
     };
     let is_refused = |it: &Failure| matches!(it.cause, Cause::LoginRefused | Cause::Rejected);
@@ -48,10 +47,10 @@ async fn sign(context: &Context<'_>, source: &Connection, role: &Role) -> Result
 }
 
 /// Fails only if the cluster refuses the token. Readers may reach a cluster that we can't.
-pub async fn try_out(source: &Connection, identity: &Identity, token: Token) -> Result<Minted> {
+pub async fn verify(source: &Connection, identity: &Identity, token: Token) -> Result<Minted> {
     match log_in(source, identity, &token).await.err() {
         Some(failure) if failure.cause == Cause::LoginRefused => Err(failure),
-        untried => Ok(Minted { token, untried }),
+        unverified => Ok(Minted { token, unverified }),
     }
 }
 
@@ -77,23 +76,15 @@ pub fn client(source: &Connection, identity: &Identity, token: &Token) -> Result
         )),
     };
     let (function, server) = (source.kube.function, &source.endpoint.server);
-    Kube::new(
-        steward_access::kube::https,
-        function,
-        server,
-        bearer(&token.secret),
-        caller,
-    )
+    Kube::new(https, function, server, bearer(&token.secret), caller)
 }
 
-/// The refusal to publish a token of the function itself.
 pub fn own_identity(identity: &str) -> Failure {
     let why =
         format!("{identity} is the function's own identity, and readers would inherit its rights");
     Failure::new(Cause::BadConfig, why).with_fix("Publish an identity that is meant for readers")
 }
 
-/// The failure of a token whose ServiceAccount does not exist.
 pub fn no_such_account(namespace: &str, name: &str) -> Failure {
     let why = format!("{namespace} has no ServiceAccount {name}");
     Failure::new(Cause::BadConfig, why)

@@ -9,10 +9,10 @@ use steward_access::fleet::Connection;
 use steward_core::config::{Cluster, KubernetesStore, Store};
 use steward_core::{Cause, Failure, Result};
 
+use crate::location::Location;
 use crate::login;
-use crate::place::Place;
-use crate::plan::{self, Facts, Suspect, namesake};
-use crate::store::{Content, Owner, Snapshot, VersionCache, kubernetes, secrets_manager};
+use crate::plan::{self, Facts, clashes};
+use crate::store::{Owner, Snapshot, VersionCache, kubernetes, secrets_manager};
 use crate::target::Target;
 
 /// Reads the destination. Fails if it is not ours, or can't take a token.
@@ -23,30 +23,32 @@ pub async fn destination<'a>(
 ) -> Result<Snapshot<'a>> {
     Ok(match &target.destination.store {
         Store::SecretsManager(store) => {
-            let client = secrets_manager::client(&context.fleet.aws, store).await?;
-            let snapshot = secrets_manager::read(client, versions, target, store).await?;
-            Snapshot::SecretsManager(snapshot.into())
+            let secret = secrets_manager::read(&context.fleet.aws, versions, target, store).await?;
+            Snapshot::SecretsManager(secret.into())
         }
         Store::Kubernetes(store) => {
             let host = host(context, target, store).await?;
-            let snapshot = kubernetes::read(host, target, store).await?;
-            Snapshot::Kubernetes(snapshot.into())
+            Snapshot::Kubernetes(kubernetes::read(host, target, store).await?.into())
         }
     })
 }
 
-/// The cluster that holds the Secret.
+/// The cluster that holds the Secret. Many targets may need it, so it doesn't queue behind the
+/// clusters that have yet to be described.
 pub async fn host(
     context: &Context<'_>,
     target: &Target<'_>,
     store: &KubernetesStore,
 ) -> Result<Rc<Connection>> {
     let cluster = store.hub.as_ref().unwrap_or(target.source.cluster);
-    let inactive = || Failure::new(Cause::Unavailable, format!("{cluster} is not active"));
-    context.connect(cluster).await?.ok_or_else(inactive)
+    let why = match context.fleet.connect(cluster).await? {
+        Lookup::Active(connection) => return Ok(connection),
+        Lookup::Inactive(status) => format!("{cluster} is {status}"),
+        Lookup::Unselected => format!("{cluster} is not in the config"),
+    };
+    Err(Failure::new(Cause::Unavailable, why))
 }
 
-/// All that decides whether the destination is written.
 pub async fn facts(
     context: &Context<'_>,
     source: &Connection,
@@ -58,70 +60,73 @@ pub async fn facts(
         Some(token) => login::is_refused(source, target.source.identity, token).await,
         None => false,
     };
-    let only_identity_changed = match &content {
-        Content::Outdated(token) => snapshot.differs_only_in_identity(target, token),
-        _ => false,
-    };
     let discoveries = context.config.discoveries.iter();
     let unlisted = discoveries.filter(|discovery| !context.fleet.has_listed(discovery));
     Facts {
         content,
         is_revoked,
-        only_identity_changed,
         is_endpoint_old: source.is_endpoint_old(context.now()),
         lacks_kms_key: snapshot.lacks_kms_key(),
-        possible_namesake: namesake::possible(target, &context.config.tokens, unlisted),
+        lacks_tags: matches!(snapshot, Snapshot::SecretsManager(it) if it.lacks_tags(target)),
+        possible_namesake: clashes::hidden_namesake(target, &context.config.tokens, unlisted),
     }
 }
 
-/// Looks up one suspect after another, until one turns out to clash with the target.
-pub async fn first_confirmed<'a>(
+/// The address and expiry of the cluster's most often renewed secret in Secrets Manager. The cluster
+/// is not described, so only the secret's stack is compared with ours.
+pub async fn secret_expiry(
     context: &Context<'_>,
-    target: &Target<'_>,
-    suspects: impl Iterator<Item = Suspect<'a>>,
-) -> Option<&'a Cluster> {
-    for suspect in suspects {
-        let lookup = context.fleet.connect(suspect.cluster).await;
-        let endpoint = match &lookup {
-            Ok(Lookup::Active(found)) => Ok(Some(&found.endpoint)),
-            Ok(Lookup::Unselected | Lookup::Inactive(_)) => Ok(None),
-            Err(failure) => Err(failure),
-        };
-        if suspect.is_confirmed(target, endpoint) {
-            return Some(suspect.cluster);
-        }
-    }
-    None
+    versions: &VersionCache,
+    cluster: &Cluster,
+) -> Result<Option<(String, Timestamp)>> {
+    let (aws, rules) = (&context.fleet.aws, context.config.tokens.iter());
+    let rules = rules.filter(|rule| rule.may_cover(cluster));
+    let destinations = rules.flat_map(|rule| &rule.destinations);
+    let secrets = destinations.filter_map(|to| match &to.store {
+        Store::SecretsManager(store) => Some((to, store)),
+        Store::Kubernetes(_) => None,
+    });
+    let Some((to, store)) = secrets.min_by_key(|(to, _)| to.period) else {
+        return Ok(None);
+    };
+    let account = match &cluster.account {
+        Some(account) => account,
+        None => &aws.own_role().await?.account,
+    };
+    let name = to.name_for(cluster, account);
+    let is_ours = |owner: Owner<'_>| owner.stack == context.stack;
+    let expires = secrets_manager::expiry(aws, versions, store, &name, is_ours).await?;
+    Ok(expires.map(|expires| (to.address(cluster, account), expires)))
 }
 
-/// When the token at the place expires, if this stack wrote it. Nobody misses the token of a
+/// When the token at the location expires, if this stack wrote it. Nobody misses the token of a
 /// cluster that has gone.
 pub async fn expiry(
     context: &Context<'_>,
     versions: &VersionCache,
-    place: &Place,
+    location: &Location,
 ) -> Result<Option<Timestamp>> {
     let connect = async |cluster: &Cluster| match context.fleet.connect(cluster).await {
         Ok(Lookup::Active(connection)) => Ok(Some(connection)),
         Err(failure) if failure.cause != Cause::NoSuchCluster => Err(failure),
         _ => Ok(None),
     };
-    let Some(source) = connect(&place.cluster).await? else {
+    let Some(source) = connect(&location.cluster).await? else {
         return Ok(None);
     };
     let owner = Owner {
         stack: context.stack,
         cluster: &source.endpoint.id,
     };
-    match &place.store {
+    match &location.store {
         Store::SecretsManager(store) => {
-            let client = secrets_manager::client(&context.fleet.aws, store).await?;
-            secrets_manager::expiry(&client, versions, &place.name, |it| it == owner).await
+            let (aws, name) = (&context.fleet.aws, &location.name);
+            secrets_manager::expiry(aws, versions, store, name, |it| it == owner).await
         }
         Store::Kubernetes(store) => {
-            let host = store.hub.as_ref().unwrap_or(&place.cluster);
+            let host = store.hub.as_ref().unwrap_or(&location.cluster);
             match connect(host).await? {
-                Some(host) => kubernetes::expiry(&host, store, &place.name, owner).await,
+                Some(host) => kubernetes::expiry(&host, store, &location.name, owner).await,
                 None => Ok(None),
             }
         }

@@ -1,197 +1,235 @@
-//! One run: every cluster, and every destination of each, side by side.
+//! One run: every cluster, and every destination of each, concurrently.
 //!
-//! All the clusters start at once, the neediest first, and queue in lanes: one for the look-ups of
-//! each account and region, and one for each entry of a rule's `to`.
+//! All the clusters start at once, the most urgent first. They queue for their connections by account
+//! and region, and then for the driver of each entry of a rule's `to`.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::{join, join_all};
-use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use steward_access::Context;
-use steward_access::fleet::CONCURRENCY;
-use steward_access::throttle::{outlast, outlast_between};
-use steward_core::config::Cluster;
+use steward_access::driver::{Driver, Retry};
+use steward_access::fleet::{CONCURRENCY, Connection};
+use steward_access::visit::visit;
+use steward_core::config::{Cluster, ROLE_TOKEN_LIFETIME, TokenRule};
 use steward_core::metric::Metric;
-use steward_core::names::{Region, Role};
 use steward_core::report::Subject;
-use steward_core::{Cause, Failure, Outcome};
+use steward_core::{Cause, Failure, Outcome, Result};
 
+use crate::apply::Minter;
 use crate::clashes::Clashes;
-use crate::execute::Executor;
-use crate::lanes::Lanes;
-use crate::left_config::Watch;
-use crate::plan::argo_names;
-use crate::reconcile::{Memory, Run};
+use crate::reconcile::Reconciler;
+use crate::state::WarmState;
 use crate::target::Target;
-use crate::{coverage, triage, validity};
+use crate::{coverage, left_config, plan};
 
-/// Each look-up and each target holds a socket, and Lambda allows 1,024 open files.
-const LOOK_UPS_AT_ONCE: usize = 48;
+/// Each target holds a socket, and Lambda allows 1,024 open files.
 const TARGETS_AT_ONCE: usize = 96;
-/// More would only be throttled more often.
-const LOOK_UPS_IN_ONE_REGION: usize = 16;
-/// A destination that is throttled for longer goes to the back of its lane.
-const THROTTLED_TURN: Duration = Duration::from_secs(3);
-/// At 10 look-ups a second, this keeps up with a thousand clusters.
-const CATCH_UP_LIMIT: Duration = Duration::from_secs(10);
+/// With two, one target that hangs doesn't stop its driver.
+const SMALLEST_SHARE: usize = 2;
+/// At 10 descriptions a second, this keeps up with a thousand clusters.
+const REFRESH_FOR: Duration = Duration::from_secs(10);
 
-/// A region, a role, and whether the process knows the cluster. Those that it knows are ready at
-/// once, and must not queue behind those that wait for EKS.
-type LookUpLane<'a> = (&'a Region, &'a Option<Role>, bool);
-
-fn look_up_lane<'a>(context: &Context<'_>, cluster: &'a Cluster) -> LookUpLane<'a> {
-    (&cluster.region, &cluster.role, context.fleet.knows(cluster))
-}
-
-struct Queues<'a> {
-    look_ups: Lanes<LookUpLane<'a>>,
-    /// By the positions of the rule, and of the destination in it.
-    targets: Lanes<(usize, usize)>,
-}
-
-impl<'a> Queues<'a> {
-    fn new(context: &Context<'_>, fleet: &'a [Cluster]) -> Self {
-        let look_ups = fleet.iter().map(|cluster| look_up_lane(context, cluster));
-        let mut targets = Vec::new();
-        for (number, rule) in context.config.tokens.iter().enumerate() {
-            for _ in fleet.iter().filter(|cluster| rule.may_cover(cluster)) {
-                targets.extend((0..rule.destinations.len()).map(|to| (number, to)));
-            }
-        }
-        Self {
-            look_ups: Lanes::new(look_ups, LOOK_UPS_AT_ONCE, LOOK_UPS_IN_ONE_REGION),
-            targets: Lanes::new(targets.into_iter(), TARGETS_AT_ONCE, CONCURRENCY),
-        }
-    }
-}
-
-pub async fn refresh(context: &Context<'_>, memory: &Memory, left_config: &Watch) {
+pub async fn refresh(context: &Context<'_>, state: &WarmState) {
+    let (report, deadline, expiries) = (context.report, context.deadline, &state.expiries);
     let (fleet, failed_listings) = coverage::sources(context).await;
     for (discovery, failure) in failed_listings {
-        let subject = Subject::cluster(discovery);
-        context.report.fail_cluster(subject, &failure);
+        report.fail_cluster(Subject::cluster(discovery), &failure);
     }
-    let run = Run {
+    state.prefetch_expiries(context, &fleet).await;
+
+    let reconciler = Reconciler {
         context,
-        memory,
-        clashes: Clashes::new(context, &fleet),
+        state,
+        clashes: Clashes::new(context, &state.versions, &fleet),
     };
-    let queues = Queues::new(context, &fleet);
-    let clusters = triage::by_need(context, memory, &fleet).await.into_iter();
-    let visits = clusters.map(|cluster| refresh_cluster(&run, &queues, cluster));
-    let visits = visits.collect::<FuturesUnordered<_>>().collect::<Vec<_>>();
-    let catch_up = context
-        .fleet
-        .refresh_overdue(&fleet, context.deadline.capped(CATCH_UP_LIMIT));
-    let (expiries, ()) = join(visits, catch_up).await;
+    // A token may lapse before the next run, so a throttle is retried up to the deadline.
+    let retry = Retry {
+        last_attempt: deadline,
+        ..Retry::scheduled(deadline, Duration::ZERO)
+    };
+    let drivers = drivers(&context.config.tokens, &fleet, retry);
+    let now = context.now();
+    let urgency = |cluster: &Cluster| plan::urgency(&expiries.all(cluster), now);
+    let work = async |cluster: &Cluster| match deadline.bound(context.connect(cluster)).await? {
+        Some(source) => Ok(refresh_cluster(&reconciler, &drivers, &source).await),
+        None => Ok(None),
+    };
+    // Any limit here could fill up with the clusters that wait for one store.
+    let results = visit(coverage::members(&fleet), urgency, usize::MAX, &work);
+    let earliest = results.map(|(cluster, result)| {
+        result.unwrap_or_else(|failure| {
+            // A cluster that was only waiting in a queue is not unreachable.
+            if failure.is_throttle || failure.cause == Cause::OutOfTime {
+                report.fail(Subject::cluster(&cluster), &failure);
+            } else {
+                report.fail_cluster(Subject::cluster(&cluster), &failure);
+            }
+            Some(expiries.all(&cluster).into_iter().min().unwrap_or_default())
+        })
+    });
+    let refresh_until = deadline.capped(REFRESH_FOR);
+    let overdue = context.fleet.refresh_overdue(&fleet, refresh_until);
+    let (mut earliest, ()) = join(earliest.collect::<Vec<_>>(), overdue).await;
 
     context.report_empty_discoveries();
-    let sources = coverage::connected(context, &fleet);
-    for (subject, why) in argo_names::duplicates(coverage::targets(context, &sources)) {
-        context.report.add(subject, Outcome::DuplicateName, why);
+    for (subject, why) in coverage::duplicate_names(context, &fleet) {
+        report.add(subject, Outcome::DuplicateName, why);
     }
-
     // A destination of which nothing is known counts as expired.
-    let unlisted = coverage::unlisted(context).map(|_| Timestamp::UNIX_EPOCH);
-    let earliest_configured = expiries.into_iter().flatten().chain(unlisted).min();
-    let earliest_left = left_config.report(context, &memory.versions, &fleet).await;
-    let earliest = earliest_configured.into_iter().chain(earliest_left).min();
-    let seconds = validity::seconds_left(earliest, context.now());
-    context.report.set(Metric::TokenValiditySeconds, seconds);
+    earliest.extend(coverage::unlisted(context).map(|_| Some(Timestamp::UNIX_EPOCH)));
+    earliest.push(left_config::report(context, state, &fleet).await);
+    // With no destination nothing can lapse, but the alarm still needs a value.
+    let earliest = earliest.into_iter().flatten().min();
+    let left = earliest.map_or(ROLE_TOKEN_LIFETIME, |at| at.duration_since(context.now()));
+    report.set(Metric::TokenValiditySeconds, left.as_secs().max(0));
+}
+
+/// For each rule, a driver for each of its destinations, with a share of the limit in proportion to
+/// its targets. A store that hangs then fills only its own share.
+fn drivers(rules: &[TokenRule], fleet: &[Cluster], retry: Retry) -> Vec<Vec<Driver>> {
+    let clusters = |rule: &TokenRule| fleet.iter().filter(|it| rule.may_cover(it)).count();
+    let targets = |rule: &TokenRule| clusters(rule) * rule.destinations.len();
+    let total = rules.iter().map(targets).sum::<usize>().max(1);
+    let of_rule = |rule: &TokenRule| {
+        let share = (TARGETS_AT_ONCE * clusters(rule) / total).clamp(SMALLEST_SHARE, CONCURRENCY);
+        let driver = |_| Driver::new(retry, share).strict();
+        rule.destinations.iter().map(driver).collect()
+    };
+    rules.iter().map(of_rule).collect()
 }
 
 /// Returns when the first of the cluster's published tokens expires.
-async fn refresh_cluster<'a>(
-    run: &Run<'_>,
-    queues: &Queues<'a>,
-    cluster: &'a Cluster,
+async fn refresh_cluster(
+    reconciler: &Reconciler<'_>,
+    drivers: &[Vec<Driver>],
+    source: &Connection,
 ) -> Option<Timestamp> {
-    let (context, expiries) = (run.context, &run.memory.expiries);
-    let lane = look_up_lane(context, cluster);
-    let connect = queues.look_ups.in_turn(&lane, || context.connect(cluster));
-    let connection = match context.deadline.bound(connect).await {
-        Ok(connection) => connection?,
-        Err(failure) => {
-            let subject = Subject::cluster(cluster);
-            // A cluster that was only waiting for its turn is not out of reach.
-            if failure.is_throttle || failure.cause == Cause::OutOfTime {
-                context.report.fail(subject, &failure);
-            } else {
-                context.report.fail_cluster(subject, &failure);
-            }
-            return Some(expiries.earliest(cluster));
-        }
-    };
-
-    // A rule's destinations share an executor, and so one token.
-    let mut rules: Vec<_> = context.config.tokens.iter().enumerate().collect();
-    rules.retain(|(_, rule)| rule.covers(cluster, &connection.endpoint.groups));
-    let executors: Vec<_> = rules
-        .iter()
-        .map(|_| Executor::new(context, &connection, &run.memory.pacer))
-        .collect();
+    let (context, expiries) = (reconciler.context, &reconciler.state.expiries);
+    let (cluster, groups) = (&source.cluster, &source.endpoint.groups);
+    let rules = context.config.tokens.iter().zip(drivers);
+    let rules = rules.filter(|(rule, _)| rule.covers(cluster, groups));
+    let with_minter = |rule| (rule, Minter::new(context, source));
+    let rules: Vec<_> = rules.map(with_minter).collect();
     let mut targets = Vec::new();
-    for ((number, rule), executor) in rules.iter().zip(&executors) {
-        let of_rule = coverage::targets_of(context, &connection, rule).enumerate();
-        targets.extend(of_rule.map(|(to, target)| (target, executor, (*number, to))));
+    for ((rule, drivers), minter) in &rules {
+        let of_rule = coverage::targets(context, source, rule).zip(*drivers);
+        targets.extend(of_rule.map(|(target, driver)| (target, driver, minter)));
     }
     let is_configured = |address: &str| targets.iter().any(|(it, ..)| it.address == address);
-    expiries.keep_only(cluster, is_configured);
+    expiries.retain(cluster, is_configured);
 
-    let visits = targets.iter().map(async |(target, executor, lane)| {
-        let publish = async || run.publish(&connection, target, executor).await;
-        let in_turn = || outlast_between(context.deadline.capped(THROTTLED_TURN), publish);
-        let again_and_again = async || queues.targets.in_turn(lane, in_turn).await;
-        match outlast(context.deadline, again_and_again).await {
-            Ok(()) => {}
-            // What this means depends on what the other destinations hold.
-            Err(failure) if context.fleet.is_not_onboarded(cluster, &failure) => {
-                return (target, Some(failure));
-            }
-            Err(failure)
-                if matches!(failure.cause, Cause::NoNetworkPath | Cause::LoginRefused)
-                    || connection.kube.health.is_unresponsive() =>
-            {
-                context.report.fail_cluster(target.subject(), &failure);
-            }
-            Err(failure) => context.report.fail(target.subject(), &failure),
-        }
-        (target, None)
+    let runs = targets.iter().map(async |(target, driver, minter)| {
+        let has_written = Cell::new(false);
+        let run = driver.run(async |_| reconciler.reconcile(target, minter, &has_written).await);
+        let result = run.await.map(drop);
+        (target, report_failure(context, source, target, result))
     });
-    let visited = join_all(visits).await;
-    let watched = report_refusals(run, cluster, visited);
-    let expiry = |target: &Target<'_>| expiries.at(cluster, &target.address);
-    watched.into_iter().map(expiry).min()
+    let counted = report_refusals(reconciler, cluster, join_all(runs).await);
+    let expiry = |target| expiries.get(target).unwrap_or_default();
+    counted.into_iter().map(expiry).min()
+}
+
+/// Returns a discovered cluster's 401 unreported, since its meaning depends on the other targets.
+fn report_failure(
+    context: &Context<'_>,
+    source: &Connection,
+    target: &Target<'_>,
+    result: Result<()>,
+) -> Option<Failure> {
+    let failure = result.err()?;
+    if context.fleet.is_not_onboarded(&source.cluster, &failure) {
+        return Some(failure);
+    }
+    let is_unreachable = matches!(failure.cause, Cause::NoNetworkPath | Cause::LoginRefused);
+    if is_unreachable || source.kube.health.is_unresponsive() {
+        context.report.fail_cluster(target.subject(), &failure);
+    } else {
+        context.report.fail(target.subject(), &failure);
+    }
+    None
 }
 
 /// Reports the 401s of a discovered cluster, and returns the targets whose tokens count. If none is
 /// published, no reader is about to lose one, and the cluster is only not onboarded.
 fn report_refusals<'a, 'b>(
-    run: &Run<'_>,
+    reconciler: &Reconciler<'_>,
     cluster: &Cluster,
-    mut visited: Vec<(&'a Target<'b>, Option<Failure>)>,
+    mut results: Vec<(&'a Target<'b>, Option<Failure>)>,
 ) -> Vec<&'a Target<'b>> {
-    let (context, expiries) = (run.context, &run.memory.expiries);
+    let (context, expiries) = (reconciler.context, &reconciler.state.expiries);
     // A destination elsewhere that can't be read may hold a token, and its 401 is a hub's.
-    let is_accounted_for = |(target, _): &(&Target<'_>, _)| {
-        target.is_in_own_cluster() || expiries.has_read(cluster, &target.address)
-    };
-    let has_no_token = !expiries.has_seen_a_token(cluster) && visited.iter().all(is_accounted_for);
-    let first_refusal = visited.iter().find_map(|(_, refusal)| refusal.as_ref());
-    if let Some(refusal) = first_refusal
-        && has_no_token
-        // Another destination may have got in meanwhile.
+    let is_known = |it: &Target<'_>| it.is_in_own_cluster() || expiries.get(it).is_some();
+    if let Some(refusal) = results.iter().find_map(|(_, refusal)| refusal.as_ref())
+        && !expiries.has_seen_a_token(cluster)
+        && results.iter().all(|(target, _)| is_known(target))
+        // Another target's login may have succeeded meanwhile.
         && context.fleet.is_not_onboarded(cluster, refusal)
     {
         context.report_not_onboarded(cluster, refusal);
-        visited.retain(|(_, refusal)| refusal.is_none());
+        results.retain(|(_, refusal)| refusal.is_none());
     }
-    for (target, refusal) in &visited {
+    for (target, refusal) in &results {
         if let Some(refusal) = refusal {
             context.report.fail_cluster(target.subject(), refusal);
         }
     }
-    visited.into_iter().map(|(target, _)| target).collect()
+    results.into_iter().map(|(target, _)| target).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::future::pending;
+
+    use steward_access::deadline::Deadline;
+    use steward_access::driver::when_slow;
+    use steward_core::Requeue;
+    use steward_core::config::ClusterRef;
+
+    use super::*;
+    use crate::plan::scene::{HOUR, Scene, cluster, in_aws, role};
+
+    /// Every target of each rule's first destination hangs. Returns the targets that were started,
+    /// for each destination.
+    async fn started(rules: &[TokenRule], fleet: &[Cluster]) -> Vec<Vec<usize>> {
+        let retry = Retry::until(Deadline::after(Duration::from_mins(1)));
+        let drivers = drivers(rules, fleet, retry);
+        let destinations = drivers.iter().flat_map(|it| it.iter().enumerate());
+        let started = destinations.map(async |(position, driver)| {
+            let started = &RefCell::new(Vec::new());
+            let runs = (0..fleet.len()).map(|target| {
+                driver.run(async move |_| {
+                    if !retry.deadline.time_left().is_zero() {
+                        started.borrow_mut().push(target);
+                    }
+                    if position == 0 {
+                        when_slow(pending::<()>(), async {}).await;
+                    }
+                    Ok(Requeue::Done)
+                })
+            });
+            join_all(runs).await;
+            started.take()
+        });
+        join_all(started).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_store_that_hangs_takes_its_share_in_order_and_stops_no_other() {
+        let fleet: Vec<_> = (0..100)
+            .map(|it| cluster(&format!("c{it}"), "us-east-1"))
+            .collect();
+        let (mut for_all, mut for_one) =
+            (Scene::new(role(), "a").rule, Scene::new(role(), "b").rule);
+        for_all.destinations = vec![in_aws(HOUR); 4];
+        for_one.sources = Some(vec![ClusterRef::Cluster(fleet[0].clone().into())]);
+
+        let started = started(&[for_all, for_one], &fleet).await;
+        let counts: Vec<_> = started.iter().map(Vec::len).collect();
+        assert_eq!(counts, [23, 100, 100, 100, SMALLEST_SHARE]);
+        assert_eq!(started[0], Vec::from_iter(0..23));
+    }
 }

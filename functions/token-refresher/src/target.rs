@@ -50,7 +50,6 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// The keys and values that hold the token.
     pub fn data(&self, format: Format, token: &Token) -> Result<Pairs> {
         let (cluster, server) = (self.source.cluster, &self.source.endpoint.server);
         let name = match format {

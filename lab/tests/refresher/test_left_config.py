@@ -123,7 +123,7 @@ def test_another_stacks_destinations_are_not_reported(deploy, refresher):
 
 @pytest.mark.parametrize("fault", [refuse(403, "AccessDeniedException"), drop], ids=["refused", "dropped"])
 @pytest.mark.parametrize("call", ["get secrets", "secretsmanager:DescribeSecret", "eks:DescribeCluster"])
-def test_a_look_that_fails_raises_no_alarm(deploy, traffic, call, fault):
+def test_a_read_that_fails_raises_no_alarm(deploy, traffic, call, fault):
     refresher = deploy({"tokens": []}).refresher
     traffic.on(call, fault)
     run = refresher.invoke({})

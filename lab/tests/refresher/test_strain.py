@@ -32,7 +32,7 @@ def written(run):
 
 
 def test_a_region_that_is_stuck_holds_up_no_destination_elsewhere(fleet, traffic):
-    """Stuck in a throttle, which unlike a hang lasts until the test ends it. There are more clusters than turns."""
+    """Stuck in a throttle, which unlike a hang lasts until the test ends it. There are more clusters than permits."""
     stack, clusters = fleet(36, {"secretsManager": {"region": "eu-west-1"}}, IN_AWS)
 
     def is_stuck(call):
@@ -44,7 +44,7 @@ def test_a_region_that_is_stuck_holds_up_no_destination_elsewhere(fleet, traffic
     assert stack.refresher.invoke({}).outcomes() == ["written"] * 2 * len(clusters)
 
 
-def test_a_new_process_waits_for_its_look_ups(world, fleet, traffic):
+def test_a_new_process_waits_for_its_descriptions(world, fleet, traffic):
     stack, clusters = fleet(25)
     limit = RateLimit(world.clock, 10)
     traffic.on("eks:DescribeCluster", limit)
@@ -57,7 +57,7 @@ def test_a_new_process_waits_for_its_look_ups(world, fleet, traffic):
 @pytest.mark.parametrize(
     "call", ["eks:ListClusters", "sts:AssumeRole", "secretsmanager:DescribeSecret", "secretsmanager:CreateSecret"]
 )
-def test_a_throttle_that_outlasts_the_sdks_tries_is_waited_out(fleet, traffic, call):
+def test_a_throttle_that_outlasts_the_sdks_attempts_is_retried(fleet, traffic, call):
     stack, _ = fleet(1)
     throttle = traffic.on(call, THROTTLE, times=7)
 
@@ -65,14 +65,14 @@ def test_a_throttle_that_outlasts_the_sdks_tries_is_waited_out(fleet, traffic, c
 
 
 @pytest.mark.parametrize("call", ["eks:ListClusters", "eks:DescribeCluster"])
-def test_a_sweep_waits_out_a_throttled_eks(fleet, traffic, call):
+def test_a_sweep_retries_a_throttled_eks(fleet, traffic, call):
     stack, _ = fleet(1)
     throttle = traffic.on(call, THROTTLE, times=7)
 
     assert stack.remover.invoke(SWEEP).outcomes() == ["swept"] and throttle.times == 0
 
 
-def test_a_new_process_looks_up_first_the_clusters_whose_tokens_end_first(clock, fleet, traffic):
+def test_a_new_process_describes_first_the_clusters_whose_tokens_end_first(clock, fleet, traffic):
     stack, clusters = fleet(36)
     older = clusters[::6]
     for cluster in clusters:
@@ -85,7 +85,7 @@ def test_a_new_process_looks_up_first_the_clusters_whose_tokens_end_first(clock,
     stack.refresher.invoke({})
     stack.refresher.stop()
 
-    # No look-up ends before the first sixteen, which go together, have all begun.
+    # No DescribeCluster ends before the first sixteen, which go together, have all begun.
     clock.advance(7 * MINUTE)
     traffic.calls.clear()
     traffic.on("eks:DescribeCluster", before(threading.Barrier(16).wait), times=16)

@@ -30,38 +30,20 @@ const SECRET_WRITES: [&str; 3] = [
 ];
 
 pub struct DestinationChecks<'a> {
-    context: &'a Context<'a>,
-    versions: &'a VersionCache,
-    clashes: &'a Clashes<'a>,
-    /// The clusters and namespaces in which the policy has been tried. A hub has many Secrets in
-    /// one.
-    tried: RefCell<HashSet<(String, String)>>,
+    pub context: &'a Context<'a>,
+    pub versions: &'a VersionCache,
+    pub clashes: Clashes<'a>,
+    /// The clusters and namespaces in which the policy has been tried. A hub has many Secrets in each.
+    pub tried: RefCell<HashSet<(String, String)>>,
 }
 
-impl<'a> DestinationChecks<'a> {
-    pub fn new(
-        context: &'a Context<'a>,
-        versions: &'a VersionCache,
-        clashes: &'a Clashes<'a>,
-    ) -> Self {
-        Self {
-            context,
-            versions,
-            clashes,
-            tried: RefCell::default(),
-        }
-    }
-
+impl DestinationChecks<'_> {
     pub fn needs<'b>(&'b self, target: Target<'b>) -> Vec<Need<'b>> {
         let mut needs = Vec::new();
         if let Store::SecretsManager(store) = &target.destination.store {
             let for_key = store.kms_key.as_ref().map(|_| "kms:GenerateDataKey");
-            needs.extend(
-                SECRET_WRITES
-                    .into_iter()
-                    .chain(for_key)
-                    .map(Need::iam_write),
-            );
+            let actions = SECRET_WRITES.into_iter().chain(for_key);
+            needs.extend(actions.map(Need::iam_write));
         }
         let subject = target.subject();
         needs.push(Need::new("destination", async move {
@@ -73,7 +55,7 @@ impl<'a> DestinationChecks<'a> {
 
     async fn test(&self, target: &Target<'_>) -> Result<StepResult> {
         let context = self.context;
-        self.clashes.refuse(self.versions, target).await?;
+        self.clashes.refuse(target).await?;
         if let Store::Kubernetes(store) = &target.destination.store {
             let host = observe::host(context, target, store).await?;
             // A read would only repeat the failure that has been reported.
@@ -88,8 +70,8 @@ impl<'a> DestinationChecks<'a> {
             report.add(target.subject(), Outcome::DefaultKey, DEFAULT_KEY_FIX);
         }
         Ok(StepResult::passed(match snapshot.content(target) {
-            Content::Nothing => "it is yet to be written",
-            _ => "it is ours",
+            Content::Nothing => "the destination is yet to be written",
+            _ => "the destination is ours",
         }))
     }
 
@@ -146,9 +128,8 @@ impl<'a> DestinationChecks<'a> {
                 let why = format!("there is no namespace {namespace}");
                 let fix = "Create the namespace, or correct the destination's `namespace`";
                 let failure = Failure::new(Cause::BadConfig, why).with_fix(fix);
-                self.context
-                    .report
-                    .fail(subject.check("namespace"), &failure);
+                let report = self.context.report;
+                report.fail(subject.check("namespace"), &failure);
             }
             admission => {
                 let result = SECRET_TYPES.expect_denial(&host.kube, admission).await;

@@ -1,9 +1,8 @@
-//! What the refresher needs. It reads every destination and tries every role's token, but writes
-//! no token.
+//! What the refresher needs. It reads every destination and verifies every role's token, but
+//! writes no token.
 
 mod destination;
-mod reader;
-mod service_account;
+mod token;
 
 use steward_access::Context;
 use steward_access::check::{self, Checklist, ClusterNeeds};
@@ -12,31 +11,30 @@ use steward_core::config::Identity;
 use steward_core::{Cause, Failure};
 
 use crate::clashes::Clashes;
-use crate::coverage;
-use crate::left_config::Watch;
-use crate::plan::argo_names;
-use crate::store::VersionCache;
+use crate::state::WarmState;
+use crate::{coverage, left_config};
 use destination::DestinationChecks;
 
-pub async fn check(context: &Context<'_>, versions: &VersionCache, left_config: &Watch) {
+pub async fn check(context: &Context<'_>, state: &WarmState) {
     let (fleet, _) = coverage::sources(context).await;
-    let clashes = Clashes::new(context, &fleet);
-    let destinations = DestinationChecks::new(context, versions, &clashes);
-    check::run(context, &RefresherChecklist { destinations }).await;
+    let destinations = DestinationChecks {
+        context,
+        versions: &state.versions,
+        clashes: Clashes::new(context, &state.versions, &fleet),
+        tried: Default::default(),
+    };
+    check::run(context, &RefresherChecklist(destinations)).await;
 
-    let sources = coverage::connected(context, &fleet);
-    for (subject, why) in argo_names::duplicates(coverage::targets(context, &sources)) {
+    for (subject, why) in coverage::duplicate_names(context, &fleet) {
         let failure = Failure::new(Cause::BadConfig, why);
         context
             .report
             .fail(subject.check("duplicate-name"), &failure);
     }
-    left_config.check(context, versions, &fleet).await;
+    left_config::check(context, state, &fleet).await;
 }
 
-struct RefresherChecklist<'a> {
-    destinations: DestinationChecks<'a>,
-}
+struct RefresherChecklist<'a>(DestinationChecks<'a>);
 
 impl Checklist for RefresherChecklist<'_> {
     fn cluster_needs<'a>(
@@ -46,16 +44,18 @@ impl Checklist for RefresherChecklist<'_> {
     ) -> ClusterNeeds<'a> {
         let mut needs = Vec::new();
         for rule in coverage::rules(context, source) {
-            match &rule.identity {
-                Identity::Role(role) => needs.extend(reader::needs(context, source, role)),
-                account @ Identity::ServiceAccount {
+            let identity = &rule.identity;
+            match identity {
+                Identity::Role(role) => needs.extend(token::of_role(context, source, role)),
+                Identity::ServiceAccount {
                     namespace, name, ..
-                } => needs.push(service_account::need(
-                    context, source, account, namespace, name,
-                )),
+                } => {
+                    let need = token::of_account(context, source, identity, namespace, name);
+                    needs.push(need);
+                }
             }
-            for target in coverage::targets_of(context, source, rule) {
-                needs.extend(self.destinations.needs(target));
+            for target in coverage::targets(context, source, rule) {
+                needs.extend(self.0.needs(target));
             }
         }
         // Only some rules need a login, perhaps in a hub, so those steps test it themselves.

@@ -23,9 +23,11 @@ pub fn decide<'a>(
     now: Timestamp,
 ) -> Decision<'a> {
     match content {
-        Content::Nothing => Decision::Write("it held no token"),
-        Content::Damaged => Decision::Write("someone else had changed it"),
-        Content::Outdated(_) => Decision::Write("the endpoint, CA, identity or layout had changed"),
+        Content::Nothing => Decision::Write("the destination held no token"),
+        Content::Damaged => Decision::Write("someone else had changed the destination"),
+        Content::Outdated(_) | Content::OtherIdentity(_) => {
+            Decision::Write("the endpoint, CA, identity or layout had changed")
+        }
         Content::Current(token) => match token.issued + keep_for(token, identity, to) {
             until if now < until => Decision::Keep { token, until },
             _ => Decision::Write(RENEWAL_REASON),
@@ -45,6 +47,18 @@ fn keep_for(token: &Token, identity: &Identity, to: &Destination) -> SignedDurat
         Store::SecretsManager(_) => period.max(MIN_SECRETS_MANAGER_PERIOD),
         Store::Kubernetes(_) => period,
     }
+}
+
+/// The time by which a cluster must be reconciled, from the expiries last seen at its destinations.
+///
+/// A cluster of which nothing is known may have just fallen due. A token that an earlier run could
+/// not keep from lapsing doesn't count, or a dead destination would be first on every run.
+pub fn urgency(expiries: &[Timestamp], now: Timestamp) -> Timestamp {
+    if expiries.is_empty() {
+        return now + RENEWAL_MARGIN;
+    }
+    let live = expiries.iter().filter(|expires| now < **expires);
+    live.min().copied().unwrap_or(Timestamp::MAX)
 }
 
 #[cfg(test)]
@@ -115,5 +129,19 @@ mod tests {
             );
             assert!(matches!(decision, Decision::Write(_)), "{content:?}");
         }
+    }
+
+    #[test]
+    fn the_nearest_expiry_is_most_urgent_and_a_lapsed_token_is_least() {
+        let at = |minute: i32| Timestamp::UNIX_EPOCH + MINUTE * minute;
+        let in_order: [&[Timestamp]; 5] = [
+            &[at(30), at(11)],
+            &[at(0), at(14)],
+            &[],
+            &[at(16)],
+            &[at(9)],
+        ];
+        let times = in_order.map(|expiries| urgency(expiries, at(10)));
+        assert!(times.is_sorted_by(|one, next| one < next), "{times:?}");
     }
 }

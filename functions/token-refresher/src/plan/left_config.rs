@@ -1,55 +1,42 @@
-//! Whether a destination that is not in the config raises the alarm, and when to look at it again.
+//! Whether a destination that is not in the config raises the alarm, and when to read it again.
 
 use jiff::{SignedDuration, Timestamp};
-use steward_core::Result;
 use steward_core::config::{Config, Store, TokenRule};
+use steward_core::{Failure, Result};
 
-use crate::place::Place;
+use crate::location::Location;
 use crate::store::{kubernetes, secrets_manager};
 
 /// A lapse may be meant, so the alarm ends by itself this long afterwards.
 const ALARM_AFTER_LAPSE: SignedDuration = SignedDuration::from_hours(1);
-/// Between looks at a destination with nothing to report. No run writes there, so it is unlikely to
+/// Between reads of a destination with nothing to report. No run writes there, so it is unlikely to
 /// change.
-pub const REST: SignedDuration = SignedDuration::from_hours(1);
-/// Runs in a row on which a look may fail before it rests, so that a cluster out of reach is not
-/// tried every minute.
-const TRIES: u32 = 5;
+pub const IDLE_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
+/// Reads are paused after this many fail in a row, so that an unreachable cluster is not tried every
+/// minute.
+const MAX_FAILED_READS: u32 = 5;
 
-/// What the looks at one destination have shown. The default is one that has had none.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Knowledge {
+pub struct ReadHistory {
     expires: Option<Timestamp>,
-    pub failed_looks: u32,
-    rests_until: Option<Timestamp>,
+    pub failed_reads: u32,
+    paused_until: Option<Timestamp>,
 }
 
-impl Knowledge {
-    /// `look` is the expiry of our token there, or `None` if it holds no token of ours.
-    pub fn after(self, look: &Result<Option<Timestamp>>, now: Timestamp) -> Self {
-        let (expires, failed_looks, is_worth_retrying) = match look {
-            Ok(expires) => (*expires, 0, false),
-            // A failed look neither raises the alarm nor ends it.
-            Err(failure) => {
-                let failed_looks = self.failed_looks + 1;
-                (
-                    self.expires,
-                    failed_looks,
-                    failure.is_transient() && failed_looks < TRIES,
-                )
-            }
-        };
-        let known = Self {
-            expires,
-            failed_looks,
-            rests_until: None,
-        };
-        // While it is reported it is read on every run, so that the operator's fix shows at once.
-        let rests = known.reported_expiry(now).is_none() && !is_worth_retrying;
-        Self {
-            rests_until: rests.then(|| now + REST),
-            ..known
+impl ReadHistory {
+    /// `read` is the expiry of our token there, or `None` if it holds no token of ours.
+    pub fn after(mut self, read: &Result<Option<Timestamp>>, now: Timestamp) -> Self {
+        match read {
+            Ok(expires) => (self.expires, self.failed_reads) = (*expires, 0),
+            // A failed read neither raises the alarm nor ends it.
+            Err(_) => self.failed_reads += 1,
         }
+        let is_transient = read.as_ref().is_err_and(Failure::is_transient);
+        let is_retried = is_transient && self.failed_reads < MAX_FAILED_READS;
+        // While it is reported it is read on every run, so that the operator's fix shows at once.
+        let is_idle = self.reported_expiry(now).is_none() && !is_retried;
+        self.paused_until = is_idle.then(|| now + IDLE_INTERVAL);
+        self
     }
 
     /// The expiry to report, and to count in the metric.
@@ -58,23 +45,23 @@ impl Knowledge {
             .filter(|expires| now.duration_since(*expires) < ALARM_AFTER_LAPSE)
     }
 
-    pub fn is_resting(self, now: Timestamp) -> bool {
-        self.rests_until.is_some_and(|until| now < until)
+    pub fn is_paused(self, now: Timestamp) -> bool {
+        self.paused_until.is_some_and(|until| now < until)
     }
 }
 
-/// Why nothing renews the token at the place, and how to settle that.
-pub fn explain(place: &Place, config: &Config, expires: Timestamp, now: Timestamp) -> String {
-    let address = &place.address;
+/// Why nothing renews the token at the location, and the fix.
+pub fn explain(location: &Location, config: &Config, expires: Timestamp, now: Timestamp) -> String {
+    let address = &location.address;
     let lapses = if now < expires { "lapses" } else { "lapsed" };
-    if is_withheld(place, config) {
+    if is_withheld(location, config) {
         return format!(
             "this stack wrote {address}, but the config has an unknown top-level key, which may be \
              a mistyped `tokens` or `to`. Until that is fixed, a token without `to` is not \
-             published, so this one {lapses} at {expires:.0}. Mend or remove the key"
+             published, so this one {lapses} at {expires:.0}. Fix or remove the key"
         );
     }
-    let disown = match &place.store {
+    let disown = match &location.store {
         Store::SecretsManager(_) => format!("its tag {}", secrets_manager::STACK_TAG),
         Store::Kubernetes(_) => format!("its annotation {}", kubernetes::ANNOTATION),
     };
@@ -86,17 +73,17 @@ pub fn explain(place: &Place, config: &Config, expires: Timestamp, now: Timestam
 }
 
 /// An unknown top-level key empties the destinations of the rules without `to`. If one of those
-/// may cover the place's cluster, the operator may well want the place still.
-fn is_withheld(place: &Place, config: &Config) -> bool {
+/// may cover the location's cluster, the operator may well want the location still.
+fn is_withheld(location: &Location, config: &Config) -> bool {
     let has_unknown_key = config.nodes.restrained.is_some();
-    let withholds = |it: &TokenRule| it.destinations.is_empty() && it.may_cover(&place.cluster);
+    let withholds = |it: &TokenRule| it.destinations.is_empty() && it.may_cover(&location.cluster);
     has_unknown_key && config.tokens.iter().any(withholds)
 }
 
 #[cfg(test)]
 mod tests {
+    use steward_core::Cause;
     use steward_core::config::ClusterRef;
-    use steward_core::{Cause, Failure};
 
     use super::*;
     use crate::plan::scene::{Scene, cluster, role};
@@ -109,17 +96,17 @@ mod tests {
         Err(Failure::new(cause, ""))
     }
 
-    /// The minutes of 90 runs at which it is looked at, and those at which it is reported.
-    fn history(look: impl Fn(i64) -> Result<Option<Timestamp>>) -> (Vec<i64>, Vec<i64>) {
-        let (mut known, mut looks, mut reports) = (Knowledge::default(), Vec::new(), Vec::new());
+    /// The minutes of 90 runs at which it is read, and those at which it is reported.
+    fn history(read: impl Fn(i64) -> Result<Option<Timestamp>>) -> (Vec<i64>, Vec<i64>) {
+        let (mut known, mut reads, mut reports) = (ReadHistory::default(), Vec::new(), Vec::new());
         for minute in 0..90 {
-            if !known.is_resting(at(minute)) {
-                known = known.after(&look(minute), at(minute));
-                looks.push(minute);
+            if !known.is_paused(at(minute)) {
+                known = known.after(&read(minute), at(minute));
+                reads.push(minute);
             }
             reports.extend(known.reported_expiry(at(minute)).map(|_| minute));
         }
-        (looks, reports)
+        (reads, reports)
     }
 
     #[test]
@@ -131,7 +118,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_or_a_token_long_lapsed_is_looked_at_once_an_hour() {
+    fn nothing_or_a_token_long_lapsed_is_read_once_an_hour() {
         for found in [None, Some(at(-60)), Some(Timestamp::MIN)] {
             assert_eq!(history(|_| Ok(found)), (vec![0, 60], vec![]));
         }
@@ -146,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_look_raises_no_alarm_and_is_repeated_only_while_that_may_help() {
+    fn a_failed_read_raises_no_alarm_and_is_repeated_only_while_that_may_help() {
         assert_eq!(
             history(|_| failed(Cause::MissingRbac)),
             (vec![0, 60], vec![])
@@ -158,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_look_does_not_end_the_alarm() {
+    fn a_failed_read_does_not_end_the_alarm() {
         let (_, reports) = history(|minute| {
             if minute == 0 {
                 Ok(Some(at(15)))
@@ -172,12 +159,12 @@ mod tests {
     #[test]
     fn a_withheld_token_is_blamed_on_the_unknown_key_and_no_other_is() {
         let scene = Scene::new(role(), "elsewhere");
-        let [place, _] = Place::defaults(&scene.cluster.region, &scene.cluster);
+        let [location, _] = Location::defaults(&scene.cluster.region, &scene.cluster);
         let reason = |rule: &TokenRule| {
             let mut config = Config::default();
             config.nodes.restrained = Some("an unknown key");
             config.tokens.push(rule.clone());
-            explain(&place, &config, at(15), at(0))
+            explain(&location, &config, at(15), at(0))
         };
         let mut rule = scene.rule.clone();
         assert!(reason(&rule).contains("no entry of `tokens` has it"));

@@ -1,58 +1,66 @@
-//! What to do about one destination: leave it, write it, or hold back.
+//! What to do about one destination: leave it, write it, or refuse.
 
 use jiff::Timestamp;
 use steward_access::eks_token::Token;
 use steward_core::config::{Cluster, Identity, RENEWAL_MARGIN};
+use steward_core::dry_run::Effect;
+use steward_core::plan::PlanStep;
 use steward_core::{Cause, Failure, Outcome};
 
 use super::due::{Decision, decide};
 use crate::store::Content;
 use crate::target::Target;
 
-pub const DEFAULT_KEY_FIX: &str =
-    "it is older than its kmsKey setting; apply that with `aws secretsmanager update-secret`";
+pub const DEFAULT_KEY_FIX: &str = "the secret is older than its kmsKey setting; apply that with `aws secretsmanager update-secret`";
 
-/// What has been read about a destination of ours.
 pub struct Facts {
     pub content: Content,
     /// The cluster answered 401 to the token that [`token_to_verify`] gave.
     pub is_revoked: bool,
-    /// It holds another identity's token, published with the cluster's present endpoint and CA.
-    pub only_identity_changed: bool,
     /// EKS was too busy to say whether the cluster is still where it was last seen.
     pub is_endpoint_old: bool,
     /// The config has a `kmsKey`, and the secret has the default key.
     pub lacks_kms_key: bool,
+    /// The secret exists, and lacks some of the config's tags.
+    pub lacks_tags: bool,
     /// A cluster that a failed listing may hide, and that the token would also open.
     pub possible_namesake: Option<Cluster>,
 }
 
-/// Steps are taken in order, and one that fails ends the plan.
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Report(Outcome, String),
     Refuse(Failure),
-    /// Look the cluster up afresh, and fail if its endpoint or CA has changed.
+    /// Describe the cluster again, and fail if its endpoint or CA has changed.
     ConfirmEndpoint,
-    /// Mint a token, try it, and write it.
+    /// Mint a token, verify it, and write it. Fails with `Conflict` if another run wrote first.
     Publish {
         reason: &'static str,
         /// Fail unless the cluster has accepted it. Otherwise it is enough not to be refused.
         must_be_accepted: bool,
     },
+    AddTags,
 }
 
-impl Step {
-    /// What a dry run does in its place.
-    pub fn in_dry_run(self) -> Self {
+impl PlanStep for Step {
+    type Entry = (Outcome, String);
+
+    fn effect(&self) -> Effect {
         match self {
-            Self::Publish { reason, .. } => Self::Report(Outcome::WouldWrite, reason.into()),
-            Self::Report(..) | Self::Refuse(_) | Self::ConfirmEndpoint => self,
+            Self::Report(..) | Self::Refuse(_) | Self::ConfirmEndpoint => Effect::Reads,
+            Self::Publish { .. } | Self::AddTags => Effect::Acts,
+        }
+    }
+
+    fn in_dry_run(self) -> Vec<Self::Entry> {
+        match self {
+            Self::Publish { reason, .. } => vec![(Outcome::WouldWrite, reason.into())],
+            _ => Vec::new(),
         }
     }
 }
 
-/// The token to try on its cluster before it is kept. A ServiceAccount's dies with the account,
+/// The token to verify on its cluster before it is kept. A ServiceAccount's dies with the account,
 /// hours before it would be due. A role's is soon replaced anyway.
 pub fn token_to_verify<'a>(
     target: &Target<'_>,
@@ -66,24 +74,29 @@ pub fn token_to_verify<'a>(
     }
 }
 
-pub fn steps(target: &Target<'_>, facts: &Facts, now: Timestamp) -> Vec<Step> {
+pub fn destination(target: &Target<'_>, facts: &Facts, now: Timestamp) -> Vec<Step> {
     let mut steps = Vec::new();
     if facts.lacks_kms_key {
         steps.push(Step::Report(Outcome::DefaultKey, DEFAULT_KEY_FIX.into()));
     }
     let identity = target.source.identity;
-    match decide(&facts.content, identity, target.destination, now) {
-        Decision::Write(reason) => steps.extend(replace(facts, reason, now)),
-        Decision::Keep { .. } if facts.is_revoked => {
-            let reason = "the cluster no longer accepted its token";
-            steps.extend(replace(facts, reason, now));
-        }
+    let reason = match decide(&facts.content, identity, target.destination, now) {
+        Decision::Write(reason) => reason,
+        Decision::Keep { .. } if facts.is_revoked => "the cluster no longer accepted its token",
         Decision::Keep { token, until } => {
             let reason = format!("valid until {:.0}, and due at {until:.0}", token.expires);
             steps.push(Step::Report(Outcome::Fresh, reason));
+            return steps;
         }
-    }
+    };
+    steps.extend(replace(facts, reason, now));
+    steps.extend(after_write(facts));
     steps
+}
+
+/// Also the whole plan of a retry that follows the write, which would find the token fresh.
+pub fn after_write(facts: &Facts) -> Vec<Step> {
+    Vec::from_iter(facts.lacks_tags.then_some(Step::AddTags))
 }
 
 fn replace(facts: &Facts, reason: &'static str, now: Timestamp) -> Vec<Step> {
@@ -96,22 +109,22 @@ fn replace(facts: &Facts, reason: &'static str, now: Timestamp) -> Vec<Step> {
         );
         return vec![Step::Refuse(Failure::new(Cause::Unavailable, why))];
     }
-    let publish = |must_be_accepted| Step::Publish {
-        reason,
-        must_be_accepted,
-    };
-    let old = match &facts.content {
-        Content::Outdated(old) => old,
-        // A renewal gives readers no endpoint that they don't have already. These would.
-        Content::Nothing | Content::Damaged if facts.is_endpoint_old => {
-            return vec![Step::ConfirmEndpoint, publish(false)];
-        }
-        _ => return vec![publish(false)],
+    let must_confirm = match facts.content {
+        // It may be our own view that is outdated, and another process that wrote the newer one.
+        Content::Outdated(_) | Content::OtherIdentity(_) => true,
+        Content::Nothing | Content::Damaged => facts.is_endpoint_old,
+        // A renewal gives readers no endpoint that they don't have already.
+        Content::Current(_) => false,
     };
     // The cluster may refuse a new identity, so a token that works stays while it is any use.
-    let old_token_serves = facts.only_identity_changed && now < old.expires - RENEWAL_MARGIN;
-    // It may be our own view that is outdated, and another process that wrote the newer one.
-    vec![Step::ConfirmEndpoint, publish(old_token_serves)]
+    let must_be_accepted =
+        matches!(&facts.content, Content::OtherIdentity(old) if now < old.expires - RENEWAL_MARGIN);
+    let mut steps = Vec::from_iter(must_confirm.then_some(Step::ConfirmEndpoint));
+    steps.push(Step::Publish {
+        reason,
+        must_be_accepted,
+    });
+    steps
 }
 
 #[cfg(test)]
@@ -123,9 +136,9 @@ mod tests {
         Facts {
             content,
             is_revoked: false,
-            only_identity_changed: false,
             is_endpoint_old: false,
             lacks_kms_key: false,
+            lacks_tags: false,
             possible_namesake: None,
         }
     }
@@ -145,8 +158,9 @@ mod tests {
                 ..
             } => "publish if accepted",
             Step::Publish { .. } => "publish",
+            Step::AddTags => "tag",
         };
-        let steps = steps(&Scene::new(role(), "a").target(), facts, at(minute));
+        let steps = destination(&Scene::new(role(), "a").target(), facts, at(minute));
         steps.into_iter().map(word).collect()
     }
 
@@ -185,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn an_outdated_token_is_replaced_only_after_a_fresh_look_at_the_cluster() {
+    fn an_outdated_token_is_replaced_only_after_the_cluster_is_described_again() {
         let facts = holding(Content::Outdated(living(MINUTE * 15)));
         assert_eq!(plan_at(0, &facts), ["confirm", "publish"]);
     }
@@ -206,8 +220,7 @@ mod tests {
 
     #[test]
     fn a_working_token_gives_way_to_an_untried_identity_only_near_its_end() {
-        let mut facts = holding(Content::Outdated(living(MINUTE * 15)));
-        facts.only_identity_changed = true;
+        let facts = holding(Content::OtherIdentity(living(MINUTE * 15)));
         assert_eq!(plan_at(9, &facts), ["confirm", "publish if accepted"]);
         assert_eq!(plan_at(10, &facts), ["confirm", "publish"]);
     }
@@ -217,5 +230,14 @@ mod tests {
         let mut facts = holding(Content::Damaged);
         facts.lacks_kms_key = true;
         assert_eq!(plan_at(0, &facts), ["default-key", "publish"]);
+    }
+
+    #[test]
+    fn missing_tags_are_added_only_after_a_write() {
+        let mut facts = holding(Content::Current(living(MINUTE * 15)));
+        facts.lacks_tags = true;
+        assert_eq!(plan_at(9, &facts), ["fresh"]);
+        assert_eq!(plan_at(10, &facts), ["publish", "tag"]);
+        assert_eq!(after_write(&facts), [Step::AddTags]);
     }
 }

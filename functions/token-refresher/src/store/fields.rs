@@ -38,7 +38,6 @@ impl Fields {
         serde_json::from_str(text).ok()
     }
 
-    /// The key's value, if it is a string.
     pub fn text(&self, key: &str) -> Option<String> {
         let value = self.0.get(&Key::new(key))?;
         serde_json::from_str(value.get()).ok()

@@ -6,22 +6,18 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use steward_access::eks_token::Token;
 use steward_access::fleet::Connection;
-use steward_core::config::{Format, KubernetesStore};
+use steward_core::config::{DEFAULT_KUBERNETES_NAME, DEFAULT_NAMESPACE, Format, KubernetesStore};
 use steward_core::failure::found;
 use steward_core::rights::Right;
 use steward_core::{Cause, Failure, Result};
 
-use super::content::Content;
-use super::digest::{digest, fingerprint};
-use super::owner::Owner;
+use super::content::{Content, Owner, digest, fingerprint};
 use crate::format::{self, Pairs};
 use crate::target::Target;
-use steward_core::config::{DEFAULT_KUBERNETES_NAME, DEFAULT_NAMESPACE};
 
 pub const ANNOTATION: &str = "eks-steward/token-refresher";
 
@@ -45,8 +41,7 @@ struct Record {
     digest: String,
 }
 
-/// A Secret of ours as it was read, or the lack of one.
-pub struct Snapshot<'a> {
+pub struct KubernetesSecret<'a> {
     /// The cluster that holds it.
     pub host: Rc<Connection>,
     pub store: &'a KubernetesStore,
@@ -67,7 +62,7 @@ pub async fn read<'a>(
     host: Rc<Connection>,
     target: &Target<'_>,
     store: &'a KubernetesStore,
-) -> Result<Snapshot<'a>> {
+) -> Result<KubernetesSecret<'a>> {
     let mut existing = None;
     if let Some(secret) = get(&host, store, &target.name).await? {
         let record = Record::of(&secret);
@@ -82,7 +77,7 @@ pub async fn read<'a>(
         }
         existing = record.map(|record| (secret, record));
     }
-    Ok(Snapshot {
+    Ok(KubernetesSecret {
         host,
         store,
         existing,
@@ -129,7 +124,7 @@ impl Record {
             Some((key.clone(), text))
         };
         let data: Pairs = self.keys.iter().map(read).collect::<Option<_>>()?;
-        let data = format::as_we_spell_it(self.layout, data);
+        let data = format::normalize(self.layout, data);
         if digest_of(&data) != self.digest {
             return None;
         }
@@ -159,7 +154,7 @@ fn includes(pairs: &Pairs, wanted: &Pairs) -> bool {
         .all(|(key, value)| pairs.get(key) == Some(value))
 }
 
-impl Snapshot<'_> {
+impl KubernetesSecret<'_> {
     pub fn exists(&self) -> bool {
         self.existing.is_some()
     }
@@ -172,25 +167,20 @@ impl Snapshot<'_> {
             return Content::Damaged;
         };
         let annotations = target.expand(&self.store.annotations);
-        let is_current = record.fingerprint == fingerprint(target)
+        let has_fingerprint = record.fingerprint == fingerprint(target);
+        let is_current = has_fingerprint
             && record.layout == self.store.format
             && (record.layout != Format::Argocd || has_name_in_argo_cd(secret, target))
             && includes(secret.labels(), &self.labels(target))
             && includes(secret.annotations(), &annotations);
+        let is_stored = |data| digest_of(&data) == record.digest;
         if is_current {
             Content::Current(token)
+        } else if !has_fingerprint && target.data(record.layout, &token).is_ok_and(is_stored) {
+            Content::OtherIdentity(token)
         } else {
             Content::Outdated(token)
         }
-    }
-
-    pub fn differs_only_in_identity(&self, target: &Target<'_>, outdated: &Token) -> bool {
-        let Some((_, record)) = &self.existing else {
-            return false;
-        };
-        let data = target.data(record.layout, outdated);
-        let has_same_server = data.is_ok_and(|data| digest_of(&data) == record.digest);
-        has_same_server && record.fingerprint != fingerprint(target)
     }
 
     fn labels(&self, target: &Target<'_>) -> Pairs {
@@ -233,15 +223,10 @@ impl Snapshot<'_> {
     }
 
     fn empty_secret(&self, target: &Target<'_>) -> Secret {
-        let metadata = ObjectMeta {
-            name: Some(target.name.clone()),
-            ..Default::default()
-        };
-        Secret {
-            metadata,
-            type_: Some(format::secret_type(self.store.format).into()),
-            ..Default::default()
-        }
+        let mut secret = Secret::default();
+        secret.metadata.name = Some(target.name.clone());
+        secret.type_ = Some(format::secret_type(self.store.format).into());
+        secret
     }
 }
 

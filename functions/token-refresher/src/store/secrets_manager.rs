@@ -11,9 +11,7 @@ use steward_core::config::{Format, SecretsManagerStore};
 use steward_core::failure::found;
 use steward_core::{Cause, Failure, Result};
 
-use super::content::Content;
-use super::digest::fingerprint;
-use super::owner::Owner;
+use super::content::{Content, Owner, fingerprint};
 use super::version::{self, Version, VersionCache};
 use crate::format::Pairs;
 use crate::target::Target;
@@ -21,34 +19,33 @@ use crate::target::Target;
 pub const STACK_TAG: &str = "eks-steward/stack";
 const CLUSTER_TAG: &str = "eks-steward/cluster";
 
-/// A secret of ours as it was read, or the lack of one.
-pub struct Snapshot<'a> {
+pub struct AwsSecret<'a> {
     pub client: Client,
     pub store: &'a SecretsManagerStore,
     described: Option<DescribeSecretOutput>,
     current: Option<Version>,
 }
 
-pub async fn client(aws: &Aws, store: &SecretsManagerStore) -> Result<Client> {
+async fn client(aws: &Aws, store: &SecretsManagerStore) -> Result<Client> {
     let client = aws.client(Client::new, &store.region, store.role.as_ref());
     let blame = |failure| Parameter::TokenRoleArns.blame(failure);
     client.await.map_err(blame)
 }
 
 pub async fn read<'a>(
-    client: Client,
+    aws: &Aws,
     versions: &VersionCache,
     target: &Target<'_>,
     store: &'a SecretsManagerStore,
-) -> Result<Snapshot<'a>> {
-    let name = &target.name;
+) -> Result<AwsSecret<'a>> {
+    let (client, name) = (client(aws, store).await?, &target.name);
     let described = describe(&client, name).await?;
     let mut current = None;
     if let Some(secret) = &described {
         Owner::of(target).must_match(owner_of(secret))?;
         if secret.deleted_date.is_some() {
             let why = format!(
-                "it is scheduled for deletion, which `aws secretsmanager restore-secret \
+                "the secret is scheduled for deletion, which `aws secretsmanager restore-secret \
                  --secret-id {name}` undoes"
             );
             let fix = "Restore the secret, or choose another name";
@@ -56,7 +53,7 @@ pub async fn read<'a>(
         }
         current = versions.current(&client, secret).await?;
     }
-    Ok(Snapshot {
+    Ok(AwsSecret {
         client,
         store,
         described,
@@ -66,11 +63,13 @@ pub async fn read<'a>(
 
 /// When the secret's token expires, if its tags name an owner that `is_ours`.
 pub async fn expiry(
-    client: &Client,
+    aws: &Aws,
     versions: &VersionCache,
+    store: &SecretsManagerStore,
     name: &str,
     is_ours: impl Fn(Owner<'_>) -> bool,
 ) -> Result<Option<Timestamp>> {
+    let client = &client(aws, store).await?;
     let Some(secret) = describe(client, name).await? else {
         return Ok(None);
     };
@@ -94,14 +93,11 @@ fn owner_of(secret: &DescribeSecretOutput) -> Option<Owner<'_>> {
 }
 
 fn tag<'a>(secret: &'a DescribeSecretOutput, key: &str) -> Option<&'a str> {
-    secret
-        .tags()
-        .iter()
-        .find(|tag| tag.key() == Some(key))?
-        .value()
+    let mut tags = secret.tags().iter();
+    tags.find(|tag| tag.key() == Some(key))?.value()
 }
 
-impl Snapshot<'_> {
+impl AwsSecret<'_> {
     /// `None` if the secret is yet to be created.
     pub fn arn(&self) -> Option<&str> {
         let secret = self.described.as_ref()?;
@@ -109,17 +105,23 @@ impl Snapshot<'_> {
     }
 
     pub fn content(&self, target: &Target<'_>) -> Content {
-        match &self.current {
-            Some(version) => version.content(&fingerprint(target)),
-            None => Content::Nothing,
+        let Some(version) = &self.current else {
+            return Content::Nothing;
+        };
+        let is_stored = |(key, value): (String, String)| version.fields.text(&key) == Some(value);
+        let has_same_server = |token: &Token| {
+            let data = target.data(Format::Default, token);
+            data.is_ok_and(|data| data.into_iter().all(is_stored))
+        };
+        match version.content(&fingerprint(target)) {
+            Content::Outdated(token) if has_same_server(&token) => Content::OtherIdentity(token),
+            content => content,
         }
     }
 
-    pub fn differs_only_in_identity(&self, target: &Target<'_>, outdated: &Token) -> bool {
-        let stored = |key: &str| self.current.as_ref()?.fields.text(key);
-        let is_stored = |(key, value): (String, String)| stored(&key) == Some(value);
-        let data = target.data(Format::Default, outdated);
-        data.is_ok_and(|data| data.into_iter().all(is_stored))
+    /// A new secret is created with its tags.
+    pub fn lacks_tags(&self, target: &Target<'_>) -> bool {
+        self.described.is_some() && !self.missing_tags(target).is_empty()
     }
 
     pub fn lacks_kms_key(&self) -> bool {

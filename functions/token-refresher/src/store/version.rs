@@ -15,8 +15,7 @@ use steward_access::aws_error::aws_failure;
 use steward_access::eks_token::Token;
 use steward_core::Result;
 
-use super::content::Content;
-use super::digest::{DIGEST_LENGTH, digest};
+use super::content::{Content, DIGEST_LENGTH, digest};
 use super::fields::Fields;
 use crate::format::{EXPIRY_KEY, TOKEN_KEY};
 
@@ -55,13 +54,11 @@ impl VersionCache {
             is_ours(id) && !is_ours(previous) && !id.ends_with(&parent_part(previous))
         };
         if let Some(previous) = staged(secret, "AWSPREVIOUS").filter(was_unseen) {
-            let mut theirs = fetch(client, arn, previous).await?;
+            let theirs = fetch(client, arn, previous).await?;
             // If theirs is the newer, someone has rolled it back on purpose.
             if theirs.created <= version.created {
-                theirs
-                    .fields
-                    .copy_from(&version.fields, &[TOKEN_KEY, EXPIRY_KEY]);
-                version.fields = theirs.fields;
+                let ours = std::mem::replace(&mut version.fields, theirs.fields);
+                version.fields.copy_from(&ours, &[TOKEN_KEY, EXPIRY_KEY]);
                 version.displaced_another = true;
             }
         }
@@ -88,16 +85,11 @@ pub fn next_id(secret: Option<&DescribeSecretOutput>, fingerprint: &str) -> Stri
 }
 
 async fn fetch(client: &Client, arn: &str, id: &str) -> Result<Version> {
-    let value = client
-        .get_secret_value()
-        .secret_id(arn)
-        .version_id(id)
-        .send()
-        .await;
-    let value = value.map_err(|error| aws_failure("secretsmanager:GetSecretValue", error))?;
-    let created = value
-        .created_date
-        .and_then(|date| Timestamp::from_nanosecond(date.as_nanos()).ok());
+    let request = client.get_secret_value().secret_id(arn).version_id(id);
+    let reply = request.send().await;
+    let value = reply.map_err(|error| aws_failure("secretsmanager:GetSecretValue", error))?;
+    let nanoseconds = value.created_date.map(|date| date.as_nanos());
+    let created = nanoseconds.and_then(|it| Timestamp::from_nanosecond(it).ok());
     let fields = Fields::parse(value.secret_string().unwrap_or_default()).unwrap_or_default();
     Ok(Version {
         id: id.into(),

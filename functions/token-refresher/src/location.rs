@@ -1,29 +1,24 @@
 //! A destination of one cluster, whether or not the config has it.
 
 use steward_core::config::{
-    Cluster, Destination, Format, KubernetesStore, SecretsManagerStore, Store,
+    Cluster, DEFAULT_KUBERNETES_NAME, DEFAULT_NAMESPACE, DEFAULT_SECRET_NAME, Destination, Format,
+    KubernetesStore, SecretsManagerStore, Store,
 };
 use steward_core::names::Region;
 use steward_core::report::Subject;
 
-use steward_core::config::{DEFAULT_KUBERNETES_NAME, DEFAULT_NAMESPACE, DEFAULT_SECRET_NAME};
-
-#[derive(Clone)]
-pub struct Place {
+pub struct Location {
     pub cluster: Cluster,
     pub name: String,
     pub address: String,
     pub store: Store,
 }
 
-/// Equal for one place however the config spells it: our own account may be named, or left out.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Key {
-    cluster: String,
-    destination: String,
-}
+/// A cluster and a destination, which are equal however the config spells them: our own account may
+/// be named, or left out.
+pub type LocationKey = (String, String);
 
-impl Place {
+impl Location {
     pub fn new(cluster: &Cluster, account: &str, to: &Destination) -> Self {
         let (name, address) = (to.name_for(cluster, account), to.address(cluster, account));
         Self {
@@ -67,21 +62,11 @@ impl Place {
         Subject::cluster(&self.cluster).destination(&self.address)
     }
 
-    /// The accounts that the config names for it.
-    pub fn accounts(&self) -> impl Iterator<Item = &String> {
-        self.cluster.account.iter().chain(match &self.store {
-            Store::SecretsManager(store) => store.role.as_ref().map(|role| &role.account),
-            Store::Kubernetes(store) => store.hub.as_ref().and_then(|hub| hub.account.as_ref()),
-        })
-    }
-
-    /// `own_account` is needed only if the place names [`accounts`](Self::accounts).
-    pub fn key(&self, own_account: &str) -> Key {
+    /// `own_account` is needed only if the config names an account.
+    pub fn key(&self, own_account: &str) -> LocationKey {
         let foreign = |account: Option<&String>| {
-            account
-                .filter(|it| *it != own_account)
-                .cloned()
-                .unwrap_or_default()
+            let other = account.filter(|it| *it != own_account);
+            other.cloned().unwrap_or_default()
         };
         let spell =
             |it: &Cluster| format!("{}/{}/{}", foreign(it.account.as_ref()), it.region, it.name);
@@ -95,9 +80,6 @@ impl Place {
                 format!("{host}/{}", store.namespace)
             }
         };
-        Key {
-            cluster: spell(&self.cluster),
-            destination: format!("{holder}:{}", self.name),
-        }
+        (spell(&self.cluster), format!("{holder}:{}", self.name))
     }
 }
