@@ -140,7 +140,7 @@ fn report_failure(
     result: Result<()>,
 ) -> Option<Failure> {
     let failure = result.err()?;
-    if context.fleet.is_not_onboarded(&source.cluster, &failure) {
+    if failure.cause == Cause::LoginRefused && !source.cluster.listed {
         return Some(failure);
     }
     let is_unreachable = matches!(failure.cause, Cause::NoNetworkPath | Cause::LoginRefused);
@@ -162,11 +162,12 @@ fn report_refusals<'a, 'b>(
     let (context, expiries) = (reconciler.context, &reconciler.state.expiries);
     // A destination elsewhere that can't be read may hold a token, and its 401 is a hub's.
     let is_known = |it: &Target<'_>| it.is_in_own_cluster() || expiries.get(it).is_some();
+    // The function's own login counts only if a target needs it, since `left_config` logs in too.
+    let needs_own_login = results.iter().any(|(it, _)| it.is_in_own_cluster());
     if let Some(refusal) = results.iter().find_map(|(_, refusal)| refusal.as_ref())
         && !expiries.has_seen_a_token(cluster)
         && results.iter().all(|(target, _)| is_known(target))
-        // Another target's login may have succeeded meanwhile.
-        && context.fleet.is_not_onboarded(cluster, refusal)
+        && (!needs_own_login || context.fleet.is_not_onboarded(cluster, refusal))
     {
         context.report_not_onboarded(cluster, refusal);
         results.retain(|(_, refusal)| refusal.is_none());
