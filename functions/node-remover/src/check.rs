@@ -86,10 +86,10 @@ async fn test_classes(kube: &Kube, released: Vec<String>) -> Vec<StepResult> {
         Ok(tried) => tried,
         Err(failure) => return vec![LOCAL_VOLUMES.expect_denial(kube, Err(failure)).await],
     };
-    let (ours, others): (Vec<_>, Vec<_>) = tried
+    let (listed, others): (Vec<_>, Vec<_>) = tried
         .into_iter()
         .partition(|(class, _)| released.contains(class));
-    let mut results: Vec<_> = ours
+    let mut results: Vec<_> = listed
         .iter()
         .filter(|(_, admission)| *admission == Admission::Denied)
         .map(|(class, _)| StepResult::Failed(not_in_the_policy(class)))
@@ -115,8 +115,8 @@ fn nothing_to_try(why: &str) -> Failure {
 
 async fn some_pods(kube: &Kube, limit: u32) -> Result<Vec<PodFacts>> {
     let (api, params) = (kube.all::<Pod>(), ListParams::default().limit(limit));
-    let page = kube.call(rights::LIST_PODS, api.list(&params)).await?;
-    Ok(page.items.into_iter().map(PodFacts::from).collect())
+    let pods = kube.list(rights::LIST_PODS, api, params).await?;
+    Ok(pods.into_iter().map(PodFacts::from).collect())
 }
 
 async fn create_unlabelled_node(kube: &Kube) -> Result<Admission> {

@@ -28,7 +28,7 @@ use steward_nodes::message::Message;
 use steward_nodes::owners::PossibleOwners;
 use steward_nodes::route::{ClusterReply, RouteResult, Routed, route};
 
-use crate::observe::{ClusterReads, Located, Locator};
+use crate::observe::{ClusterReads, Located, Locator, Trigger};
 use crate::plan;
 use crate::reconcile::{NODES_AT_ONCE, reconcile_all};
 
@@ -57,7 +57,7 @@ pub async fn handle(
         },
         async |cluster, messages, (locator, indexed)| {
             let instances = accounts.instances_of(cluster);
-            let reads = ClusterReads::for_events(context, cluster, &instances, &locator);
+            let reads = ClusterReads::new(context, cluster, &instances, Trigger::Events(&locator));
             let driver = driver(context, &delivery, messages.len());
             reconcile_in_cluster(&reads, &driver, messages, &locator, indexed).await
         },
@@ -73,7 +73,7 @@ pub async fn handle(
 fn driver(context: &Context<'_>, delivery: &Delivery, batch_size: usize) -> Driver {
     let waiting = |max_wait| Driver::new(Retry::queued(context.deadline, max_wait), NODES_AT_ONCE);
     match delivery {
-        // It has no queue to come back through.
+        // A direct invocation can't be redelivered.
         Delivery::Bare => waiting(Duration::MAX),
         _ if batch_size >= BACKLOG_BATCH => waiting(MAX_WAIT_IN_BACKLOG).with_backlog(),
         _ => waiting(MAX_WAIT),
@@ -81,7 +81,7 @@ fn driver(context: &Context<'_>, delivery: &Delivery, batch_size: usize) -> Driv
 }
 
 /// The Nodes that the cluster's index already has are reconciled at once. Catching an index up can
-/// take a second, so that happens beside them.
+/// take a second, so that runs concurrently.
 async fn reconcile_in_cluster(
     reads: &ClusterReads<'_>,
     driver: &Driver,

@@ -18,22 +18,28 @@ pub struct Target {
     pub instance: InstanceId,
     pub node: String,
     /// `None` in a sweep.
-    pub hint: Option<Hint>,
+    pub event: Option<StateEvent>,
     /// The time up to which its attachments must be known.
     pub as_of: Timestamp,
-    /// If its machine is dead, the volumes that it had in use were attached before this.
+    /// If the machine is dead, the volumes that it had in use were attached before this time.
     pub dead_by: Timestamp,
 }
 
-/// What an event claims. It may be late, repeated or false, so only EC2's answer is acted on.
+/// A state-change event. It may be late, repeated or false, so only EC2's answer is acted on.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Hint {
+pub struct StateEvent {
     pub state: State,
     pub time: Timestamp,
-    /// When we first got the event.
+    /// When the event was first delivered.
     pub first_seen: Timestamp,
     /// The time of the latest `stopping` or `shutting-down` event of its batch.
     pub down_at: Option<Timestamp>,
+}
+
+impl StateEvent {
+    pub fn is_termination(self) -> bool {
+        self.state == State::Terminated
+    }
 }
 
 /// Who has the target's Node name.
@@ -43,10 +49,10 @@ pub enum Registration {
     Own(Box<NodeFacts>),
     /// Nobody: the Node has been deleted.
     Gone,
-    /// An empty Node of ours.
+    /// An empty Node that the remover created.
     Empty {
         node: Box<NodeFacts>,
-        /// The Lease names it as its owner, which only a kubelet would have done.
+        /// The Lease names this Node as its owner, which only a kubelet would have done.
         has_lease: bool,
     },
     /// Another instance.
@@ -65,29 +71,23 @@ pub struct NodeAndLease {
 }
 
 impl NodeAndLease {
-    /// The zone of the target's instance, if its Node tells.
-    pub fn zone(&self) -> Option<&str> {
+    /// The Node, if it still names the target's instance.
+    pub fn own_node(&self) -> Option<&NodeFacts> {
         match &self.registration {
-            Registration::Own(node) => node.zone.as_deref(),
+            Registration::Own(node) => Some(node),
             _ => None,
         }
     }
-
-    pub fn is_own(&self) -> bool {
-        matches!(self.registration, Registration::Own(_))
-    }
 }
 
-/// Whether a sweep can believe EC2 when it doesn't know an instance. Credentials for the wrong
-/// account would not know it either.
+/// Whether a sweep can trust EC2 when EC2 doesn't know an instance. Credentials for the wrong
+/// account would give the same answer.
 #[derive(Clone, Debug)]
 pub struct Visibility {
-    /// The region that was asked.
     pub region: Region,
-    /// EC2 knows some of the cluster's instances.
-    pub sees_some: bool,
-    /// It doesn't know one whose Node is long established and Ready.
-    pub misses_a_ready_one: bool,
+    pub knows_some_instances: bool,
+    /// EC2 doesn't know the instance of some Node that is long established and Ready.
+    pub misses_a_ready_node: bool,
     /// This sweep has room for the Node within `nodes.maxUnknownDeletions`.
     pub is_within_limit: bool,
 }
@@ -95,19 +95,19 @@ pub struct Visibility {
 /// All that is known of a target before its pods are listed.
 #[derive(Clone, Debug)]
 pub struct Facts {
-    /// Who besides the instance could use the Node's name.
     pub namesakes: Namesakes,
     pub node_and_lease: NodeAndLease,
-    /// `None` if EC2 doesn't know it.
+    /// `None` if EC2 doesn't know the instance.
     pub instance: Option<Instance>,
-    pub hint: Option<Hint>,
-    /// Only a sweep has seen enough of the cluster to have this.
+    pub event: Option<StateEvent>,
+    /// Only a sweep reads enough of the cluster to have this.
     pub visibility: Option<Visibility>,
-    /// If the instance's Node has gone, the EBS attachments that still name them both.
-    pub leftovers: Vec<Attachment>,
+    /// If the Node has been deleted, the EBS attachments that still name it and the instance.
+    pub orphaned_attachments: Vec<Attachment>,
     /// An earlier attempt of this invocation has deleted the Node.
     pub was_removed: bool,
-    /// Another Node is Ready, on a machine that EC2 says is running. Read only for a stopped one.
+    /// Another Node is Ready, on a machine that EC2 says is running. Read only if this machine is
+    /// stopped.
     pub has_live_peer: bool,
     /// A webhook for new pods that is down, and has a backend on the Node. Read only for a healthy
     /// machine that was stopped, and has yet to be fenced.
@@ -119,35 +119,37 @@ pub struct Facts {
 pub enum Namesakes {
     /// The name is the instance's ID, or an address that EC2 says no other instance has.
     RuledOut,
-    /// Another instance has the address, the search failed or was not needed, or the name is
-    /// someone's own choice.
+    /// Another instance has the address, the search failed or was not needed, or the Node has a
+    /// custom name.
     Possible,
 }
 
 /// What runs on a machine that is off.
 #[derive(Clone, Debug, Default)]
 pub struct Workloads {
-    /// Those that are bound to its Node's name.
+    /// The pods that are bound to its Node's name.
     pub pods: Vec<PodFacts>,
     /// Read only once the machine is terminated.
     pub local_data: Vec<LocalData>,
     /// For the pods that are missing from `local_data`.
     pub local_data_failures: Vec<Failure>,
     /// By pod UID. Read only for the pods that might leave a healthy machine that was stopped.
-    pub prospects: HashMap<String, Result<Prospects>>,
-    /// The mutating webhooks that fail open. Read only if all of a fenced Node's pods are to go.
+    pub replacements: HashMap<String, Result<ReplacementFacts>>,
+    /// The mutating webhooks that fail open. Read only if all of a fenced Node's pods are to be
+    /// deleted.
     pub injectors: Vec<WebhookService>,
     pub injectors_failure: Option<Failure>,
-    /// Read only if the Node has gone, and no kubelet uses its name.
-    pub vacancy: Option<Vacancy>,
+    /// Read only if the Node has been deleted, and no kubelet uses its name.
+    pub unused_name: Option<UnusedName>,
 }
 
-/// What the replacement of a pod with volumes would find.
+/// Whether the replacement of a pod with volumes could run.
 #[derive(Clone, Debug)]
-pub struct Prospects {
+pub struct ReplacementFacts {
     /// Each of its claims is bound, and none is being deleted.
-    pub has_sound_claims: bool,
-    /// One Ready Node on a running machine can reach all of its volumes, and is open to it.
+    pub has_usable_claims: bool,
+    /// Some Ready Node on a running machine can reach all of the pod's volumes, and accepts the
+    /// pod.
     pub has_destination: bool,
     /// Read only for a StatefulSet's pod that has a destination.
     pub replicas: Option<Replicas>,
@@ -168,7 +170,7 @@ pub struct LocalData {
 pub struct LocalVolume {
     pub claim: String,
     pub claim_uid: String,
-    /// The claim has been deleted, and waits only for its pod to go.
+    /// The claim has been deleted, and waits only for its pod's deletion.
     pub is_released: bool,
     pub volume: String,
     pub class: String,
@@ -183,28 +185,28 @@ pub struct Replicas {
     pub others: usize,
     /// The other pods that are missing, not Ready, or on a machine that is not running.
     pub not_ready: Vec<String>,
-    /// The claims that it makes for this pod, and so would make again.
+    /// The claims that the StatefulSet creates for this pod, and so would create again.
     pub own_claims: Vec<String>,
 }
 
-/// The name of a Node that has gone.
+/// What still refers to a deleted Node's name.
 #[derive(Clone, Debug)]
-pub struct Vacancy {
-    /// Those of any driver that still have the name.
+pub struct UnusedName {
+    /// The attachments of any driver that still have the name.
     pub attachments: Vec<Attachment>,
     /// The other instances that are not known to be terminated, and that one of the attachments
     /// points to or that could register under the name.
-    pub rivals: Result<Vec<InstanceId>>,
+    pub other_instances: Result<Vec<InstanceId>>,
 }
 
-/// What a fenced Node still holds once its pods have been dealt with.
+/// A fenced Node's volumes, after its pods have been deleted.
 #[derive(Clone, Debug)]
 pub struct Volumes {
     /// The pods that are still there.
     pub staying: Vec<PodFacts>,
     pub attached: Vec<Attachment>,
     /// The volumes of the pods that are `staying`.
-    pub held: Result<Vec<String>>,
+    pub in_use: Result<Vec<String>>,
     /// When this invocation last deleted one of its pods that had a claim.
     pub freed_at: Option<Timestamp>,
 }

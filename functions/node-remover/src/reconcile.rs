@@ -1,7 +1,8 @@
 //! One Node, from its taint to its deletion.
 //!
-//! Every attempt starts from the top and keeps no state, so one that is cut off anywhere is finished by
-//! the next. The driver decides when attempts are made, and keeps the Nodes of a batch in step.
+//! Every attempt starts from the first read, so the next attempt finishes one that was interrupted
+//! at any point. The driver decides when attempts are made, and keeps the Nodes of a batch in the
+//! same phase.
 
 use futures::FutureExt;
 use futures::future::{join, join_all};
@@ -16,7 +17,7 @@ use crate::facts::{Facts, Target};
 use crate::observe::{ClusterReads, FirstRead, Observe, Observer, Progress};
 use crate::plan::{self, DeadMachine, Disposition, Fence, Plan, Step};
 
-/// In one cluster. It is as many calls as its client makes at once.
+/// In one cluster. This equals the number of concurrent calls that its client allows.
 pub const NODES_AT_ONCE: usize = 16;
 
 /// The phases after the taint. In an outage, no volume waits behind pods that have none.
@@ -31,11 +32,7 @@ pub async fn reconcile_all(
 ) -> Vec<(InstanceId, Result<Requeue>)> {
     let runs = targets.into_iter().map(|(target, mut first_read)| {
         let (progress, instance) = (Progress::default(), target.instance.clone());
-        let subject = reads
-            .cluster
-            .subject()
-            .node(&target.node)
-            .instance(&instance);
+        let subject = reads.cluster.subject().node(&target.node);
         let run = driver.run(async move |task| {
             let observer = Observer::new(reads, &target, &progress);
             let facts = Box::pin(observer.node(first_read.take())).await?;
@@ -45,7 +42,10 @@ pub async fn reconcile_all(
         });
         run.map(move |result| {
             if let Err(failure) = &result {
-                reads.context.report.fail(subject, failure);
+                reads
+                    .context
+                    .report
+                    .fail(subject.instance(&instance), failure);
             }
             (instance, result)
         })
@@ -70,7 +70,7 @@ pub async fn reconcile(
     let workloads = Box::pin(observer.workloads(&dead)).await?;
     let pods = plan::pods(&dead, &workloads, settings, observer.now())?;
     let first = delete_pods(pods.with_volumes, &dead, observer, executor, task).await;
-    // One pod's failure must not keep the others from going, but changed facts need a new plan.
+    // One pod's failure must not block the other deletions, but changed facts need a new plan.
     if first.as_ref().is_err_and(Failure::is_outdated) {
         return first;
     }
@@ -100,8 +100,8 @@ async fn delete_pods(
     executor: &impl Executor<Step = Step>,
     task: &Task,
 ) -> Result<Requeue> {
-    // Without a Node, nothing might lead the next delivery back to these pods.
-    if dead.fence().is_some() && task.should_yield(plan::doomed_pods(&plan).count()) {
+    // Without a Node, the next delivery might not find these pods.
+    if dead.fence().is_some() && task.should_yield(plan::pods_deleted_by(&plan).count()) {
         return Ok(YIELD);
     }
     let settings = observer.settings();
@@ -109,7 +109,7 @@ async fn delete_pods(
         return execute(executor, plan).await;
     }
     // Their local volumes are only reported, so no deletion waits for those reads.
-    let with_claims = plan::doomed_pods(&plan).filter(|pod| !pod.claims.is_empty());
+    let with_claims = plan::pods_deleted_by(&plan).filter(|pod| !pod.claims.is_empty());
     let storage = Box::pin(observer.storage_of(dead, with_claims.cloned().collect()));
     let (deleted, storage) = join(execute(executor, plan), storage).await;
     execute(executor, plan::stranded(&storage, settings)?).await?;
@@ -126,10 +126,10 @@ async fn delete_node(
     let settings = observer.settings();
     let volumes = observer.volumes(fence, pods).await?;
     let removal = plan::removal(fence, &volumes, settings, observer.now());
-    if !plan::is_last_chance(fence, &removal) {
+    if !plan::is_final_attempt(fence, &removal) {
         return execute(executor, removal).await;
     }
-    // Once the Node has gone, nothing leads to the pods that had left it and need its disks.
+    // Once the Node is deleted, nothing identifies the unscheduled pods that need its disks.
     let stranded = async {
         let unscheduled = observer.unscheduled(fence).await;
         execute(executor, plan::stranded(&unscheduled, settings)?).await

@@ -1,5 +1,5 @@
 //! Compares every Node and EBS attachment with EC2, to catch what the events missed. The lists only
-//! choose the targets. Each is then read afresh and reconciled, exactly as for an event.
+//! choose the targets. Each is then read again and reconciled, exactly as for an event.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use steward_access::Context;
 use steward_access::driver::{Driver, Retry};
 use steward_access::fleet::CONCURRENCY;
 use steward_core::instance::{InstanceId, State};
-use steward_core::marks::Marks;
+
 use steward_core::metric::Metric;
 use steward_core::{Outcome, Result};
 use steward_nodes::attachments::Attachment;
@@ -21,7 +21,7 @@ use steward_nodes::node::{NodeFacts, Readiness};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::facts::{Target, Visibility};
-use crate::observe::{ClusterReads, UnknownDeletions};
+use crate::observe::{ClusterReads, Trigger, UnknownDeletions};
 use crate::plan::{self, NodeLiveness, is_established};
 use crate::reconcile::{NODES_AT_ONCE, reconcile_all};
 
@@ -30,14 +30,14 @@ use crate::reconcile::{NODES_AT_ONCE, reconcile_all};
 const NODES_AT_ONCE_IN_FLEET: usize = 48;
 /// How long a Node's volumes are waited for. What takes longer is finished by the next sweep.
 const MAX_WAIT: Duration = Duration::from_secs(20);
-/// How long a sweep goes on to describe the clusters that a busy EKS has left as last seen.
+/// How long a sweep spends on refreshing the clusters' overdue descriptions.
 const REFRESH_FOR: Duration = Duration::from_secs(20);
 
 /// Node names, each with an instance that it has or had.
-type Suspects = BTreeSet<(String, InstanceId)>;
+type Candidates = BTreeSet<(String, InstanceId)>;
 
 /// All that is kept of each Node, so that memory stays small in a large cluster.
-struct Listed {
+struct ListedNode {
     instance: InstanceId,
     zone: Option<String>,
     unknown_since: Option<Timestamp>,
@@ -52,7 +52,8 @@ struct Sweep<'a> {
     /// A cluster holds one until it is finished, throttled, or only waiting for volumes.
     cluster_permits: Semaphore,
     node_permits: Arc<Semaphore>,
-    /// The long calls about every Node are kept apart, so that no recheck queues behind them.
+    /// The long calls about every Node have readers of their own, so that no recheck queues behind
+    /// them.
     scans: Accounts,
     checks: Accounts,
     deletions: UnknownDeletions,
@@ -83,15 +84,8 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache) {
     );
     let visited = visited.await;
     context.report_empty_discoveries();
-    let Context {
-        fleet,
-        report,
-        deadline,
-        ..
-    } = context;
-    fleet
-        .refresh_overdue(&visited, deadline.capped(REFRESH_FOR))
-        .await;
+    let (report, deadline) = (context.report, context.deadline.capped(REFRESH_FOR));
+    context.fleet.refresh_overdue(&visited, deadline).await;
     report.set(Metric::SweepFailed, report.first_cause().is_some().into());
 }
 
@@ -100,49 +94,45 @@ impl Sweep<'_> {
         let context = self.context;
         let list = self.retry.while_throttled(async || {
             let permit = self.cluster_permits.acquire().await.ok();
-            let (as_of, mut suspects) = (context.now(), Suspects::new());
-            let nodes = list_nodes(context, cluster, as_of, &mut suspects).await?;
-            suspects.extend(list_leftovers(cluster, &nodes).await?);
-            Ok((permit, as_of, nodes, suspects))
+            let (as_of, mut candidates) = (context.now(), Candidates::new());
+            let nodes = list_nodes(context, cluster, as_of, &mut candidates).await?;
+            candidates.extend(list_orphaned_attachments(cluster, &nodes).await?);
+            Ok((permit, as_of, nodes, candidates))
         });
-        let (mut permit, as_of, nodes, mut suspects) = list.await?;
+        let (mut permit, as_of, nodes, mut candidates) = list.await?;
         let described = self.describe(cluster, &nodes, &mut permit).await;
         report_silence(context, cluster, &nodes, &described);
         let (total, visibility) = (nodes.len(), visibility(cluster, &nodes, &described));
-        suspects.extend(dead_or_marked(nodes, &described));
-        let summary = format!(
-            "EC2 Nodes: {total}, of which looked at closely: {}",
-            suspects.len()
-        );
-        context
-            .report
-            .add(cluster.subject(), Outcome::Swept, summary);
+        candidates.extend(dead_or_marked(nodes, &described));
+        let count = candidates.len();
+        let summary = format!("EC2 Nodes: {total}, of which reconciled: {count}");
+        let report = context.report;
+        report.add(cluster.subject(), Outcome::Swept, summary);
 
         let instances = self.checks.instances_of(cluster);
         // The first call about a target then answers for the others that are terminated.
-        suspects
-            .iter()
-            .for_each(|(_, instance)| instances.want(instance, None));
+        for (_, instance) in &candidates {
+            instances.want(instance, None);
+        }
         let allowance = self.deletions.allowance(
             context.config.nodes.max_unknown_deletions,
             cluster.settings.nodes.max_unknown_deletions,
             cluster.settings.dry_run,
         );
-        let reads = ClusterReads::for_sweep(context, cluster, &instances, visibility, allowance);
+        let trigger = Trigger::Sweep(visibility, allowance);
+        let reads = ClusterReads::new(context, cluster, &instances, trigger);
         let driver = Driver::new(self.retry, NODES_AT_ONCE).within(&self.node_permits);
-        let target = |(node, instance)| {
-            (
-                Target {
-                    instance,
-                    node,
-                    hint: None,
-                    as_of,
-                    dead_by: as_of,
-                },
-                None,
-            )
+        let target = |(node, instance)| Target {
+            instance,
+            node,
+            event: None,
+            as_of,
+            dead_by: as_of,
         };
-        let targets = suspects.into_iter().map(target).collect();
+        let targets = candidates
+            .into_iter()
+            .map(|it| (target(it), None))
+            .collect();
         let release_permit = async {
             driver.idle().await;
             drop(permit);
@@ -158,10 +148,10 @@ impl Sweep<'_> {
     async fn describe(
         &self,
         cluster: &IndexedCluster,
-        nodes: &HashMap<String, Listed>,
+        nodes: &HashMap<String, ListedNode>,
         permit: &mut Option<SemaphorePermit<'_>>,
     ) -> Described {
-        let with_zone = |node: &Listed| (node.instance.clone(), node.zone.clone());
+        let with_zone = |node: &ListedNode| (node.instance.clone(), node.zone.clone());
         let mut wanted: Wanted = nodes.values().map(with_zone).collect();
         let (instances, mut described) = (self.scans.instances_of(cluster), Described::new());
         let ask = self.retry.while_throttled(async || {
@@ -181,37 +171,39 @@ impl Sweep<'_> {
 
 fn visibility(
     cluster: &IndexedCluster,
-    nodes: &HashMap<String, Listed>,
+    nodes: &HashMap<String, ListedNode>,
     described: &Described,
 ) -> Visibility {
-    let is_seen = |node: &Listed| matches!(described[&node.instance], Ok(Some(_)));
-    let is_missed = |node: &Listed| node.is_established_and_ready && !is_seen(node);
+    let is_seen = |node: &ListedNode| matches!(described[&node.instance], Ok(Some(_)));
+    let is_missed = |node: &ListedNode| node.is_established_and_ready && !is_seen(node);
     Visibility {
         region: cluster.connection.cluster.region.clone(),
-        sees_some: nodes.values().any(is_seen),
-        misses_a_ready_one: nodes.values().any(is_missed),
+        knows_some_instances: nodes.values().any(is_seen),
+        misses_a_ready_node: nodes.values().any(is_missed),
         is_within_limit: true,
     }
 }
 
-fn dead_or_marked(nodes: HashMap<String, Listed>, described: &Described) -> Suspects {
-    let is_suspect = |node: &Listed| match &described[&node.instance] {
+fn dead_or_marked(nodes: HashMap<String, ListedNode>, described: &Described) -> Candidates {
+    let is_candidate = |node: &ListedNode| match &described[&node.instance] {
         Ok(instance) => node.is_marked || !instance.is_some_and(|it| it.state.is_alive()),
         // Nothing can be done about a Node of which EC2 says nothing, as in a disrupted zone.
         Err(_) => false,
     };
-    let suspects = nodes.into_iter().filter(|(_, node)| is_suspect(node));
-    suspects.map(|(name, node)| (name, node.instance)).collect()
+    let candidates = nodes.into_iter().filter(|(_, node)| is_candidate(node));
+    candidates
+        .map(|(name, node)| (name, node.instance))
+        .collect()
 }
 
 fn report_silence(
     context: &Context<'_>,
     cluster: &IndexedCluster,
-    nodes: &HashMap<String, Listed>,
+    nodes: &HashMap<String, ListedNode>,
     instances: &Described,
 ) {
     let may_run = nodes.iter().filter_map(|(name, node)| {
-        let is_said_to_run = match &instances[&node.instance] {
+        let is_known_to_run = match &instances[&node.instance] {
             Ok(Some(instance)) if instance.state == State::Running => true,
             Ok(_) => return None,
             Err(_) => false,
@@ -221,7 +213,7 @@ fn report_silence(
             zone: node.zone.as_deref(),
             unknown_since: node.unknown_since,
             is_ignored: node.is_ignored,
-            is_said_to_run,
+            is_known_to_run,
         })
     });
     for (name, entry) in plan::silence(may_run, context.now()) {
@@ -233,25 +225,19 @@ fn report_silence(
     }
 }
 
-/// The Nodes that name an instance, by name. Our own empty ones are added to `empty`.
+/// The Nodes that name an instance, by name. The remover's empty Nodes are added to `empty`.
 async fn list_nodes(
     context: &Context<'_>,
     cluster: &IndexedCluster,
     now: Timestamp,
-    empty: &mut Suspects,
-) -> Result<HashMap<String, Listed>> {
+    empty: &mut Candidates,
+) -> Result<HashMap<String, ListedNode>> {
     let mut nodes = HashMap::new();
     let visit = |node| {
         let node = NodeFacts::from(&node);
-        let Marks {
-            taints,
-            remover,
-            drainer,
-            drainer_unreadable,
-            ..
-        } = &node.marks;
-        let is_marked =
-            !taints.is_empty() || remover.is_some() || drainer.is_some() || *drainer_unreadable;
+        let marks = &node.marks;
+        let has_annotation = marks.remover.is_some() || marks.drainer.is_some();
+        let is_marked = !marks.taints.is_empty() || has_annotation || marks.drainer_unreadable;
         let is_established_and_ready =
             is_established(&node, now) && node.readiness == Readiness::Ready;
         if let Some(instance) = &node.empty_for {
@@ -260,7 +246,7 @@ async fn list_nodes(
         if let Some(instance) = node.instance {
             nodes.insert(
                 node.name,
-                Listed {
+                ListedNode {
                     instance,
                     zone: node.zone,
                     unknown_since: node.readiness.unknown_since(),
@@ -271,37 +257,29 @@ async fn list_nodes(
             );
         } else if node.empty_for.is_none() {
             let subject = cluster.subject().node(node.name);
-            context
-                .report
-                .add(subject, Outcome::NodeSkipped, "it names no EC2 instance");
+            let reason = "the Node names no EC2 instance";
+            context.report.add(subject, Outcome::NodeSkipped, reason);
         }
     };
     cluster.nodes.scan(cluster.kube(), visit).await?;
     Ok(nodes)
 }
 
-/// The Node names and instances of the EBS attachments whose Node has gone, or is another's now.
-async fn list_leftovers(
+/// The Node names and instances of the EBS attachments whose Node has been deleted, or now belongs
+/// to another instance.
+async fn list_orphaned_attachments(
     cluster: &IndexedCluster,
-    nodes: &HashMap<String, Listed>,
-) -> Result<Suspects> {
-    let mut leftovers = BTreeSet::new();
+    nodes: &HashMap<String, ListedNode>,
+) -> Result<Candidates> {
+    let mut orphaned = BTreeSet::new();
     let visit = |attachment| {
-        let Attachment {
-            node,
-            instance: Some(instance),
-            ..
-        } = Attachment::from(&attachment)
-        else {
-            return;
-        };
-        if nodes
-            .get(&node)
-            .is_none_or(|listed| listed.instance != instance)
+        let Attachment { node, instance, .. } = Attachment::from(&attachment);
+        if let Some(instance) = instance
+            && nodes.get(&node).is_none_or(|it| it.instance != instance)
         {
-            leftovers.insert((node, instance));
+            orphaned.insert((node, instance));
         }
     };
     cluster.attachments.scan(cluster.kube(), visit).await?;
-    Ok(leftovers)
+    Ok(orphaned)
 }

@@ -27,7 +27,7 @@ pub async fn as_role(context: &Context<'_>, source: &Connection, role: &Role) ->
     let is_refused = |it: &Failure| matches!(it.cause, Cause::LoginRefused | Cause::Rejected);
     if minted.as_ref().is_err_and(is_refused) {
         // The session may be at fault, so a new one is asked for.
-        context.fleet.aws.doubt_session(role);
+        context.fleet.aws.invalidate_session(role);
     }
     minted
 }

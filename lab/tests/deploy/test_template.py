@@ -224,7 +224,7 @@ def test_time_outs_agree_and_the_defaults_fit_a_new_account(stack):
 
 def test_alarms_and_dashboard_use_the_metrics_that_the_code_has():
     source = (tools.ROOT / "shared/core/src/metric.rs").read_text()
-    metrics = set(re.findall(r'=> "(\w+)"', source.split("pub fn name")[1].split("}")[0]))
+    metrics = set(re.findall(r"^    (\w+),$", source.split("pub enum Metric")[1].split("}")[0], re.MULTILINE))
     [dashboard] = template().resources("AWS::CloudWatch::Dashboard").values()
     widgets = json.loads(dashboard["DashboardBody"])["widgets"]
 

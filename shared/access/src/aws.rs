@@ -28,29 +28,30 @@ use crate::aws_error::aws_failure;
 use crate::iam_advice::Parameter;
 use crate::session::Session;
 
-/// Long enough for a lost packet to be sent again. Every attempt of a call can fail to connect
-/// within the call's limit, so a missing network path is told from a server that hangs.
-const CONNECT_LIMIT: Duration = Duration::from_millis(1300);
-/// Short enough that a hung attempt leaves time for another within the call's limit.
-const ATTEMPT_LIMIT: Duration = Duration::from_secs(3);
-const CALL_LIMIT: Duration = Duration::from_secs(5);
+/// Long enough for a lost packet to be resent. Every attempt of a call can fail to connect within
+/// the call's timeout, which distinguishes a missing network path from a server that hangs.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(1300);
+/// Short enough that a hung attempt leaves time for a retry within the call's timeout.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
+const MAX_BACK_OFF: Duration = Duration::from_secs(2);
 /// Each service in each region is a host. Lambda allows 1,024 open files, and the connections to
 /// clusters need most of them.
 const IDLE_SOCKETS_PER_HOST: usize = 6;
-/// What a session must have left for our own calls: a connection's reuse, and then an invocation.
-const LEAST_FOR_CALLS: Duration = Duration::from_mins(5);
+/// For our own calls, a session must stay valid while a connection is reused, and then for an
+/// invocation.
+const MIN_SESSION_VALIDITY: Duration = Duration::from_mins(5);
 
 /// A service's client, and the access key that it was made with.
 type CachedClient = (String, Box<dyn Any>);
 /// The client's type, region and role.
 type ClientKey = (TypeId, Region, Option<Role>);
 
-fn limits(call_limit: Duration) -> TimeoutConfig {
+fn timeouts(call_timeout: Duration) -> TimeoutConfig {
     TimeoutConfig::builder()
-        .operation_attempt_timeout(ATTEMPT_LIMIT)
-        .operation_timeout(call_limit)
+        .operation_attempt_timeout(ATTEMPT_TIMEOUT)
+        .operation_timeout(call_timeout)
         .build()
 }
 
@@ -68,7 +69,7 @@ pub struct Aws {
 /// Every SDK client would otherwise build a connector of its own, and parse every root certificate
 /// for it. This is called at start-up, while Lambda gives the process a whole core.
 fn shared_http_client() -> SharedHttpClient {
-    let settings = HttpConnectorSettings::builder().connect_timeout(CONNECT_LIMIT);
+    let settings = HttpConnectorSettings::builder().connect_timeout(CONNECT_TIMEOUT);
     let connector = aws_smithy_http_client::Connector::builder()
         .connector_settings(settings.build())
         .pool_max_idle_per_host(IDLE_SOCKETS_PER_HOST)
@@ -90,7 +91,7 @@ impl Aws {
     pub fn new(function: Function, base: SdkConfig) -> Result<Self> {
         let own = base
             .into_builder()
-            .timeout_config(limits(CALL_LIMIT))
+            .timeout_config(timeouts(CALL_TIMEOUT))
             .retry_config(RetryConfig::standard().with_initial_backoff(FIRST_BACK_OFF))
             // Lambda's credentials are in the environment, and assumed ones are cached here.
             .identity_cache(IdentityCache::no_cache())
@@ -113,15 +114,15 @@ impl Aws {
         &self.own
     }
 
-    /// The same, but trying for 20 seconds.
-    pub fn own_but_persistent(&self) -> SdkConfig {
+    /// Like [`own`](Self::own), but a call is retried for 20 seconds.
+    pub fn own_with_more_retries(&self) -> SdkConfig {
         let retries = RetryConfig::standard()
             .with_max_attempts(8)
             .with_initial_backoff(FIRST_BACK_OFF)
-            .with_max_backoff(LONGEST_BACK_OFF);
+            .with_max_backoff(MAX_BACK_OFF);
         self.own
             .to_builder()
-            .timeout_config(limits(4 * CALL_LIMIT))
+            .timeout_config(timeouts(4 * CALL_TIMEOUT))
             .retry_config(retries)
             .build()
     }
@@ -134,8 +135,8 @@ impl Aws {
         Ok(config.credentials_provider(credentials).build())
     }
 
-    /// A client for the same, such as `aws_sdk_eks::Client::new` makes. It is kept for as long
-    /// as its session.
+    /// A client for `region` and `role`, cached for as long as its session. `make` is a constructor
+    /// such as `aws_sdk_eks::Client::new`.
     pub async fn client<C: Clone + 'static>(
         &self,
         make: fn(&SdkConfig) -> C,
@@ -156,10 +157,10 @@ impl Aws {
         Ok(client)
     }
 
-    /// For our own calls: a session of `role`, or without one the function's own credentials.
+    /// For our own calls: a session of `role`, or else the function's own credentials.
     pub async fn credentials(&self, role: Option<&Role>) -> Result<Credentials> {
         if let Some(role) = role {
-            return self.session_lasting(role, LEAST_FOR_CALLS).await;
+            return self.session_valid_for(role, MIN_SESSION_VALIDITY).await;
         }
         let none = || {
             Failure::new(
@@ -171,22 +172,23 @@ impl Aws {
         provider.provide_credentials().await.map_err(|_| none())
     }
 
-    /// For a token that is published: a session that won't cut it short.
+    /// A session that stays valid for the whole lifetime of a published token.
     pub async fn credentials_to_publish(&self, role: &Role) -> Result<Credentials> {
         let lifetime = ROLE_TOKEN_LIFETIME.unsigned_abs();
-        let session = self.session_lasting(role, lifetime).await;
-        session.map_err(|failure| Parameter::TokenRoleArns.blame(failure))
+        let session = self.session_valid_for(role, lifetime).await;
+        session.map_err(|failure| Parameter::TokenRoleArns.advise(failure))
     }
 
-    /// For a session whose token was refused: the role may since have been fixed or recreated. The
-    /// fault may as well be that one cluster's, so the session serves until STS gives another.
-    pub fn doubt_session(&self, role: &Role) {
-        self.session(role).doubt();
+    /// Call this when a cluster refuses the session's token: the role may since have been fixed or
+    /// recreated. The fault may instead be that cluster's, so the session stays in use until STS
+    /// returns a new one.
+    pub fn invalidate_session(&self, role: &Role) {
+        self.session(role).invalidate();
     }
 
-    async fn session_lasting(&self, role: &Role, least: Duration) -> Result<Credentials> {
+    async fn session_valid_for(&self, role: &Role, min_validity: Duration) -> Result<Credentials> {
         let assume = async || Box::pin(self.assume(role)).await;
-        self.session(role).credentials(least, assume).await
+        self.session(role).credentials(min_validity, assume).await
     }
 
     fn session(&self, role: &Role) -> Rc<Session> {
@@ -222,7 +224,7 @@ impl Aws {
         ))
     }
 
-    /// The role that the function runs as, less its path, which STS doesn't tell.
+    /// The role that the function runs as, without its path, which STS doesn't return.
     pub async fn own_role(&self) -> Result<&Role> {
         self.own_role
             .get_or_try_init(async || {
@@ -246,5 +248,19 @@ impl Aws {
                 })
             })
             .await
+    }
+}
+
+/// Calls `read_page` with each page's token, until it returns no next token. Unlike the SDK's
+/// paginators, this lets the caller retry a single page.
+pub async fn paginate(
+    mut read_page: impl AsyncFnMut(Option<String>) -> Result<Option<String>>,
+) -> Result<()> {
+    let mut token = None;
+    loop {
+        token = read_page(token).await?.filter(|next| !next.is_empty());
+        if token.is_none() {
+            return Ok(());
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Sorts the SDK's errors by cause.
+//! Classifies the SDK's errors by cause.
 
 use std::error::Error;
 use std::{io, iter};
@@ -16,13 +16,13 @@ use crate::iam_advice;
 /// Linux's `EMFILE`.
 const TOO_MANY_OPEN_FILES: i32 = 24;
 
-/// Describes a failed AWS call. `action` is its IAM name, such as `eks:DescribeCluster`.
+/// `action` is the call's IAM name, such as `eks:DescribeCluster`.
 pub fn aws_failure<E>(action: &str, error: SdkError<E, HttpResponse>) -> Failure
 where
     E: ProvideErrorMetadata + Error + 'static,
 {
     if let SdkError::TimeoutError(_) | SdkError::DispatchFailure(_) = error {
-        return unanswered(action, &error);
+        return no_answer(action, &error);
     }
     let code = error.code().unwrap_or("an unreadable reply");
     let status = error
@@ -44,25 +44,25 @@ where
     };
     let details = error.message().unwrap_or("no details");
     let message = format!("{action} answered {code}: {details}");
-    let said = AwsError {
+    let reported = AwsError {
         code: error.code().map(str::to_owned),
         message: error.message().map(str::to_owned),
         request_id: error.request_id().map(str::to_owned),
     };
     let failure = Failure {
-        aws: Some(said.into()),
+        aws: Some(reported.into()),
         is_throttle,
         ..Failure::new(cause, message)
     };
     match cause {
-        Cause::MissingIamRight => iam_advice::advise(action, failure),
+        Cause::MissingIamRight => iam_advice::with_iam_fix(action, failure),
         _ => failure,
     }
 }
 
-/// The SDK's limit on connecting is below its other limits. So a missing path always shows as a
-/// failure to connect, and a call that reaches another limit had its connection.
-fn unanswered(action: &str, error: &(dyn Error + 'static)) -> Failure {
+/// The SDK's connect timeout is its shortest. So a missing network path always shows as a failure
+/// to connect, and a call that reaches another timeout was connected.
+fn no_answer(action: &str, error: &(dyn Error + 'static)) -> Failure {
     let chain = || iter::successors(Some(error), |&error| error.source());
     let is_out_of_files = chain()
         .filter_map(|error| error.downcast_ref::<io::Error>())

@@ -22,8 +22,10 @@ pub fn https_connector<T>(config: &kube::Config, tcp: T) -> kube::Result<HttpsCo
     let mut anonymous = config.clone();
     anonymous.auth_info = AuthInfo::default();
     let mut tls = anonymous.rustls_client_config()?;
-    if let Some(own) = read(&config.auth_info).map_err(|why| kube::Error::Service(why.into()))? {
-        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(own));
+    if let Some(certified) =
+        read(&config.auth_info).map_err(|why| kube::Error::Service(why.into()))?
+    {
+        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certified));
     }
     let mut builder = HttpsConnectorBuilder::new()
         .with_tls_config(tls)
@@ -35,8 +37,8 @@ pub fn https_connector<T>(config: &kube::Config, tcp: T) -> kube::Result<HttpsCo
     Ok(builder.enable_http1().wrap_connector(tcp))
 }
 
-/// The user's certificate and key, if it has them. An error says what its kubeconfig has instead,
-/// and quotes nothing.
+/// The user's certificate and key, if any. An error says what is wrong with the kubeconfig, and
+/// quotes nothing from it.
 pub fn read(user: &AuthInfo) -> Result<Option<CertifiedKey>, &'static str> {
     let (chain, key) = match (&user.client_certificate_data, &user.client_key_data) {
         (None, None) => return Ok(None),
@@ -55,10 +57,10 @@ pub fn read(user: &AuthInfo) -> Result<Option<CertifiedKey>, &'static str> {
         "has a client key that is not RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519; make \
          one with `openssl genrsa 2048`, and issue the certificate again"
     })?;
-    let own = CertifiedKey::new(chain, key);
-    // Any other error is rustls failing to parse the certificate, which the server will judge.
-    if own.keys_match() == Err(KeyMismatch.into()) {
+    let certified = CertifiedKey::new(chain, key);
+    // Any other error means that rustls can't parse the certificate, which the server will verify.
+    if certified.keys_match() == Err(KeyMismatch.into()) {
         return Err("has a client key that is not its certificate's; store the two as a pair");
     }
-    Ok(Some(own))
+    Ok(Some(certified))
 }

@@ -2,15 +2,14 @@
 
 use jiff::Timestamp;
 
-/// Tells the time of day. Unlike a timer, it also runs while Lambda has the process frozen.
+/// The wall clock, which a test can replace. Unlike a timer, it also runs while Lambda has the
+/// process frozen.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock(pub fn() -> Timestamp);
 
 impl Clock {
-    /// The system's.
     pub const SYSTEM: Self = Self(Timestamp::now);
 
-    /// The time just now.
     pub fn now(self) -> Timestamp {
         self.0()
     }

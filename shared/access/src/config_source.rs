@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use steward_core::config::{Config, Environment, InUse, Trouble, resolve};
+use steward_core::config::{Config, ConfigProblem, Environment, InUse, resolve};
 use steward_core::failure::found;
 use steward_core::names::Region;
 use steward_core::{Cause, Failure, Result};
@@ -40,8 +40,12 @@ impl ConfigSource {
         }
     }
 
-    /// The config to work with, and what is wrong with the current one.
-    pub async fn load(&self, aws: &Aws, at: Timestamp) -> Result<(Rc<Config>, Option<Trouble>)> {
+    /// The config to use, and what is wrong with the latest version.
+    pub async fn load(
+        &self,
+        aws: &Aws,
+        at: Timestamp,
+    ) -> Result<(Rc<Config>, Option<ConfigProblem>)> {
         let setting = self.environment.config.as_deref();
         let parameter = setting
             .and_then(|text| text.trim().strip_prefix("ssm:"))
@@ -58,7 +62,7 @@ impl ConfigSource {
                         let sdk = if previous.is_some() {
                             aws.own().clone()
                         } else {
-                            aws.own_but_persistent()
+                            aws.own_with_more_retries()
                         };
                         read_parameter(&sdk, name, &aws.home).await.map(Some)
                     }
@@ -76,7 +80,7 @@ impl ConfigSource {
             }
         };
         self.loaded.replace(Some(loaded.clone()));
-        Ok((loaded.in_use.config, loaded.in_use.trouble))
+        Ok((loaded.in_use.config, loaded.in_use.problem))
     }
 }
 

@@ -49,25 +49,25 @@ pub struct Connection {
     pub endpoint: Endpoint,
     /// Logged in as the function.
     pub kube: Rc<Kube>,
-    /// A self-managed cluster has none.
+    /// Empty for a self-managed cluster.
     pub(crate) tags: Tags,
     pub(crate) described_at: Timestamp,
 }
 
 impl Connection {
-    /// Whether the endpoint is an older one, since EKS was too busy to be asked again.
+    /// Whether the endpoint is from an old description, because DescribeCluster has been failing.
     pub fn is_endpoint_old(&self, now: Timestamp) -> bool {
         self.described_at + REUSE_FOR <= now
     }
 
-    /// Describes the cluster again. The outer failure is that call's own, and the inner one says
-    /// that the address or the CA has changed.
+    /// Describes the cluster again. The outer failure is that call's. The inner failure means that
+    /// the address or the CA has changed.
     pub async fn confirm_endpoint(&self, aws: &Aws, now: Timestamp) -> Result<Result<()>> {
         Ok(match describe(&self.cluster, aws, now).await?.lookup {
             Lookup::Active(fresh) if fresh.server == self.endpoint.server => Ok(()),
             _ => {
                 self.kube.health.require_reconnect();
-                let why = "the cluster has just changed; the next run follows it";
+                let why = "the cluster has just changed; the next run uses its new endpoint";
                 Err(Failure::new(Cause::Unavailable, why))
             }
         })

@@ -1,4 +1,4 @@
-//! All that a function is given for one invocation.
+//! Everything that a function is given for one invocation.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -14,34 +14,30 @@ use crate::endpoint::Lookup;
 use crate::fleet::{Connection, Fleet};
 use crate::reporter::Reporter;
 
-/// One invocation.
 pub struct Context<'a> {
-    /// The config as it stood when the invocation began.
+    /// The config as of the start of the invocation.
     pub config: Rc<Config>,
-    /// The clusters, and AWS.
     pub fleet: &'a Fleet,
-    /// Takes each outcome.
     pub report: &'a Reporter,
     /// When to stop, in order to reply in time.
     pub deadline: Deadline,
-    /// The stack's or the payload's. A cluster may be a dry run besides.
+    /// Set by the stack or the payload. A cluster's settings can also ask for a dry run.
     pub dry_run: DryRun,
-    /// What this deployment writes on the things that it owns.
+    /// The name with which this deployment marks the things that it owns.
     pub stack: &'a str,
 }
 
 impl Context<'_> {
-    /// The time that plans are made for.
     pub fn now(&self) -> Timestamp {
         self.fleet.clock.now()
     }
 
-    /// The cluster's settings, by this invocation's config and the tags that were last seen.
+    /// The cluster's settings, from this invocation's config and the cluster's last known tags.
     pub fn settings(&self, connection: &Connection) -> Settings {
         self.config.settings(&connection.cluster, &connection.tags)
     }
 
-    /// Connects to a cluster. `None` is one that is not ours or not ready, which is no failure.
+    /// Returns `None` if the cluster is not selected or not active, which is no failure.
     pub async fn connect(&self, cluster: &Cluster) -> Result<Option<Rc<Connection>>> {
         Ok(match self.fleet.connect_in_order(cluster).await? {
             Lookup::Active(connection) => Some(connection),
@@ -55,7 +51,8 @@ impl Context<'_> {
         })
     }
 
-    /// Reports a cluster whose [login is not set up](Fleet::is_not_onboarded). That fails nothing.
+    /// Reports a cluster whose [login is not set up](Fleet::is_not_onboarded), without failing the
+    /// invocation.
     pub fn report_not_onboarded(&self, cluster: &Cluster, refusal: &Failure) {
         let subject = Subject::cluster(cluster);
         self.report
@@ -71,16 +68,16 @@ impl Context<'_> {
                 if !seen.insert((&first.role, selector)) {
                     continue;
                 }
-                let has_it =
+                let has_selector =
                     |it: &&Discovery| it.role == first.role && it.selectors.contains(selector);
-                let places = discoveries.iter().filter(has_it);
-                let counts = places
+                let searched = discoveries.iter().filter(has_selector);
+                let counts = searched
                     .clone()
-                    .map(|it| self.fleet.all_lack(&self.config, it, selector));
+                    .map(|it| self.fleet.count_if_none_matches(&self.config, it, selector));
                 let Some(count) = counts.sum::<Option<usize>>() else {
                     continue;
                 };
-                let regions: Vec<_> = places.map(|it| it.region.as_str()).collect();
+                let regions: Vec<_> = searched.map(|it| it.region.as_str()).collect();
                 let reason = format!(
                     "no cluster has the tags {:?}, of the {count} in {}. Keys and values must \
                      match exactly, in their case and in any quotes inside them",

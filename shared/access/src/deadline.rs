@@ -8,7 +8,7 @@ use steward_core::{Cause, Failure, Result};
 
 /// Kept back from Lambda's own deadline, for rescheduling messages and replying.
 pub const RESERVE: Duration = Duration::from_secs(3);
-const LONGEST_INVOCATION: Duration = Duration::from_mins(15);
+const MAX_INVOCATION: Duration = Duration::from_mins(15);
 
 /// When an invocation's work must stop.
 #[derive(Clone, Copy, Debug)]
@@ -21,27 +21,25 @@ impl Deadline {
         Self(Instant::now() + left.saturating_sub(RESERVE))
     }
 
-    /// One for a single piece of work.
-    pub fn after(limit: Duration) -> Self {
-        Self(Instant::now() + limit)
+    pub fn after(timeout: Duration) -> Self {
+        Self(Instant::now() + timeout)
     }
 
-    /// The earlier of this deadline and `limit` from now.
-    pub fn capped(self, limit: Duration) -> Self {
-        Self(self.0.min(Instant::now() + limit))
+    pub fn capped(self, timeout: Duration) -> Self {
+        Self(self.0.min(Instant::now() + timeout))
     }
 
-    /// An earlier one, which leaves a fifth of the time for finishing what has been begun.
+    /// The last moment to start new work. It leaves a fifth of the time to finish what has been
+    /// started.
     pub fn for_starting(self) -> Self {
         self.capped(self.time_left() * 4 / 5)
     }
 
-    /// How long until it passes.
     pub fn time_left(self) -> Duration {
         self.0.saturating_duration_since(Instant::now())
     }
 
-    /// Fails if it has passed.
+    /// Fails if the deadline has passed.
     pub fn check(self) -> Result<()> {
         if Instant::now() < self.0 {
             Ok(())
@@ -50,8 +48,8 @@ impl Deadline {
         }
     }
 
-    /// Drops `work` at the deadline. That is safe anywhere: each write stands alone, and the next
-    /// run goes on from it.
+    /// Cancels `work` at the deadline. That is safe at any point: each write stands alone, and the
+    /// next run continues from it.
     pub async fn bound<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.check()?;
         let in_time = timeout_at(self.0, work).await;
@@ -60,15 +58,14 @@ impl Deadline {
 }
 
 fn out_of_time() -> Failure {
-    let message = "the invocation ran out of time; the next one goes on from here";
+    let message = "the invocation ran out of time; the next invocation continues the work";
     Failure::new(Cause::OutOfTime, message)
 }
 
-/// `cargo lambda watch` sends a length of time where Lambda sends a date, which reads as a date in
-/// 1970.
+/// `cargo lambda watch` sends a duration where Lambda sends a date, which reads as a date in 1970.
 fn time_left(deadline: SystemTime, now: SystemTime) -> Duration {
-    let is_a_length = deadline <= SystemTime::UNIX_EPOCH + LONGEST_INVOCATION;
-    let start = if is_a_length {
+    let is_a_duration = deadline <= SystemTime::UNIX_EPOCH + MAX_INVOCATION;
+    let start = if is_a_duration {
         SystemTime::UNIX_EPOCH
     } else {
         now
@@ -81,7 +78,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_deadline_is_lambdas_date_or_cargo_lambdas_length() {
+    fn a_deadline_is_lambdas_date_or_cargo_lambdas_duration() {
         let (now, minute) = (SystemTime::now(), Duration::from_mins(1));
         assert_eq!(time_left(now + minute, now), minute);
         assert_eq!(time_left(now - minute, now), Duration::ZERO);
@@ -91,7 +88,7 @@ mod tests {
         );
     }
 
-    /// Lambda's deadline is given as a length, so that the real clock plays no part.
+    /// Lambda's deadline is given as a duration, so that the real clock plays no part.
     fn after(seconds: u64) -> Deadline {
         Deadline::before(SystemTime::UNIX_EPOCH + RESERVE + Duration::from_secs(seconds))
     }

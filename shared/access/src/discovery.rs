@@ -1,4 +1,4 @@
-//! The names of the clusters in each account and region where the config looks for tags.
+//! The names of the clusters in each account and region where the config selects by tags.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -12,12 +12,13 @@ use crate::connection::REUSE_FOR;
 use crate::deadline::Deadline;
 use crate::eks;
 
-/// The last whole list of each discovery, and its time. Half a list would make clusters vanish.
+/// The last complete list of each discovery, and its time. A partial list would make clusters
+/// vanish.
 #[derive(Default)]
-pub struct Listings(RefCell<HashMap<Discovery, (Timestamp, Vec<String>)>>);
+pub struct ClusterLists(RefCell<HashMap<Discovery, (Timestamp, Vec<String>)>>);
 
-impl Listings {
-    /// `None` if this process has never seen the whole list.
+impl ClusterLists {
+    /// `None` if this process has never read the complete list.
     pub fn known(&self, discovery: &Discovery) -> Option<Vec<String>> {
         self.0
             .borrow()
@@ -30,7 +31,7 @@ impl Listings {
     }
 
     /// Lists again unless the list is recent, and returns the names that were not `known`.
-    pub async fn news(
+    pub async fn refresh(
         &self,
         discovery: &Discovery,
         aws: &Aws,

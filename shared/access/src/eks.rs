@@ -1,15 +1,15 @@
-//! Lists EKS clusters, and looks one up.
+//! Lists and describes EKS clusters.
 
 use std::collections::BTreeMap;
 
 use aws_sdk_eks::Client;
-use aws_sdk_eks::types::{Cluster as Described, ClusterStatus};
+use aws_sdk_eks::types::{self, ClusterStatus};
 use steward_core::config::{Cluster, Discovery};
 use steward_core::failure::found;
 use steward_core::names::Arn;
 use steward_core::{Cause, Failure, Result};
 
-use crate::aws::Aws;
+use crate::aws::{Aws, paginate};
 use crate::aws_error::aws_failure;
 use crate::deadline::Deadline;
 use crate::driver::Retry;
@@ -17,24 +17,23 @@ use crate::endpoint::{Endpoint, Login, Lookup, Server, decode_ca};
 
 pub type Tags = BTreeMap<String, String>;
 
-/// Retries a throttle page by page: a long list might never get through in one go.
+/// Each page is retried separately, since a long list might never finish without being throttled.
 pub async fn list(discovery: &Discovery, aws: &Aws, deadline: Deadline) -> Result<Vec<String>> {
     let (region, role) = (&discovery.region, discovery.role.as_ref());
-    let (mut names, mut next_token) = (Vec::new(), None);
-    loop {
+    let mut names = Vec::new();
+    paginate(async |token| {
         let page = Retry::until(deadline).while_throttled(async || {
             let client = aws.client(Client::new, region, role).await?;
-            let request = client.list_clusters().set_next_token(next_token.clone());
+            let request = client.list_clusters().set_next_token(token.clone());
             let reply = request.send().await;
             reply.map_err(|error| aws_failure("eks:ListClusters", error))
         });
         let page = page.await?;
         names.extend(page.clusters.unwrap_or_default());
-        next_token = page.next_token.filter(|token| !token.is_empty());
-        if next_token.is_none() {
-            return Ok(names);
-        }
-    }
+        Ok(page.next_token)
+    })
+    .await?;
+    Ok(names)
 }
 
 pub async fn describe(cluster: &Cluster, aws: &Aws) -> Result<(Lookup<Endpoint>, Tags)> {
@@ -64,7 +63,7 @@ pub async fn describe(cluster: &Cluster, aws: &Aws) -> Result<(Lookup<Endpoint>,
 
 fn endpoint(
     cluster: &Cluster,
-    described: Described,
+    described: types::Cluster,
     groups: Vec<String>,
 ) -> Result<Lookup<Endpoint>> {
     let id = described.arn.unwrap_or_default();

@@ -15,17 +15,15 @@ use steward_core::{Cause, Failure, Result};
 
 use crate::public_url;
 
-/// The verifier refuses anything longer.
+/// EKS refuses a longer token.
 const MAX_BYTES: usize = 4096;
 
 /// A bearer token. It prints as `[REDACTED]`.
 #[derive(Clone, Debug)]
 pub struct Token {
-    /// What goes after `Bearer`.
     pub secret: SecretString,
-    /// When it was made.
     pub issued: Timestamp,
-    /// When a cluster stops accepting it.
+    /// When a cluster stops accepting the token.
     pub expires: Timestamp,
 }
 

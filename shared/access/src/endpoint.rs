@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::AuthInfo;
 
-/// An API server's address, and what it must prove itself with.
+/// An API server's address, and how to verify its certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
     /// Like `https://HOST:PORT`.
@@ -14,7 +14,6 @@ pub struct Server {
     pub tls_name: Option<String>,
 }
 
-/// How the function logs in to a cluster.
 #[derive(Clone)]
 pub enum Login {
     /// With a token that its IAM role signs.
@@ -26,29 +25,26 @@ pub enum Login {
     Kubeconfig(Box<AuthInfo>),
 }
 
-/// What a look-up finds out about a cluster.
 #[derive(Clone)]
 pub struct Endpoint {
     /// The cluster's ARN, or for a self-managed one `self-managed:REGION:ACCOUNT:cluster/NAME`.
     pub id: String,
-    /// The account that it and its instances are in.
+    /// The account of the cluster and its instances.
     pub account: String,
-    /// The groups of the config that it is in.
+    /// The config's groups that include the cluster.
     pub groups: Vec<String>,
-    /// Its API server.
     pub server: Server,
-    /// How to log in there.
     pub login: Login,
 }
 
-/// What a look-up of a cluster, or a connection to it, comes to.
+/// The result of describing a cluster, or of connecting to it.
 #[derive(Clone)]
 pub enum Lookup<T> {
-    /// It is ours, and ready.
+    /// The config selects the cluster, and it is ready.
     Active(T),
-    /// It is being created or deleted. Holds its status.
+    /// The cluster is being created or deleted. Holds its status.
     Inactive(String),
-    /// Discovery listed it, but it has gone or lacks the tags.
+    /// Discovery listed the cluster, but it has been deleted or lacks the tags.
     Unselected,
 }
 

@@ -1,8 +1,8 @@
 //! Connects to clusters, and keeps what it learns for later invocations.
 //!
 //! EKS limits the rate of DescribeCluster, so a large fleet takes minutes to describe. A cluster
-//! that the process has never seen waits in a queue. One that it knows is used as last described
-//! while EKS is busy.
+//! that the process has never described waits in a queue. A known cluster's last description is
+//! used while EKS is busy.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::stream::{self, StreamExt};
 use jiff::{SignedDuration, Timestamp};
-use steward_core::config::{Cluster, Config, Discovery, Selector};
+use steward_core::config::{Cluster, Config, Discovery, TagSelector};
 use steward_core::function::Function;
 use steward_core::names::{Region, Role};
 use steward_core::{Cause, Failure, Result};
@@ -22,7 +22,7 @@ use crate::clock::Clock;
 pub use crate::connection::Connection;
 use crate::connection::{ClusterDescription, REUSE_FOR, describe};
 use crate::deadline::Deadline;
-use crate::discovery::Listings;
+use crate::discovery::ClusterLists;
 use crate::driver::{Retry, when_slow};
 use crate::eks_token;
 use crate::endpoint::{Endpoint, Login, Lookup};
@@ -49,7 +49,7 @@ type Connected = Result<Lookup<Rc<Connection>>>;
 
 #[derive(Clone)]
 struct LastConnect {
-    round: u64,
+    generation: u64,
     at: Timestamp,
     result: Connected,
 }
@@ -60,14 +60,14 @@ struct ClusterRecord {
     connecting: Mutex<()>,
     last_connect: RefCell<Option<LastConnect>>,
     description: RefCell<Option<ClusterDescription>>,
-    /// The latest that has a client, and the round in which that was made.
+    /// The latest connection, and the generation in which its client was made.
     last_client: RefCell<Option<(u64, Rc<Connection>)>>,
     health: Rc<Health>,
 }
 
 impl ClusterRecord {
     /// The last description, unless the cluster was being created or deleted.
-    fn settled(&self) -> Option<ClusterDescription> {
+    fn usable_description(&self) -> Option<ClusterDescription> {
         let description = self.description.borrow().clone();
         description.filter(|it| !matches!(it.lookup, Lookup::Inactive(_)))
     }
@@ -86,9 +86,9 @@ pub struct Fleet {
     transport: Transport,
     pub aws: Rc<Aws>,
     pub clock: Clock,
-    round: Cell<u64>,
+    generation: Cell<u64>,
     pub(crate) deadline: Cell<Deadline>,
-    pub(crate) listings: Listings,
+    pub(crate) cluster_lists: ClusterLists,
     clusters: RefCell<HashMap<Cluster, Rc<ClusterRecord>>>,
     regions: RefCell<HashMap<RegionKey, Rc<RegionRecord>>>,
     describing: Semaphore,
@@ -103,9 +103,9 @@ impl Fleet {
             transport,
             aws: aws.into(),
             clock,
-            round: 0.into(),
+            generation: 0.into(),
             deadline: Deadline::before(SystemTime::now()).into(),
-            listings: Listings::default(),
+            cluster_lists: ClusterLists::default(),
             clusters: RefCell::default(),
             regions: RefCell::default(),
             describing: Semaphore::new(DESCRIBED_AT_ONCE_IN_FLEET),
@@ -115,28 +115,28 @@ impl Fleet {
     /// Starts an invocation. Throttles are retried until its `deadline`.
     pub fn begin(&self, deadline: Deadline) {
         self.deadline.set(deadline);
-        self.next_round();
+        self.retry_failed_connections();
     }
 
-    /// Lets failed connections be tried again. Within a round each is tried once, however many
+    /// Starts a new generation. Within a generation a connection is tried once, however many
     /// callers want it.
-    pub fn next_round(&self) {
-        self.round.update(|round| round + 1);
+    pub fn retry_failed_connections(&self) {
+        self.generation.update(|generation| generation + 1);
     }
 
-    /// Whether this process has ever seen the discovery's whole list.
+    /// Whether this process has ever read the discovery's complete list.
     pub fn has_listed(&self, discovery: &Discovery) -> bool {
-        self.listings.has(discovery)
+        self.cluster_lists.has(discovery)
     }
 
-    /// How many clusters the discovery has, if each has been seen to lack the selector's tags.
-    pub(crate) fn all_lack(
+    /// How many clusters the discovery has, if each is known to lack the selector's tags.
+    pub(crate) fn count_if_none_matches(
         &self,
         config: &Config,
         discovery: &Discovery,
-        selector: &Selector,
+        selector: &TagSelector,
     ) -> Option<usize> {
-        let names = self.listings.known(discovery)?;
+        let names = self.cluster_lists.known(discovery)?;
         let lacks_tags = |name: &String| {
             let candidate = discovery.candidate(name.clone());
             let listed = config.clusters.iter().find(|it| it.is(&candidate));
@@ -151,7 +151,7 @@ impl Fleet {
 
     /// Whether [`connect`](Self::connect) can do without a new description.
     pub fn knows(&self, cluster: &Cluster) -> bool {
-        self.record(cluster).settled().is_some()
+        self.record(cluster).usable_description().is_some()
     }
 
     pub fn health(&self, cluster: &Cluster) -> Rc<Health> {
@@ -164,8 +164,9 @@ impl Fleet {
         last?.result.ok()
     }
 
-    /// Whether the failure shows only that a cluster was tagged before it was set up for us. One
-    /// that is named in the config, or that has accepted our login before, has a real fault.
+    /// Whether the failure shows only that a cluster was tagged before our access was set up. A
+    /// cluster that is named in the config, or that has accepted our login before, has a real
+    /// fault.
     pub fn is_not_onboarded(&self, cluster: &Cluster, failure: &Failure) -> bool {
         failure.cause == Cause::LoginRefused
             && !cluster.listed
@@ -184,7 +185,7 @@ impl Fleet {
         self.connect(cluster).await
     }
 
-    /// For a caller that has stopped waiting for a connection: the call that is holding it up.
+    /// For a caller that has timed out waiting for a connection. It names the call that is failing.
     pub fn why_not_connected(&self, cluster: &Cluster) -> Failure {
         let problem = "AWS is too busy to describe the cluster just now";
         Failure::throttle(match self.recent_failure(cluster) {
@@ -208,7 +209,7 @@ impl Fleet {
         }))
         .await;
         record.last_connect.replace(Some(LastConnect {
-            round: self.round.get(),
+            generation: self.generation.get(),
             at: self.clock.now(),
             result: result.clone(),
         }));
@@ -223,23 +224,23 @@ impl Fleet {
         if self.reusable(&record).is_some() || record.health.needs_reconnect() {
             return None;
         }
-        match Box::pin(self.open(cluster, &record, record.settled()?)).await {
+        match Box::pin(self.open(cluster, &record, record.usable_description()?)).await {
             Ok(Lookup::Active(connection)) => Some(connection),
             _ => None,
         }
     }
 
-    /// Describes again, oldest first, the clusters that a busy EKS has long left as last described.
-    /// A new CA or a removed tag shows in no other way. No other work waits for this.
+    /// Describes again, oldest first, the clusters whose descriptions are overdue because EKS was
+    /// busy. Nothing else reveals a new CA or a removed tag. No other work waits for this.
     pub async fn refresh_overdue(&self, clusters: &[Cluster], deadline: Deadline) {
-        let described = |cluster| Some((self.record(cluster).settled()?.at, cluster));
+        let described = |cluster| Some((self.record(cluster).usable_description()?.at, cluster));
         let mut overdue: Vec<_> = clusters.iter().filter_map(described).collect();
         overdue.retain(|(at, _)| *at + OVERDUE_AFTER <= self.clock.now());
         overdue.sort_by_key(|(at, _)| *at);
         let refresh = async |(_, cluster): (Timestamp, &Cluster)| {
             let record = self.record(cluster);
             let describe = async || self.describe(cluster, &record).await;
-            // A failure that lasts is met, and reported, on a later `connect`.
+            // A later `connect` reports any failure that lasts.
             _ = Retry::until(deadline).while_throttled(describe).await;
         };
         stream::iter(overdue)
@@ -249,30 +250,31 @@ impl Fleet {
 
     fn reusable(&self, record: &ClusterRecord) -> Option<Connected> {
         let last = record.last_connect.borrow().clone()?;
-        let is_settled = match &last.result {
+        let is_lasting = match &last.result {
             Ok(Lookup::Active(_)) => !record.health.needs_reconnect(),
             Ok(Lookup::Unselected) => true,
             Ok(Lookup::Inactive(_)) | Err(_) => false,
         };
         let is_recent = self.clock.now() < last.at + REUSE_FOR;
-        (last.round == self.round.get() || (is_settled && is_recent)).then_some(last.result)
+        (last.generation == self.generation.get() || (is_lasting && is_recent))
+            .then_some(last.result)
     }
 
-    /// A new description, or the last one if a new one can't be had at once.
+    /// A new description, or the last known if DescribeCluster is slow or failing.
     async fn current_description(
         &self,
         cluster: &Cluster,
         record: &ClusterRecord,
     ) -> Result<ClusterDescription> {
         let refresh = self.describe(cluster, record);
-        let Some(known) = record.settled() else {
+        let Some(known) = record.usable_description() else {
             return refresh.await;
         };
         // Event handlers have no background refresh, so they try even while EKS is busy.
         let is_overdue = self.function != Function::TokenRefresher
             && known.at + OVERDUE_AFTER <= self.clock.now();
         let fresh = if record.health.needs_reconnect() {
-            // The known endpoint has just failed, so a new one is worth a whole call's wait.
+            // The known endpoint has just failed, so DescribeCluster gets its full timeout.
             refresh.await
         } else if self.recent_failure(cluster).is_some() && !is_overdue {
             return Ok(known);
@@ -282,7 +284,7 @@ impl Fleet {
         };
         match fresh {
             Err(failure) if failure.is_transient() => {
-                tracing::info!(%cluster, reason = %failure, "using the cluster as last seen");
+                tracing::info!(%cluster, reason = %failure, "using the cluster's last description");
                 self.record_failure(cluster, &failure);
                 Ok(known)
             }
@@ -301,7 +303,7 @@ impl Fleet {
         let result = when_slow(call, async { drop(permit) }).await;
         match &result {
             Err(failure) if failure.is_transient() => self.record_failure(cluster, failure),
-            // A cluster that has gone, or that we may no longer see, is no longer known.
+            // Forget a cluster that has been deleted, or that we may no longer describe.
             result => _ = record.description.replace(result.clone().ok()),
         }
         result
@@ -326,8 +328,8 @@ impl Fleet {
             record.health.forget_login();
         }
         let kube = match last {
-            Some((round, last))
-                if round == self.round.get()
+            Some((generation, last))
+                if generation == self.generation.get()
                     && last.endpoint.server == endpoint.server
                     && matches!(endpoint.login, Login::Eks { .. }) =>
             {
@@ -345,7 +347,7 @@ impl Fleet {
             tags: description.tags,
             described_at: description.at,
         });
-        let latest = (self.round.get(), connection.clone());
+        let latest = (self.generation.get(), connection.clone());
         record.last_client.replace(Some(latest));
         Ok(Lookup::Active(connection))
     }
@@ -364,7 +366,7 @@ impl Fleet {
             }
             Login::Kubeconfig(user) => {
                 let why = "the cluster answered 401: the credential in its kubeconfigSecret has \
-                    lapsed; store a new one";
+                    expired; store a new one";
                 (*user.clone(), Caller::Other(why.into()))
             }
         };

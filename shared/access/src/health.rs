@@ -12,24 +12,24 @@ use tokio::time::Instant;
 const MAX_UNANSWERED: u32 = 3;
 /// When a probe fails, the calls that are waiting fail unsent, and so do those made for this long after.
 const OPEN_FOR: Duration = Duration::from_secs(1);
-/// How long events skip a cluster that has failed twice in a row. Once may be a blip, which is not
-/// worth a late failover.
+/// How long events skip a cluster that has failed twice in a row. A single failure may be
+/// transient, and is not worth a late failover.
 const COOL_DOWN: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Default)]
 pub struct Health {
     /// How many calls have been answered.
     answers: Cell<u64>,
-    /// How many calls that were sent after the last answer have got none.
+    /// How many calls that were sent after the last answer have gone unanswered.
     unanswered: Cell<u32>,
     probe: Mutex<()>,
     /// With the cause of the probe's failure.
     open_until: Cell<Option<(Instant, Cause)>>,
     needs_reconnect: Cell<bool>,
     has_accepted_login: Cell<bool>,
-    /// The latest failure to ask it about an event, and until when events skip it.
+    /// The latest failure while handling an event, and until when events skip the cluster.
     cool_down: RefCell<Option<(Failure, Timestamp)>>,
-    /// When a scheduled run last finished with it before the deadline.
+    /// When a scheduled run last finished the cluster before the deadline.
     pub last_served: Cell<Option<Timestamp>>,
 }
 

@@ -16,33 +16,32 @@ pub enum Parameter {
     SecretNamePrefix,
     /// The keys of any of those secrets, and of the config.
     KmsKeyArns,
-    /// The config's name in Parameter Store.
     ConfigParameter,
 }
 
 impl Parameter {
     fn fix(self) -> String {
-        // STS refuses in the same words whichever of the two policies is at fault.
+        // STS gives the same error whichever of the two policies is at fault.
         let role = |parameter| {
             format!(
                 "Add the role to the main stack's {parameter}. If it is there, check that the role \
                  exists and trusts the function's, with the config's `externalId`"
             )
         };
-        let theirs = "of the main stack, or of account.yaml in a further account";
+        let which_stack = "of the main stack, or of account.yaml in a further account";
         match self {
             Self::AccessRoleArns => role("AccessRoleArns"),
             Self::TokenRoleArns => role("TokenRoleArns"),
             Self::KubeconfigSecretArns => format!(
                 "Add the secret's whole ARN, which ends in six characters that its name lacks, to \
-                 the KubeconfigSecretArns {theirs}"
+                 the KubeconfigSecretArns {which_stack}"
             ),
             Self::SecretNamePrefix => format!(
-                "Give the secret a name that starts with the SecretNamePrefix {theirs}, or change \
+                "Give the secret a name that starts with the SecretNamePrefix {which_stack}, or change \
                  that parameter"
             ),
             Self::KmsKeyArns => format!(
-                "Add the key's ARN to the KmsKeyArns {theirs}. If it is there, check that the \
+                "Add the key's ARN to the KmsKeyArns {which_stack}. If it is there, check that the \
                  key's own policy admits the role"
             ),
             Self::ConfigParameter => "Give the parameter's name to the main stack as \
@@ -53,7 +52,7 @@ impl Parameter {
 
     /// Names this parameter as the fix, if IAM refused a call that it limits. This is for a
     /// caller that knows the call's purpose, which the action's name doesn't show.
-    pub fn blame(self, failure: Failure) -> Failure {
+    pub fn advise(self, failure: Failure) -> Failure {
         if failure.cause == Cause::MissingIamRight && !is_about_a_key(&failure) {
             return failure.with_fix(self.fix());
         }
@@ -70,7 +69,7 @@ fn is_about_a_key(failure: &Failure) -> bool {
 }
 
 /// Adds the fix to IAM's refusal of `action`.
-pub(crate) fn advise(action: &str, mut refusal: Failure) -> Failure {
+pub(crate) fn with_iam_fix(action: &str, mut refusal: Failure) -> Failure {
     let parameter = match action {
         _ if is_about_a_key(&refusal) => Parameter::KmsKeyArns,
         "sts:AssumeRole" => Parameter::AccessRoleArns,
@@ -112,7 +111,7 @@ mod tests {
             aws: Some(aws.into()),
             ..Failure::new(Cause::MissingIamRight, "refused")
         };
-        advise(action, refusal)
+        with_iam_fix(action, refusal)
     }
 
     #[test]
@@ -133,11 +132,11 @@ mod tests {
     }
 
     #[test]
-    fn a_caller_can_blame_another_parameter_but_not_for_a_key_or_an_outage() {
-        let blamed = |failure| Parameter::KubeconfigSecretArns.blame(failure).message;
-        let secret = |aws_message| blamed(refused("secretsmanager:GetSecretValue", aws_message));
+    fn a_caller_can_name_another_parameter_but_not_for_a_key_or_an_outage() {
+        let advised = |failure| Parameter::KubeconfigSecretArns.advise(failure).message;
+        let secret = |aws_message| advised(refused("secretsmanager:GetSecretValue", aws_message));
         assert!(secret("").contains("KubeconfigSecretArns") && !secret("").contains("Prefix"));
         assert!(secret("Access to KMS is not allowed").contains("KmsKeyArns"));
-        assert_eq!(blamed(Failure::throttle("slow down")), "slow down");
+        assert_eq!(advised(Failure::throttle("slow down")), "slow down");
     }
 }

@@ -43,7 +43,6 @@ pub fn kubeconfig(name: &str, server: &Server, user: AuthInfo) -> Kubeconfig {
     }
 }
 
-/// A user who logs in with this token.
 pub fn bearer(token: &secrecy::SecretString) -> AuthInfo {
     AuthInfo {
         token: Some(token.clone()),

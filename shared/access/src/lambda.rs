@@ -1,4 +1,4 @@
-//! The frame around every function: start up, and for each invocation load the config, call the
+//! The runtime of every function: start up, and for each invocation load the config, call the
 //! function, notify, and reply.
 
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use steward_core::config::{Environment, Trouble};
+use steward_core::config::{ConfigProblem, Environment};
 use steward_core::dry_run::DryRun;
 use steward_core::function::Function;
 use steward_core::metric::Metric;
@@ -26,24 +26,23 @@ use crate::notifier::Notifier;
 use crate::reporter::Reporter;
 use crate::{check, telemetry};
 
-/// The end of the deadline's reserve, which not even notifications may use.
-const FOR_REPLYING: Duration = Duration::from_secs(1);
+/// The last part of the deadline's reserve, which not even notifications may use.
+const REPLY_RESERVE: Duration = Duration::from_secs(1);
 
 /// What an invocation answers Lambda.
 pub enum Reply {
     /// The report, as an error if anything in it failed.
     Report,
-    /// A reply that speaks for its own failures.
+    /// A reply that reports its own failures, as an SQS batch's does.
     Value(Value),
 }
 
-/// A function. Its value lasts as long as the process, and holds what invocations share.
+/// A function. The value lives as long as the process, and holds what invocations share.
 #[expect(
     async_fn_in_trait,
     reason = "there is one thread, so futures need not be Send"
 )]
 pub trait Handler {
-    /// Which one it is.
     const FUNCTION: Function;
 
     /// Does what a payload other than `check` asks for.
@@ -53,7 +52,6 @@ pub trait Handler {
     async fn check(&self, context: &Context<'_>);
 }
 
-/// Why a process could not start, or lost touch with Lambda.
 pub type Error = lambda_runtime::Error;
 
 /// Answers invocations until Lambda ends the process.
@@ -91,7 +89,7 @@ struct Process<H> {
 impl<H: Handler> Process<H> {
     async fn invoke(&self, event: LambdaEvent<Box<RawValue>>) -> Result<Value, Diagnostic> {
         let deadline = Deadline::before(event.context.deadline());
-        let last_moment = Deadline::before(event.context.deadline() + RESERVE - FOR_REPLYING);
+        let notify_deadline = Deadline::before(event.context.deadline() + RESERVE - REPLY_RESERVE);
         let environment = &self.source.environment;
         let payload = Payload::read(event.payload.get());
         // The text can be megabytes, and would otherwise be held for the whole invocation.
@@ -107,7 +105,7 @@ impl<H: Handler> Process<H> {
 
         let reporter = Reporter::new(dry_run != DryRun::Off);
         if self.notifier.is_some() && dry_run != DryRun::Payload {
-            reporter.collect_notifications();
+            reporter.pending.replace(Some(Default::default()));
         }
         let is_scheduled = payload.as_ref().is_ok_and(|it| is_scheduled(&it.request));
         let answer = async {
@@ -124,11 +122,11 @@ impl<H: Handler> Process<H> {
             reporter.fail(Subject::default(), &failure);
             Reply::Report
         });
-        self.notify(&reporter, coverage, last_moment).await;
+        self.notify(&reporter, coverage, notify_deadline).await;
 
-        let (first_cause, troubles) = (reporter.first_cause(), reporter.take_troubles());
+        let (first_cause, troubles) = (reporter.first_cause(), reporter.troubles.take());
         let (report, metrics) = reporter.finish();
-        // An operator's own look must neither raise an alarm nor quiet one.
+        // An operator's `check` or dry run must neither raise an alarm nor clear one.
         if dry_run != DryRun::Payload {
             let now = self.fleet.clock.now();
             telemetry::emit(&environment.stack, &metrics, now);
@@ -141,18 +139,18 @@ impl<H: Handler> Process<H> {
         match (reply, first_cause) {
             (Reply::Value(value), _) => Ok(value),
             (Reply::Report, Some(cause)) if !is_check => Err(Diagnostic {
-                error_type: cause.name().to_owned(),
+                error_type: cause.name(),
                 error_message: json!(report).to_string(),
             }),
             (Reply::Report, _) => Ok(json!(report)),
         }
     }
 
-    async fn notify(&self, reporter: &Reporter, coverage: Coverage, end: Deadline) {
-        let (Some(notifier), Some(pending)) = (&self.notifier, reporter.take_pending()) else {
+    async fn notify(&self, reporter: &Reporter, coverage: Coverage, deadline: Deadline) {
+        let (Some(notifier), Some(pending)) = (&self.notifier, reporter.pending.take()) else {
             return;
         };
-        let sending = notifier.notify(pending, coverage, self.fleet.clock.now(), end);
+        let sending = notifier.notify(pending, coverage, self.fleet.clock.now(), deadline);
         if let Err(failure) = Box::pin(sending).await {
             let (cause, reason) = (failure.cause.name(), failure.message);
             tracing::warn!(
@@ -176,7 +174,7 @@ impl<H: Handler> Process<H> {
         }
         let loaded = self.source.load(&self.fleet.aws, self.fleet.clock.now());
         let loaded = deadline.bound(loaded).await;
-        let (config, trouble) = loaded.inspect_err(|_| report.count(Metric::ConfigErrors))?;
+        let (config, problem) = loaded.inspect_err(|_| report.count(Metric::ConfigErrors))?;
         self.fleet.begin(deadline);
         let context = Context {
             config,
@@ -187,28 +185,28 @@ impl<H: Handler> Process<H> {
             stack: &self.source.environment.stack,
         };
         if request == Request::Check {
-            return deadline.bound(self.check(&context, trouble)).await;
+            return deadline.bound(self.check(&context, problem)).await;
         }
-        match trouble {
+        match problem {
             None => {}
-            Some(Trouble::Kept(failure)) => {
-                let failure = failure.prefixed("the last good one is in use");
+            Some(ConfigProblem::Kept(failure)) => {
+                let failure = failure.prefixed("the last good config is in use");
                 report.add_failure(Subject::default(), Outcome::ConfigKept, &failure);
             }
-            Some(Trouble::Tolerated(failure)) => {
-                let reason = format!("{} goes on despite {failure}", H::FUNCTION);
+            Some(ConfigProblem::Tolerated(failure)) => {
+                let reason = format!("{} continues despite {failure}", H::FUNCTION);
                 report.add(Subject::default(), Outcome::ConfigFault, reason);
             }
         }
         self.handler.handle(&context, request).await
     }
 
-    async fn check(&self, context: &Context<'_>, trouble: Option<Trouble>) -> Result<Reply> {
-        let config = match trouble {
-            None => Ok("it parses"),
-            Some(Trouble::Tolerated(failure)) => Err(failure),
+    async fn check(&self, context: &Context<'_>, problem: Option<ConfigProblem>) -> Result<Reply> {
+        let config = match problem {
+            None => Ok("the config parses"),
+            Some(ConfigProblem::Tolerated(failure)) => Err(failure),
             // The other steps would test a config that a new process won't have.
-            Some(Trouble::Kept(failure)) => return Err(failure),
+            Some(ConfigProblem::Kept(failure)) => return Err(failure),
         };
         check::step(context, Subject::default().check("config"), config);
         if let Some(notifier) = &self.notifier {
@@ -219,7 +217,7 @@ impl<H: Handler> Process<H> {
     }
 }
 
-/// Whether it is what a schedule sends, which has a function look at every cluster.
+/// Whether a schedule sends this request, which makes a function visit every cluster.
 fn is_scheduled(request: &Request) -> bool {
     match request {
         Request::Check => false,

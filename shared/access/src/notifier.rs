@@ -50,7 +50,7 @@ impl Notifier {
         // CloudFormation has no way to leave a variable unset but to leave it empty.
         let path = std::env::var("NOTIFICATIONS").ok();
         let path = path.filter(|path| !path.is_empty())?;
-        // A batch would wait out the back-off. The next invocation is the retry.
+        // A batch would have to wait for the back-off. The next invocation is the retry.
         let sdk = aws.own().to_builder().retry_config(RetryConfig::disabled());
         let sdk = sdk.build();
         Some(Self {
@@ -74,7 +74,7 @@ impl Notifier {
         deadline: Deadline,
     ) -> Result<()> {
         pending.prepend(self.unsent.take());
-        // A scheduled run goes on without items, since a fault may have ended or a digest be due.
+        // A scheduled run continues without items, since a fault may have ended or a digest be due.
         let is_skipped =
             coverage == Coverage::Partial && (pending.is_empty() || now < self.paused_until.get());
         self.unsent.replace(pending);
@@ -169,8 +169,10 @@ impl Notifier {
     }
 
     pub async fn check(&self, context: &Context<'_>) {
-        let read = self.read_record().map_ok(|_| "it can be read");
-        let probe = self.probe_bus().map_ok(|()| "it takes our events");
+        let read = self.read_record().map_ok(|_| "the parameter can be read");
+        let probe = self
+            .probe_bus()
+            .map_ok(|()| "the bus accepts the function's events");
         let needs = vec![
             Need::new("notifications: parameter", read),
             Need::new("notifications: event bus", probe),

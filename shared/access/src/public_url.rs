@@ -23,7 +23,6 @@ pub fn resolved(region: &Region, endpoint: EndpointFuture<'_>) -> Result<String>
     url.ok_or_else(|| unknown(region))
 }
 
-/// The failure of a region that a resolver refuses.
 pub fn unknown(region: &Region) -> Failure {
     let message = format!("the AWS SDK has no endpoint in {region}; check the region's name");
     Failure::new(Cause::BadConfig, message)

@@ -1,5 +1,5 @@
-//! Collects an invocation's outcomes. Each is logged and counted as it comes, so that it is on
-//! record even if the process is killed.
+//! Collects an invocation's outcomes. Each is logged and counted at once, so that it is on record
+//! even if the process is killed.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -11,20 +11,20 @@ use steward_core::report::{Item, Report, Subject};
 use steward_core::trouble::trouble;
 use steward_core::{Cause, Failure, Outcome};
 
-/// Lambda's limit on a reply is 6 MB, and an error's report is escaped once more. Items that need a
-/// person, and failures, have the second half of this room to themselves.
+/// Lambda's limit on a reply is 6 MB, and an error's report is escaped once more. The second half
+/// of this size is reserved for failures and for items that need attention.
 const MAX_REPORT_BYTES: usize = 4_000_000;
 
-/// The report and the metrics of one invocation, as they grow.
+/// The report and the metrics of one invocation.
 pub struct Reporter {
     dry_run: bool,
     /// The clusters whose own settings ask for a dry run, as subjects name them.
     dry_clusters: RefCell<HashSet<String>>,
     collected: RefCell<Collected>,
     /// Collected only for an invocation that notifies.
-    pending: RefCell<Option<PendingItems>>,
+    pub(crate) pending: RefCell<Option<PendingItems>>,
     /// Each cluster that is in trouble, with the kind.
-    troubles: RefCell<BTreeSet<(String, &'static str)>>,
+    pub(crate) troubles: RefCell<BTreeSet<(String, &'static str)>>,
 }
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ struct Collected {
     items: Vec<Item>,
     bytes: usize,
     omitted: usize,
-    said: HashSet<(Subject, &'static str, String)>,
+    seen: HashSet<(Subject, &'static str, String)>,
     first_cause: Option<Cause>,
     metrics: BTreeMap<Metric, i64>,
 }
@@ -48,24 +48,12 @@ impl Reporter {
         }
     }
 
-    pub(crate) fn collect_notifications(&self) {
-        self.pending.replace(Some(PendingItems::default()));
-    }
-
-    pub(crate) fn take_pending(&self) -> Option<PendingItems> {
-        self.pending.take()
-    }
-
-    pub(crate) fn take_troubles(&self) -> BTreeSet<(String, &'static str)> {
-        self.troubles.take()
-    }
-
     /// Marks every later item of this cluster as a dry run's.
     pub fn note_dry_run(&self, cluster: &Cluster) {
         self.dry_clusters.borrow_mut().insert(cluster.to_string());
     }
 
-    /// Returns whether the item is new: work that is looked at again and again is reported once.
+    /// Returns whether the item is new. An item that a retry repeats is reported once.
     pub fn add(&self, subject: Subject, outcome: Outcome, reason: impl Into<String>) -> bool {
         self.push(outcome, Item::new(subject, outcome, reason.into()))
     }
@@ -80,7 +68,6 @@ impl Reporter {
         self.add_failure(subject, Outcome::ClusterFailed(failure.cause), failure);
     }
 
-    /// Reports any outcome whose reason is a failure.
     pub fn add_failure(&self, subject: Subject, outcome: Outcome, failure: &Failure) {
         self.push(outcome, Item::of_failure(subject, outcome, failure));
     }
@@ -93,7 +80,7 @@ impl Reporter {
             outcome.traits().name,
             item.reason.clone(),
         );
-        if !self.collected.borrow_mut().said.insert(key) {
+        if !self.collected.borrow_mut().seen.insert(key) {
             return false;
         }
         self.log(outcome, &item);
@@ -103,21 +90,19 @@ impl Reporter {
         if let (Some(cluster), Some(kind)) = (&item.subject.cluster, trouble(outcome)) {
             self.troubles.borrow_mut().insert((cluster.clone(), kind));
         }
-        outcome
-            .traits()
-            .metrics
-            .iter()
-            .for_each(|metric| self.count(*metric));
+        for metric in outcome.traits().metrics {
+            self.count(*metric);
+        }
         let mut collected = self.collected.borrow_mut();
         collected.first_cause = collected.first_cause.or(outcome.cause());
         let is_trouble = item.attention || item.cause.is_some();
-        let room = if is_trouble {
+        let max_bytes = if is_trouble {
             MAX_REPORT_BYTES
         } else {
             MAX_REPORT_BYTES / 2
         };
         let size = serde_json::to_string(&item).map_or(0, |text| text.len());
-        if collected.bytes + size <= room {
+        if collected.bytes + size <= max_bytes {
             collected.bytes += size;
             collected.items.push(item);
         } else {
@@ -158,39 +143,27 @@ impl Reporter {
 
     /// Counts something about the invocation as a whole, which no item stands for.
     pub fn count(&self, metric: Metric) {
-        *self
-            .collected
-            .borrow_mut()
-            .metrics
-            .entry(metric)
-            .or_default() += 1;
+        let metrics = &mut self.collected.borrow_mut().metrics;
+        *metrics.entry(metric).or_default() += 1;
     }
 
-    /// Gives a metric that is a measurement its value.
     pub fn set(&self, metric: Metric, value: i64) {
         self.collected.borrow_mut().metrics.insert(metric, value);
     }
 
-    /// The cause of the first failure so far.
     pub fn first_cause(&self) -> Option<Cause> {
         self.collected.borrow().first_cause
     }
 
     pub fn finish(self) -> (Report, BTreeMap<Metric, i64>) {
-        let Collected {
-            items,
-            omitted,
-            first_cause,
-            metrics,
-            ..
-        } = self.collected.into_inner();
+        let collected = self.collected.into_inner();
         let report = Report {
-            ok: first_cause.is_none(),
+            ok: collected.first_cause.is_none(),
             dry_run: self.dry_run,
-            items,
-            omitted,
+            items: collected.items,
+            omitted: collected.omitted,
         };
-        (report, metrics)
+        (report, collected.metrics)
     }
 }
 

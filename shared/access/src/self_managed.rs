@@ -1,4 +1,4 @@
-//! Looks a self-managed cluster up, in the kubeconfig that Secrets Manager holds for it.
+//! Reads a self-managed cluster's endpoint from the kubeconfig that Secrets Manager holds for it.
 
 use aws_config::SdkConfig;
 use kube::config::{AuthInfo, Kubeconfig};
@@ -20,7 +20,7 @@ pub async fn read_kubeconfig(cluster: &Cluster, secret: &str, aws: &SdkConfig) -
         .send()
         .await;
     let reply = reply.map_err(|error| aws_failure("secretsmanager:GetSecretValue", error));
-    let reply = found(reply.map_err(|failure| Parameter::KubeconfigSecretArns.blame(failure)))?;
+    let reply = found(reply.map_err(|failure| Parameter::KubeconfigSecretArns.advise(failure)))?;
     let reply = reply.ok_or_else(|| {
         let region = &cluster.region;
         let why = format!("Secrets Manager in {region} has no secret {secret}");
@@ -87,8 +87,8 @@ fn parse_kubeconfig(text: &str) -> Result<(Server, AuthInfo), String> {
     let key = user.client_key_data.as_ref().map(|key| key.expose_secret());
     let credential = AuthInfo {
         token: user.token.filter(|token| !token.expose_secret().is_empty()),
-        client_certificate_data: unwrapped(user.client_certificate_data.as_deref()),
-        client_key_data: unwrapped(key).map(Into::into),
+        client_certificate_data: without_line_breaks(user.client_certificate_data.as_deref()),
+        client_key_data: without_line_breaks(key).map(Into::into),
         ..AuthInfo::default()
     };
     let refusals = [
@@ -123,7 +123,7 @@ fn parse_kubeconfig(text: &str) -> Result<(Server, AuthInfo), String> {
     if client_certificate::read(&credential)?.is_none() && credential.token.is_none() {
         return Err("has neither a token nor a client certificate and key; add one".into());
     }
-    let ca = unwrapped(cluster.certificate_authority_data.as_deref());
+    let ca = without_line_breaks(cluster.certificate_authority_data.as_deref());
     let ca_pem = decode_ca(&ca.unwrap_or_default());
     let server = Server {
         url,
@@ -157,8 +157,8 @@ fn is_set(text: &Option<String>) -> bool {
     text.as_ref().is_some_and(|text| !text.is_empty())
 }
 
-/// The `base64` command wraps its lines, and kubectl takes them so.
-fn unwrapped(base64: Option<&str>) -> Option<String> {
+/// The `base64` command wraps its lines, and kubectl accepts that.
+fn without_line_breaks(base64: Option<&str>) -> Option<String> {
     Some(base64?.split_whitespace().collect()).filter(|joined: &String| !joined.is_empty())
 }
 

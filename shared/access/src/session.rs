@@ -1,4 +1,4 @@
-//! One role's session: when it is renewed, and when the old one will do.
+//! One role's session: when it is renewed, and when the old credentials are used instead.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant, SystemTime};
@@ -7,74 +7,75 @@ use aws_credential_types::Credentials;
 use steward_core::{Failure, Result};
 use tokio::sync::Mutex;
 
-/// A session must outlast a 15-minute token that is signed at the end of an invocation.
-const RENEW_BEFORE_END: Duration = Duration::from_mins(20);
-/// How long STS is left alone after it has failed, while the old session will do. Otherwise each
-/// cluster in turn would wait out a call of its own.
-const REST_AFTER_FAILURE: Duration = Duration::from_secs(30);
+/// A session must outlive a 15-minute token that is signed at the end of an invocation.
+const RENEW_BEFORE_EXPIRY: Duration = Duration::from_mins(20);
+/// How long STS is not called after a failure, if the old session is still usable. Otherwise each
+/// cluster would wait for a timeout of its own.
+const COOL_DOWN: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Session {
-    is_doubted: Cell<bool>,
+    is_invalidated: Cell<bool>,
     /// The lock makes concurrent callers share one call to STS.
-    state: Mutex<State>,
+    cached: Mutex<Cached>,
 }
 
 #[derive(Default)]
-struct State {
+struct Cached {
     credentials: Option<Credentials>,
     last_failure: Option<(Instant, Failure)>,
 }
 
-impl State {
-    fn lasting(&self, margin: Duration) -> Option<Credentials> {
-        let lasts = |it: &Credentials| it.expiry() > Some(SystemTime::now() + margin);
-        self.credentials.clone().filter(lasts)
+impl Cached {
+    fn valid_for(&self, margin: Duration) -> Option<Credentials> {
+        let is_valid = |it: &Credentials| it.expiry() > Some(SystemTime::now() + margin);
+        self.credentials.clone().filter(is_valid)
     }
 }
 
 impl Session {
-    /// Has it renewed on its next use. Until that succeeds it is kept, since it may be sound.
-    pub fn doubt(&self) {
-        self.is_doubted.set(true);
+    /// Renews the session on its next use. The old credentials may be fine, so they are kept until
+    /// that succeeds.
+    pub fn invalidate(&self) {
+        self.is_invalidated.set(true);
     }
 
-    /// Renews it with `assume` if it is near its end, or doubted. While STS is down or throttled,
-    /// the old one will do if it has `least` left.
+    /// Calls `assume` if the session is near its expiry, or invalidated. While STS is down or
+    /// throttled, the old credentials are returned if they have `min_validity` left.
     pub async fn credentials(
         &self,
-        least: Duration,
+        min_validity: Duration,
         assume: impl AsyncFnOnce() -> Result<Credentials>,
     ) -> Result<Credentials> {
-        let asked = Instant::now();
-        let mut state = self.state.lock().await;
-        if !self.is_doubted.get()
-            && let Some(credentials) = state.lasting(RENEW_BEFORE_END)
+        let requested_at = Instant::now();
+        let mut cached = self.cached.lock().await;
+        if !self.is_invalidated.get()
+            && let Some(credentials) = cached.valid_for(RENEW_BEFORE_EXPIRY)
         {
             return Ok(credentials);
         }
-        let old = state.lasting(least);
-        let instead = |failure: Failure| {
+        let old = cached.valid_for(min_validity);
+        let fall_back = |failure: Failure| {
             old.clone()
                 .filter(|_| failure.is_transient())
                 .ok_or(failure)
         };
-        if let Some((at, failure)) = state.last_failure.clone() {
-            let answer = instead(failure);
-            // Callers that queued behind a failed attempt share it.
-            if at > asked || (answer.is_ok() && at.elapsed() < REST_AFTER_FAILURE) {
+        if let Some((at, failure)) = cached.last_failure.clone() {
+            let answer = fall_back(failure);
+            // Callers that queued behind a failed attempt share its failure.
+            if at > requested_at || (answer.is_ok() && at.elapsed() < COOL_DOWN) {
                 return answer;
             }
         }
         match assume().await {
             Ok(credentials) => {
-                self.is_doubted.set(false);
-                state.last_failure = None;
-                Ok(state.credentials.insert(credentials).clone())
+                self.is_invalidated.set(false);
+                cached.last_failure = None;
+                Ok(cached.credentials.insert(credentials).clone())
             }
             Err(failure) => {
-                state.last_failure = Some((Instant::now(), failure.clone()));
-                instead(failure)
+                cached.last_failure = Some((Instant::now(), failure.clone()));
+                fall_back(failure)
             }
         }
     }
@@ -86,50 +87,50 @@ mod tests {
 
     use super::*;
 
-    fn lasting(key: &str, minutes: u64) -> Result<Credentials> {
+    fn valid_for(key: &str, minutes: u64) -> Result<Credentials> {
         let expiry = SystemTime::now() + Duration::from_mins(minutes);
         Ok(Credentials::new(key, "", None, Some(expiry), "test"))
     }
 
     /// The key that a caller who needs 15 minutes gets, if STS would give this `answer`.
     async fn key(session: &Session, answer: Result<Credentials>) -> Result<String, Cause> {
-        let least = Duration::from_mins(15);
-        match session.credentials(least, async || answer).await {
+        let min_validity = Duration::from_mins(15);
+        match session.credentials(min_validity, async || answer).await {
             Ok(credentials) => Ok(credentials.access_key_id().into()),
             Err(failure) => Err(failure.cause),
         }
     }
 
-    async fn doubted(minutes: u64) -> Session {
+    async fn invalidated(minutes: u64) -> Session {
         let session = Session::default();
-        key(&session, lasting("old", minutes)).await.unwrap();
-        session.doubt();
+        key(&session, valid_for("old", minutes)).await.unwrap();
+        session.invalidate();
         session
     }
 
     #[tokio::test]
-    async fn a_doubted_session_is_renewed_once() {
-        let session = doubted(60).await;
-        assert_eq!(key(&session, lasting("new", 60)).await.unwrap(), "new");
-        assert_eq!(key(&session, lasting("newer", 60)).await.unwrap(), "new");
+    async fn an_invalidated_session_is_renewed_once() {
+        let session = invalidated(60).await;
+        assert_eq!(key(&session, valid_for("new", 60)).await.unwrap(), "new");
+        assert_eq!(key(&session, valid_for("newer", 60)).await.unwrap(), "new");
     }
 
     #[tokio::test]
-    async fn it_serves_while_sts_is_throttled_and_sts_gets_a_rest() {
-        let (session, throttled) = (doubted(60).await, Err(Failure::throttle("slow down")));
+    async fn the_old_session_is_used_while_sts_is_throttled_and_sts_is_not_called_again() {
+        let (session, throttled) = (invalidated(60).await, Err(Failure::throttle("slow down")));
         assert_eq!(key(&session, throttled).await.unwrap(), "old");
-        assert_eq!(key(&session, lasting("new", 60)).await.unwrap(), "old");
+        assert_eq!(key(&session, valid_for("new", 60)).await.unwrap(), "old");
     }
 
     #[tokio::test]
-    async fn it_does_not_serve_if_it_is_too_short_or_the_role_is_denied() {
+    async fn the_old_session_is_not_used_if_it_expires_too_soon_or_the_role_is_denied() {
         let throttled = Err(Failure::throttle("slow down"));
         let denied = Err(Failure::new(Cause::MissingIamRight, "no"));
-        let (short, long) = (doubted(14).await, doubted(60).await);
+        let (short, long) = (invalidated(14).await, invalidated(60).await);
         assert_eq!(key(&short, throttled).await, Err(Cause::Unavailable));
         assert_eq!(key(&long, denied).await, Err(Cause::MissingIamRight));
         for session in [short, long] {
-            assert_eq!(key(&session, lasting("new", 60)).await.unwrap(), "new");
+            assert_eq!(key(&session, valid_for("new", 60)).await.unwrap(), "new");
         }
     }
 }

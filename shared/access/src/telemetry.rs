@@ -17,7 +17,7 @@ pub fn start_logging(level: Option<&str>) {
     let level = level
         .and_then(|level| level.parse().ok())
         .unwrap_or(LevelFilter::INFO);
-    let ours = [
+    let own_crates = [
         "steward",
         "node_remover",
         "node_drainer",
@@ -32,46 +32,36 @@ pub fn start_logging(level: Option<&str>) {
         .with_target(false);
     tracing_subscriber::registry()
         .with(json)
-        .with(Targets::new().with_targets(ours))
+        .with(Targets::new().with_targets(own_crates))
         .init();
 }
 
-/// Printed rather than logged, so that no log level silences an alarm.
 pub fn emit(stack: &str, metrics: &BTreeMap<Metric, i64>, now: Timestamp) {
-    if metrics.is_empty() {
-        return;
+    let row = |(metric, value): (&Metric, &i64)| (metric.name(), metric.unit(), *value);
+    if !metrics.is_empty() {
+        print_metrics(&[("Stack", stack)], metrics.iter().map(row).collect(), now);
     }
-    let declared = metrics
-        .keys()
-        .map(|metric| json!({ "Name": metric.name(), "Unit": metric.unit() }));
-    let directive = json!({
-        "Namespace": NAMESPACE,
-        "Dimensions": [["Stack"]],
-        "Metrics": declared.collect::<Vec<_>>(),
-    });
-    let mut line = json!({
-        "_aws": { "Timestamp": now.as_millisecond(), "CloudWatchMetrics": [directive] },
-        "Stack": stack,
-    });
-    for (metric, value) in metrics {
-        line[metric.name()] = json!(value);
-    }
-    println!("{line}");
 }
 
 /// A line has one value for each dimension, so each cluster's trouble takes a line of its own.
 pub fn emit_trouble(stack: &str, cluster: &str, kind: &str, now: Timestamp) {
-    let directive = json!({
-        "Namespace": NAMESPACE,
-        "Dimensions": [["Stack", "Cluster", "Trouble"]],
-        "Metrics": [{ "Name": trouble::METRIC, "Unit": "Count" }],
-    });
-    let line = json!({
-        "_aws": { "Timestamp": now.as_millisecond(), "CloudWatchMetrics": [directive] },
-        "Stack": stack,
-        "Cluster": cluster,
-        "Trouble": kind,
-        trouble::METRIC: 1,
-    });
+    let dimensions = [("Stack", stack), ("Cluster", cluster), ("Trouble", kind)];
+    print_metrics(&dimensions, vec![(trouble::METRIC.into(), "Count", 1)], now);
+}
+
+/// Each metric is a name, a unit and a value. They are printed rather than logged, so that no log
+/// level silences an alarm.
+fn print_metrics(dimensions: &[(&str, &str)], metrics: Vec<(String, &str, i64)>, now: Timestamp) {
+    let (mut line, mut declared) = (json!({}), Vec::new());
+    for (name, value) in dimensions {
+        line[name] = json!(value);
+    }
+    for (name, unit, value) in metrics {
+        declared.push(json!({ "Name": name, "Unit": unit }));
+        line[name] = json!(value);
+    }
+    let names: Vec<_> = dimensions.iter().map(|(name, _)| name).collect();
+    let directive = json!({ "Namespace": NAMESPACE, "Dimensions": [names], "Metrics": declared });
+    line["_aws"] = json!({ "Timestamp": now.as_millisecond(), "CloudWatchMetrics": [directive] });
     println!("{line}");
 }

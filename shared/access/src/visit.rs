@@ -16,8 +16,8 @@ const SORTED_AT_ONCE: usize = 4096;
 pub type Member = Result<Cluster, (Cluster, Failure)>;
 
 impl Fleet {
-    /// The listed clusters and the known candidates at once, then each region's new candidates as
-    /// they arrive. Whether a candidate has the tags, or has gone, is known on
+    /// Yields the listed clusters and the known candidates at once, and then each region's new
+    /// candidates as they arrive. A candidate's tags are checked only on
     /// [`connect`](Self::connect), so that one slow cluster delays no other.
     pub fn members<'a>(
         &'a self,
@@ -42,14 +42,14 @@ impl Fleet {
         let discoveries: Vec<_> = config.discoveries.iter().filter(|it| wanted(it)).collect();
         let mut known: Vec<_> = config.clusters.iter().cloned().map(Ok).collect();
         for discovery in &discoveries {
-            let names = self.listings.known(discovery).unwrap_or_default();
+            let names = self.cluster_lists.known(discovery).unwrap_or_default();
             known.extend(candidates(discovery, names));
         }
         let new = stream::iter(discoveries).map(move |discovery| async move {
             let now = self.clock.now();
             match self
-                .listings
-                .news(discovery, &self.aws, now, deadline)
+                .cluster_lists
+                .refresh(discovery, &self.aws, now, deadline)
                 .await
             {
                 Ok(names) => candidates(discovery, names),

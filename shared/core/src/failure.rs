@@ -2,13 +2,13 @@
 
 use crate::text::truncate;
 
-/// The result of anything that makes a call, or reads what a user wrote.
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
-/// A message can quote a server, a webhook or a payload, and is repeated for each thing that fails.
+/// A message can quote a server, a webhook or a payload, and is repeated for each item that fails.
 const MAX_MESSAGE_BYTES: usize = 8192;
 
-/// Why something failed, sorted by what an operator would do about it.
+/// Why something failed, grouped by what an operator would do about it. The variants' names are
+/// published, as a report's `cause` and Lambda's `errorType`, so they must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
     /// The config, or something that it names, is wrong.
@@ -27,39 +27,23 @@ pub enum Cause {
     MissingRbac,
     /// A destination belongs to someone else.
     NotOurs,
-    /// The object does not exist.
     NotFound,
     /// The object changed between our read and our write.
     Conflict,
-    /// The server throttled the call, had a fault of its own, or took the call and never answered.
+    /// The server throttled the call, had an internal error, or never answered.
     Unavailable,
-    /// The server understood the request and said no.
+    /// The server understood the request and refused it.
     Rejected,
-    /// The invocation's time ran out.
+    /// The invocation's deadline passed.
     OutOfTime,
 }
 
 impl Cause {
-    /// The published name: a report's `cause`, and Lambda's `errorType`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::BadConfig => "BadConfig",
-            Self::BadPayload => "BadPayload",
-            Self::MissingIamRight => "MissingIamRight",
-            Self::NoSuchCluster => "NoSuchCluster",
-            Self::NoNetworkPath => "NoNetworkPath",
-            Self::LoginRefused => "LoginRefused",
-            Self::MissingRbac => "MissingRbac",
-            Self::NotOurs => "NotOurs",
-            Self::NotFound => "NotFound",
-            Self::Conflict => "Conflict",
-            Self::Unavailable => "Unavailable",
-            Self::Rejected => "Rejected",
-            Self::OutOfTime => "OutOfTime",
-        }
+    pub fn name(self) -> String {
+        format!("{self:?}")
     }
 
-    /// Whether it is likely to last until someone mends something.
+    /// Whether the failure is likely to last until someone fixes something.
     pub fn needs_attention(self) -> bool {
         !matches!(
             self,
@@ -68,36 +52,34 @@ impl Cause {
     }
 }
 
-/// A cause, and a sentence that gives the fix. It is logged and replied, so it never quotes a
-/// secret.
+/// A cause, and a message that gives the fix. The message is logged and returned to the caller, so
+/// it must never quote a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
-    /// What kind of failure it is. Code decides by this, never by the message.
+    /// Code branches on this, never on the message.
     pub cause: Cause,
-    /// For a person.
     pub message: String,
-    /// The end of `message`, if [`Self::with_fix`] gave it one.
+    /// The end of `message`, if [`Self::with_fix`] was used.
     pub fix: Option<Box<str>>,
     /// Set if an AWS service answered with an error.
     pub aws: Option<Box<AwsError>>,
-    /// The server turned the call away unread, and asked us to slow down.
+    /// A rate limit rejected the call before the server acted on it.
     pub is_throttle: bool,
 }
 
-/// An AWS service's own account of an error.
+/// An error as an AWS service reported it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AwsError {
     /// Like `ThrottlingException`.
     pub code: Option<String>,
-    /// In AWS's words, for the errors that share one code.
+    /// Distinguishes the errors that share one code.
     pub message: Option<String>,
-    /// What CloudTrail and AWS Support know the call by.
+    /// Identifies the call to CloudTrail and AWS Support.
     pub request_id: Option<String>,
 }
 
 impl Failure {
-    /// A failure that no AWS service reported.
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self {
             cause,
@@ -108,7 +90,6 @@ impl Failure {
         }
     }
 
-    /// A call that was turned away by a rate limit.
     pub fn throttle(message: impl Into<String>) -> Self {
         Self {
             is_throttle: true,
@@ -116,7 +97,7 @@ impl Failure {
         }
     }
 
-    /// The same failure, ending in this advice in place of any earlier. The `eks-steward` command
+    /// Appends advice to the message, replacing any earlier advice. The `eks-steward` command
     /// prints equal advice once, so it should not name the cluster or the right that is at fault.
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
         let fix = fix.into();
@@ -128,18 +109,22 @@ impl Failure {
         }
     }
 
-    /// The same failure, with `what` it concerns or led to in front of its message.
     pub fn prefixed(self, what: impl std::fmt::Display) -> Self {
         let message = format!("{what}: {}", self.message);
         Self { message, ..self }
     }
 
-    /// Whether the object has gone or changed since it was read.
+    /// Whether the object has been deleted or changed since it was read.
     pub fn is_outdated(&self) -> bool {
         matches!(self.cause, Cause::NotFound | Cause::Conflict)
     }
 
-    /// Whether the same call may well succeed later with nothing fixed.
+    /// Whether RBAC or an admission check denied the call, so that a retry would be denied too.
+    pub fn is_denied(&self) -> bool {
+        matches!(self.cause, Cause::MissingRbac | Cause::Rejected)
+    }
+
+    /// Whether a retry may succeed without anything being fixed.
     pub fn is_transient(&self) -> bool {
         matches!(
             self.cause,
@@ -160,8 +145,7 @@ pub fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), innermost)
 }
 
-/// Turns "not found" into `None`. Only the server's own word counts: a 401, a 403 or a time-out
-/// stays an error.
+/// Turns "not found" into `None`. A 401, a 403 or a timeout stays an error.
 pub fn found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(failure) if failure.cause == Cause::NotFound => Ok(None),

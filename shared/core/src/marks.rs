@@ -146,7 +146,8 @@ pub enum Stage {
     /// It has recorded when the machine was first seen to be off, and is waiting for the Lease.
     Noted,
     /// The Node has the taint [`OwnTaint::Unavailable`].
-    Cordoned,
+    #[serde(rename = "cordoned")]
+    Tainted,
     /// The Node has the taint [`OwnTaint::OutOfService`].
     Fenced,
     /// Another machine is using the Node, so a person must decide.

@@ -1,7 +1,8 @@
 //! The CloudWatch metrics.
 
 /// The metrics of a whole stack. Each has the one dimension `Stack`, so that their cost doesn't
-/// grow with the fleet. [`crate::trouble`] has the one that names a cluster.
+/// grow with the fleet. [`crate::trouble`] has the metric that names a cluster. The variants' names
+/// are published, and alarms and dashboards depend on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Metric {
     /// A run found a fault in the config.
@@ -12,7 +13,7 @@ pub enum Metric {
     ClustersNotOnboarded,
     /// A queue message failed, and will be retried.
     MessagesFailed,
-    /// Notifications could not be sent, and will be tried again.
+    /// Notifications could not be sent, and will be retried.
     NotificationsFailed,
     /// 1 if a sweep failed, and 0 if not.
     SweepFailed,
@@ -20,27 +21,25 @@ pub enum Metric {
     NodesCordoned,
     /// A Node got the out-of-service taint.
     NodesFenced,
-    /// A Node was deleted.
     NodesRemoved,
     /// Our marks were lifted from a Node.
     NodesRestored,
     /// Another machine is using a dead machine's Node.
     NodesHeld,
-    /// A Node, a pod or a volume could not be cleared.
+    /// A Node, a pod or a volume could not be deleted or freed.
     NodesStuck,
     /// A pod was force-deleted.
     PodsDeleted,
-    /// A pod was evicted.
     PodsEvicted,
     /// Someone else deleted a Node before it was fenced.
     RacesLost,
     /// A drain ended with nothing left on the Node.
     NodesDrained,
-    /// An instance went before its Node was drained.
+    /// An instance was shut down before its Node was drained.
     DrainsTimedOut,
     /// A Node has long been silent while EC2 says that its machine runs.
     NodesSilent,
-    /// So have most of a zone's Nodes.
+    /// Most of a zone's Nodes are silent.
     ZonesDark,
     /// 1 if a run of the healer failed, and 0 if not.
     HealFailed,
@@ -55,37 +54,10 @@ pub enum Metric {
 }
 
 impl Metric {
-    /// The published name, which alarms and dashboards depend on.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::ConfigErrors => "ConfigErrors",
-            Self::ClustersUnreachable => "ClustersUnreachable",
-            Self::ClustersNotOnboarded => "ClustersNotOnboarded",
-            Self::MessagesFailed => "MessagesFailed",
-            Self::NotificationsFailed => "NotificationsFailed",
-            Self::SweepFailed => "SweepFailed",
-            Self::NodesCordoned => "NodesCordoned",
-            Self::NodesFenced => "NodesFenced",
-            Self::NodesRemoved => "NodesRemoved",
-            Self::NodesRestored => "NodesRestored",
-            Self::NodesHeld => "NodesHeld",
-            Self::NodesStuck => "NodesStuck",
-            Self::PodsDeleted => "PodsDeleted",
-            Self::PodsEvicted => "PodsEvicted",
-            Self::RacesLost => "RacesLost",
-            Self::NodesDrained => "NodesDrained",
-            Self::DrainsTimedOut => "DrainsTimedOut",
-            Self::NodesSilent => "NodesSilent",
-            Self::ZonesDark => "ZonesDark",
-            Self::HealFailed => "HealFailed",
-            Self::MachinesSwitchedOff => "MachinesSwitchedOff",
-            Self::HealsHeldBack => "HealsHeldBack",
-            Self::MachinesStillStopping => "MachinesStillStopping",
-            Self::TokenValiditySeconds => "TokenValiditySeconds",
-        }
+    pub fn name(self) -> String {
+        format!("{self:?}")
     }
 
-    /// CloudWatch's name for its unit.
     pub fn unit(self) -> &'static str {
         match self {
             Self::TokenValiditySeconds => "Seconds",

@@ -1,4 +1,4 @@
-//! VolumeAttachments: what holds a volume to a machine, even a dead one.
+//! VolumeAttachments, which keep a volume attached to a machine, even a dead one.
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -7,7 +7,7 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::ResourceExt;
 use steward_access::kube::Kube;
 use steward_core::Result;
-use steward_core::failure::found;
+
 use steward_core::instance::InstanceId;
 use steward_core::rights::{self, Right};
 
@@ -23,9 +23,7 @@ const NODE_ID_ANNOTATION: &str = "csi.alpha.kubernetes.io/node-id";
 pub struct Attachment {
     /// The object's name, which is a hash.
     pub name: String,
-    /// Its UID.
     pub uid: String,
-    /// Its `resourceVersion`.
     pub version: String,
     /// The PersistentVolume's name.
     pub volume: String,
@@ -33,7 +31,7 @@ pub struct Attachment {
     pub node: String,
     /// For an EBS volume, the instance that it is attached to. This outlives the Node.
     pub instance: Option<InstanceId>,
-    /// When it was deleted, which tells the attacher to detach the volume.
+    /// Its deletion timestamp, which tells the attacher to detach the volume.
     pub detaching_since: Option<Timestamp>,
 }
 
@@ -50,6 +48,7 @@ impl From<&VolumeAttachment> for Attachment {
             .annotations()
             .get(NODE_ID_ANNOTATION)
             .filter(|_| is_ebs);
+        let deleted = object.metadata.deletion_timestamp.as_ref();
         let volume = object.spec.source.persistent_volume_name.clone();
         Self {
             name: object.name_any(),
@@ -58,11 +57,7 @@ impl From<&VolumeAttachment> for Attachment {
             volume: volume.unwrap_or_else(|| object.name_any()),
             node: object.spec.node_name.clone(),
             instance: node_id.and_then(|id| InstanceId::parse(id)),
-            detaching_since: object
-                .metadata
-                .deletion_timestamp
-                .as_ref()
-                .map(|time| time.0),
+            detaching_since: deleted.map(|time| time.0),
         }
     }
 }
@@ -81,7 +76,7 @@ impl Indexed for VolumeAttachment {
     }
 }
 
-/// Reads a name from a Node's status, like `kubernetes.io/csi/DRIVER^HANDLE`.
+/// Takes a name from a Node's status, like `kubernetes.io/csi/DRIVER^HANDLE`.
 pub(crate) fn is_ebs_volume(name: &str) -> bool {
     let csi = name
         .strip_prefix("kubernetes.io/csi/")
@@ -89,14 +84,12 @@ pub(crate) fn is_ebs_volume(name: &str) -> bool {
     csi.is_some_and(|(driver, _)| EBS_DRIVERS.contains(&driver))
 }
 
-/// The attachment of this name, if there is one.
 pub async fn get(kube: &Kube, name: &str) -> Result<Option<Attachment>> {
-    let api = kube.all::<VolumeAttachment>();
-    let object = found(kube.call(rights::GET_ATTACHMENT, api.get(name)).await)?;
+    let object = kube.get(rights::GET_ATTACHMENT, kube.all(), name).await?;
     Ok(object.as_ref().map(Attachment::from))
 }
 
-/// The attachments under `key` that were made before `as_of` and still exist, each read afresh.
+/// The attachments under `key` that were created before `as_of` and still exist, each read again.
 pub async fn find(
     kube: &Kube,
     index: &Index<VolumeAttachment>,
@@ -109,14 +102,13 @@ pub async fn find(
     Ok(read.into_iter().flatten().collect())
 }
 
-/// The claim of this name, if there is one.
 pub async fn claim(
     kube: &Kube,
     namespace: &str,
     name: &str,
 ) -> Result<Option<PersistentVolumeClaim>> {
-    let api = kube.within::<PersistentVolumeClaim>(namespace);
-    found(kube.call(rights::GET_CLAIM, api.get(name)).await)
+    let claims = kube.within(namespace);
+    kube.get(rights::GET_CLAIM, claims, name).await
 }
 
 /// The names of the PersistentVolumes that these pods keep attached. A finished pod keeps none.

@@ -21,16 +21,16 @@ use crate::index::{Index, Key};
 use crate::owners::note_if_dry;
 use crate::wire::Node;
 
-/// How many clusters are opened, or asked about an instance, at once. Each needs two sockets, and
+/// How many clusters are opened, or searched for an instance, at once. Each needs two sockets, and
 /// spends nearly all of its time waiting.
 pub const OPENED_AT_ONCE: usize = 200;
 
 /// A cluster in which objects can be found by instance.
 pub struct IndexedCluster {
     pub connection: Rc<Connection>,
-    /// The top level's, with its own overrides.
+    /// The config's top-level settings, with this cluster's overrides.
     pub settings: Settings,
-    /// Only the executor reads this.
+    /// Only `execute` tests this.
     pub dry_run: DryRun,
     /// For the cluster's account and region.
     pub ec2: ec2::Client,
@@ -94,14 +94,14 @@ pub fn report_failure(context: &Context<'_>, cluster: &Cluster, failure: &Failur
 pub struct ClusterCache(RefCell<HashMap<Cluster, Indexes>>);
 
 struct Indexes {
-    /// The API server that they came from. A recreated cluster has another.
+    /// The API server that they were read from. A recreated cluster has a new URL.
     url: String,
     nodes: Rc<Index<Node>>,
     attachments: Rc<Index<VolumeAttachment>>,
 }
 
 impl ClusterCache {
-    /// Connects to a cluster. `None` is one that is not ours or not ready, which is no failure.
+    /// Returns `None` if the cluster is not selected or not active, which is no failure.
     pub async fn open(
         &self,
         context: &Context<'_>,
@@ -119,7 +119,7 @@ impl ClusterCache {
         self.with_indexes(context, connection).await.map(Some)
     }
 
-    /// For reads alone. See [`Fleet::connect_unverified`](steward_access::fleet::Fleet::connect_unverified).
+    /// Only for reads. See [`steward_access::fleet::Fleet::connect_unverified`].
     pub(crate) async fn open_unverified(
         &self,
         context: &Context<'_>,
@@ -157,13 +157,13 @@ impl ClusterCache {
         })
     }
 
-    /// Those that have been opened so far.
+    /// The clusters that have been opened so far.
     pub(crate) fn clusters(&self) -> Vec<Cluster> {
         self.0.borrow().keys().cloned().collect()
     }
 
-    /// Whether the cluster had a Node or an attachment of this instance when it was last asked.
-    pub(crate) fn last_had(&self, cluster: &Cluster, instance: &InstanceId) -> bool {
+    /// Whether the cluster's indexes, however stale, have a Node or an attachment of this instance.
+    pub(crate) fn has_indexed(&self, cluster: &Cluster, instance: &InstanceId) -> bool {
         let key = Key::Instance(instance.clone());
         self.0.borrow().get(cluster).is_some_and(|indexes| {
             !(indexes.nodes.names(&key).is_empty() && indexes.attachments.names(&key).is_empty())

@@ -1,14 +1,14 @@
-//! Asks EC2 about instances.
+//! Calls DescribeInstances.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 pub use aws_sdk_ec2::Client;
-use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request;
+use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
 use aws_sdk_ec2::types::{self, Filter, InstanceStateName};
 use jiff::Timestamp;
-use steward_access::aws::Aws;
+use steward_access::aws::{Aws, paginate};
 use steward_access::aws_error::aws_failure;
 use steward_access::deadline::Deadline;
 use steward_access::driver::Retry;
@@ -20,38 +20,36 @@ use crate::node::NamedAfter;
 
 const ADDRESS_FILTER: &str = "private-ip-address";
 /// The most values that a filter takes.
-pub const IDS_IN_A_CALL: usize = 200;
-/// How long one page is retried while it is throttled. What was read before it ages meanwhile, so
-/// after this its caller must start again.
+pub const MAX_IDS_PER_CALL: usize = 200;
+/// How long a throttled page is retried. The earlier pages age meanwhile, so after this the caller
+/// must start again.
 const RETRY_FOR: Duration = Duration::from_secs(5);
 
-/// Instances to ask about, each with its zone if a Node has told that.
+/// Instances to describe, each with its zone if its Node gives one.
 pub type Wanted = BTreeMap<InstanceId, Option<String>>;
-/// What EC2 said of each. `Ok(None)` is an instance that it doesn't know.
+/// The result for each instance. `Ok(None)` means that EC2 doesn't know it.
 pub type Described<T = Instance> = HashMap<InstanceId, Result<Option<T>>>;
-/// Takes what a caller needs of an instance: from the usual facts, or from all that EC2 has said.
+/// Extracts what a caller needs from an instance's basic facts or its full description.
 pub type Keep<'a, T> = &'a dyn Fn(Instance, &types::Instance) -> T;
 
-/// Takes only the usual facts.
 pub const USUAL: Keep<'static, Instance> = &|instance, _| instance;
 
-/// The client for a cluster's instances.
 pub async fn client(aws: &Aws, cluster: &Cluster) -> Result<Client> {
     aws.client(Client::new, &cluster.region, cluster.role.as_ref())
         .await
 }
 
-/// The usual way, because one unknown ID in `InstanceIds` fails the call for all.
+/// The default way, because one unknown ID in `InstanceIds` fails the whole call.
 pub async fn by_filter<T>(
     ec2: &Client,
     ids: &[&InstanceId],
     keep: Keep<'_, T>,
 ) -> Result<HashMap<InstanceId, T>> {
-    matching(ec2, "instance-id", texts(ids), keep).await
+    matching(ec2, "instance-id", to_strings(ids), keep).await
 }
 
 /// While a zone is disrupted, EC2 answers only the calls that name instances of other zones by ID.
-pub fn may_be_one_zones_fault(failure: &Failure) -> bool {
+pub fn may_be_zonal_outage(failure: &Failure) -> bool {
     failure.cause == Cause::Unavailable && !failure.is_throttle
 }
 
@@ -63,31 +61,29 @@ pub async fn by_id<T: Clone>(
 ) -> Described<T> {
     let mut described = Described::new();
     while !ids.is_empty() {
-        let found = send(request(ec2).set_instance_ids(Some(texts(&ids))), keep).await;
+        let found = send(request(ec2).set_instance_ids(Some(to_strings(&ids))), keep).await;
         let unknown = found.as_ref().err().map(unknown_ids).unwrap_or_default();
-        let (refused, others): (Vec<_>, Vec<_>) = ids.iter().partition(|id| unknown.contains(id));
-        if refused.is_empty() {
+        let (not_found, others): (Vec<_>, Vec<_>) = ids.iter().partition(|id| unknown.contains(id));
+        if not_found.is_empty() {
             described.extend(answers(&ids, &found));
             break;
         }
-        // A disrupted EC2's word that it doesn't know an instance is not one to act on.
+        // While EC2 is disrupted, "not found" is not reliable enough to act on.
         let why = "EC2 is failing calls, and doesn't know this instance by its ID";
-        described.extend(answers(
-            &refused,
-            &Err(Failure::new(Cause::Unavailable, why)),
-        ));
+        let failure = Failure::new(Cause::Unavailable, why);
+        described.extend(answers(&not_found, &Err(failure)));
         ids = others;
     }
     described
 }
 
-/// Those that an error like "The instance IDs 'i-1, i-2' do not exist" names.
+/// The IDs in an error like "The instance IDs 'i-1, i-2' do not exist".
 fn unknown_ids(failure: &Failure) -> BTreeSet<InstanceId> {
-    let said = failure
+    let error = failure
         .aws
         .as_ref()
         .filter(|error| error.code.as_deref() == Some("InvalidInstanceID.NotFound"));
-    let message = said
+    let message = error
         .and_then(|error| error.message.as_deref())
         .unwrap_or_default();
     message
@@ -96,7 +92,7 @@ fn unknown_ids(failure: &Failure) -> BTreeSet<InstanceId> {
         .collect()
 }
 
-/// The answer for each of the IDs of one call.
+/// Splits one call's result by ID.
 pub fn answers<T: Clone>(
     ids: &[&InstanceId],
     found: &Result<HashMap<InstanceId, T>>,
@@ -105,7 +101,7 @@ pub fn answers<T: Clone>(
     ids.iter().map(|&id| (id.clone(), answer(id))).collect()
 }
 
-fn texts(ids: &[&InstanceId]) -> Vec<String> {
+fn to_strings(ids: &[&InstanceId]) -> Vec<String> {
     ids.iter().map(ToString::to_string).collect()
 }
 
@@ -115,7 +111,7 @@ pub async fn namesakes(ec2: &Client, node: &str) -> Result<HashMap<InstanceId, I
     Box::pin(matching(ec2, filter, vec![value], USUAL)).await
 }
 
-/// A name of someone's own choice is usually also given as a tag.
+/// A custom Node name is usually also the instance's `Name` tag.
 fn name_filter(node: &str) -> (&'static str, String) {
     match NamedAfter::of(node) {
         NamedAfter::Address(address) => (ADDRESS_FILTER, address.to_string()),
@@ -125,8 +121,11 @@ fn name_filter(node: &str) -> (&'static str, String) {
 }
 
 /// The instances that have these private addresses, in any VPC, and are not terminated. It takes up
-/// to [`IDS_IN_A_CALL`] addresses.
-pub async fn holders(ec2: &Client, addresses: &[Ipv4Addr]) -> Result<Vec<(InstanceId, Ipv4Addr)>> {
+/// to [`MAX_IDS_PER_CALL`] addresses.
+pub async fn with_addresses(
+    ec2: &Client,
+    addresses: &[Ipv4Addr],
+) -> Result<Vec<(InstanceId, Ipv4Addr)>> {
     let keep = |instance: Instance, described: &types::Instance| {
         let address = described.private_ip_address()?.parse().ok();
         address.filter(|_| instance.state != State::Terminated)
@@ -150,54 +149,45 @@ async fn matching<T>(
     send(request(ec2).filters(filter), keep).await
 }
 
-fn request(ec2: &Client) -> Request {
+fn request(ec2: &Client) -> DescribeInstancesFluentBuilder {
     // EC2 otherwise hides the instances of EKS Auto Mode, which would look forgotten.
     ec2.describe_instances().include_managed_resources(true)
 }
 
-async fn send<T>(request: Request, keep: Keep<'_, T>) -> Result<HashMap<InstanceId, T>> {
+async fn send<T>(
+    request: DescribeInstancesFluentBuilder,
+    keep: Keep<'_, T>,
+) -> Result<HashMap<InstanceId, T>> {
     let mut instances = HashMap::new();
-    let mut next_token = None;
-    loop {
+    paginate(async |token| {
         let retry = Retry {
             last_attempt: Deadline::after(RETRY_FOR),
             // The SDK's own timeout ends the last attempt before this.
             ..Retry::until(Deadline::after(3 * RETRY_FOR))
         };
-        let page = retry
-            .while_throttled(async || {
-                let page = request
-                    .clone()
-                    .set_next_token(next_token.clone())
-                    .send()
-                    .await;
-                page.map_err(|error| aws_failure("ec2:DescribeInstances", error))
-            })
-            .await?;
+        let page = retry.while_throttled(async || {
+            let reply = request.clone().set_next_token(token.clone()).send().await;
+            reply.map_err(|error| aws_failure("ec2:DescribeInstances", error))
+        });
+        let page = page.await?;
         let reservations = page.reservations().iter();
         for described in reservations.flat_map(|reservation| reservation.instances()) {
-            // Leaving it out would read as "forgotten".
+            // Omitting the instance would mean that EC2 doesn't know it.
             let why = "EC2 returned an instance in no known state";
             let (id, instance) = read(described).ok_or(Failure::new(Cause::Unavailable, why))?;
             instances.insert(id, keep(instance, described));
         }
-        next_token = page.next_token.filter(|token| !token.is_empty());
-        if next_token.is_none() {
-            return Ok(instances);
-        }
-    }
+        Ok(page.next_token)
+    })
+    .await?;
+    Ok(instances)
 }
 
-/// Tests the right and the network path.
+/// Tests the IAM permission and the network path.
 pub async fn probe(aws: &Aws, cluster: &Cluster) -> Result<()> {
-    matching(
-        &client(aws, cluster).await?,
-        "instance-id",
-        vec!["i-00000000000000000".into()],
-        USUAL,
-    )
-    .await
-    .map(drop)
+    let (ec2, no_instance) = (client(aws, cluster).await?, "i-00000000000000000".into());
+    matching(&ec2, "instance-id", vec![no_instance], USUAL).await?;
+    Ok(())
 }
 
 /// `None` is a state that this release doesn't know.

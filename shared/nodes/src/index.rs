@@ -1,8 +1,8 @@
 //! Finds Nodes and VolumeAttachments by instance, which no field selector can.
 //!
-//! An index holds only names. It is listed once, then caught up by short watches, and whatever it
-//! points to is read afresh before anyone acts. A stale entry therefore costs a read, never a wrong
-//! write.
+//! An index holds only names. It is listed once and then caught up by short watches, and an object
+//! that it points to is read again before any write. A stale entry therefore costs a read, never a
+//! wrong write.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -29,30 +29,25 @@ use crate::pages;
 
 /// A page is held whole, so this bounds memory: about 2 MiB for Nodes with 30 images each.
 const PAGE_SIZE: u32 = 250;
-/// And this bounds the pages, when hundreds of clusters need a new list at once.
+/// Bounds the pages in memory when hundreds of clusters need a new list at once.
 static LISTS: Semaphore = Semaphore::const_new(2 * CONCURRENCY);
-/// After this long a list is cheaper than the changes, if the server even has them still.
+/// After this long a list is cheaper than the changes, which the server may no longer have.
 const RELIST_AFTER: SignedDuration = SignedDuration::from_mins(5);
 /// The shortest watch that the API server offers.
 const WATCH_SECONDS: u32 = 1;
 
-/// What an object can be looked up by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
-    /// The instance that it is, or is attached to.
+    /// A Node's instance, or the instance that a volume is attached to.
     Instance(InstanceId),
-    /// The name of the Node that it is attached to.
+    /// The name of the Node that a volume is attached to.
     Node(String),
 }
 
-/// A kind of object that can be indexed.
 pub trait Indexed: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + 'static {
-    /// The right to list the kind.
     const LIST: Right;
-    /// The right to watch it.
     const WATCH: Right;
 
-    /// What this object is found under.
     fn keys(&self) -> Vec<Key>;
 }
 
@@ -100,7 +95,7 @@ pub struct Index<K> {
 }
 
 impl<K: Indexed> Index<K> {
-    /// An empty one, which lists when it is first asked to catch up.
+    /// Makes no call: the first catch-up lists the objects.
     pub fn new(clock: Clock) -> Self {
         Self {
             clock,
@@ -116,8 +111,8 @@ impl<K: Indexed> Index<K> {
         entries.names.get(key).cloned().unwrap_or_default()
     }
 
-    /// Makes sure of every object made before `as_of`. A backlog of events thus shares one
-    /// catch-up.
+    /// Ensures that the index has every object created before `as_of`. A backlog of events thus
+    /// shares one catch-up.
     pub async fn catch_up(&self, kube: &Kube, as_of: Timestamp) -> Result<()> {
         let mut position = self.position.lock().await;
         let now = self.clock.now();
@@ -126,7 +121,7 @@ impl<K: Indexed> Index<K> {
                 return Ok(());
             }
             if now < known.complete_at + RELIST_AFTER
-                && self.follow(kube, &mut known.version).await?
+                && self.apply_changes(kube, &mut known.version).await?
             {
                 known.complete_at = now;
                 return Ok(());
@@ -136,8 +131,8 @@ impl<K: Indexed> Index<K> {
         Ok(())
     }
 
-    /// The same, by a new list. That costs the server more than a watch, but a watch can take two
-    /// seconds to show that nothing has changed.
+    /// Like [`catch_up`](Self::catch_up), but with a new list. That costs the server more than a
+    /// watch, but a watch can take two seconds to show that nothing has changed.
     pub async fn list_unless_current(&self, kube: &Kube, as_of: Timestamp) -> Result<()> {
         let mut position = self.position.lock().await;
         if position
@@ -149,15 +144,15 @@ impl<K: Indexed> Index<K> {
         Ok(())
     }
 
-    /// Lists ahead of need, unless the index has been listed. A failure is only logged, since whoever
-    /// does need the index tries again.
+    /// Lists early, unless the index has been listed. A failure is only logged, since the caller
+    /// that needs the index retries.
     pub async fn prefetch(&self, kube: &Kube) {
         if let Err(failure) = self.catch_up(kube, Timestamp::MIN).await {
             tracing::info!(cause = failure.cause.name(), reason = %failure, "a prefetch failed");
         }
     }
 
-    /// Shows `visit` every object, and renews the index on the way.
+    /// Calls `visit` with every object, and rebuilds the index from the same list.
     pub async fn scan(&self, kube: &Kube, visit: impl FnMut(K)) -> Result<()> {
         let mut position = self.position.lock().await;
         *position = Some(self.list(kube, visit).await?);
@@ -165,7 +160,7 @@ impl<K: Indexed> Index<K> {
     }
 
     async fn list(&self, kube: &Kube, mut visit: impl FnMut(K)) -> Result<Position> {
-        let _turn = LISTS.acquire().await;
+        let _permit = LISTS.acquire().await;
         let complete_at = self.clock.now();
         let mut entries = Entries::default();
         let params = ListParams::default().limit(PAGE_SIZE);
@@ -173,7 +168,7 @@ impl<K: Indexed> Index<K> {
             entries.put(&object);
             visit(object);
         });
-        let version = number(version.await?);
+        let version = parse_version(version.await?);
         self.entries.replace(entries);
         Ok(Position {
             version,
@@ -181,11 +176,11 @@ impl<K: Indexed> Index<K> {
         })
     }
 
-    /// Applies the changes since `version`. Returns false if only a new list can tell.
-    async fn follow(&self, kube: &Kube, version: &mut u64) -> Result<bool> {
+    /// Applies the changes since `version`. Returns false if a new list is needed.
+    async fn apply_changes(&self, kube: &Kube, version: &mut u64) -> Result<bool> {
         let (api, params) = (kube.all::<K>(), ListParams::default().limit(1));
         let latest = kube.call(K::LIST, api.list_metadata(&params)).await?;
-        let latest = number(latest.metadata.resource_version);
+        let latest = parse_version(latest.metadata.resource_version);
         // A version that went back is a restored or recreated cluster.
         if latest < *version || *version == 0 {
             return Ok(false);
@@ -197,8 +192,8 @@ impl<K: Indexed> Index<K> {
             if !has_changes {
                 return Ok(false);
             }
-            // A watch doesn't say where its backlog ends, but one that stays silent to its end had
-            // none.
+            // A watch doesn't mark the end of its backlog. But if it times out with no event, there
+            // was no backlog.
             if *version == before {
                 return Ok(started.elapsed() >= Duration::from_secs(WATCH_SECONDS.into()));
             }
@@ -215,7 +210,7 @@ impl<K: Indexed> Index<K> {
         };
         let mut events = pin!(events);
         while let Some(event) = events.try_next().await? {
-            *version = number(match event {
+            *version = parse_version(match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
                     self.entries.borrow_mut().put(&object);
                     object.resource_version()
@@ -237,7 +232,7 @@ impl<K: Indexed> Index<K> {
 
 /// The versions of one resource are ordered integers. Anything else reads as 0, which forces a
 /// list.
-fn number(version: Option<String>) -> u64 {
+fn parse_version(version: Option<String>) -> u64 {
     version
         .and_then(|version| version.parse().ok())
         .unwrap_or_default()

@@ -1,5 +1,5 @@
-//! Asks EC2 about instances, in as few calls as fresh answers allow. EC2 takes only about 20 calls
-//! a second from an account in a region, so concurrent callers share one, even across clusters.
+//! Describes instances in as few calls as freshness allows. EC2 accepts only about 20 calls a
+//! second from an account in a region, so concurrent callers share a call, even across clusters.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -16,12 +16,12 @@ use tokio::time::Instant;
 use crate::cluster::IndexedCluster;
 use crate::ec2::{self, Described, Keep, Wanted};
 
-/// Answers for every instance that is wanted, for a caller that asks only once.
+/// Describes the instances without sharing calls, for a caller that reads them only once.
 pub async fn describe(ec2: &ec2::Client, wanted: &Wanted) -> Described {
     describe_as(ec2, wanted, ec2::USUAL).await
 }
 
-/// The same, for a caller that needs more than the usual facts.
+/// Like [`describe`], for a caller that needs more than the basic facts.
 pub async fn describe_as<T: Clone>(
     ec2: &ec2::Client,
     wanted: &Wanted,
@@ -52,18 +52,18 @@ pub struct InstanceReader<'a, T> {
     client: ec2::Client,
     keep: Keep<'a, T>,
     answers: RefCell<HashMap<InstanceId, CachedAnswer<T>>>,
-    /// Those that the next call will ask about.
+    /// The instances that the next call will describe.
     wanted: RefCell<Wanted>,
     zones: RefCell<HashMap<InstanceId, String>>,
-    /// A call has failed as all do while a zone is disrupted. Each zone is then asked by itself, so
-    /// that no answer ages while it waits for the one that hangs.
+    /// A call has failed in the way that all do while a zone is disrupted. Each zone then gets its
+    /// own calls, so that no answer ages while it waits for the zone that hangs.
     is_disrupted: Cell<bool>,
     calling: Mutex<()>,
     calling_zone: RefCell<HashMap<Option<String>, Rc<Mutex<()>>>>,
 }
 
 struct CachedAnswer<T> {
-    /// When the call was sent, or for a failure when it ended: callers that waited for it share it.
+    /// When the call was sent. For a failure, when the call ended, so that its waiters share it.
     at: Instant,
     instance: Result<Option<(State, T)>>,
 }
@@ -93,8 +93,8 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
         }
     }
 
-    /// Makes one call about these instances ahead of need. That saves a later call about each that
-    /// is terminated, since that state is final.
+    /// Describes these instances early, in one call. That saves a later call for each that is
+    /// terminated, since that state is final.
     pub async fn prefetch(&self, ids: impl IntoIterator<Item = &InstanceId>) {
         let ids: Vec<_> = ids.into_iter().collect();
         ids.iter().for_each(|id| self.want(id, None));
@@ -105,7 +105,7 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
         }
     }
 
-    /// What EC2 says when asked at `since` or later. `None` is an instance that it doesn't know.
+    /// The instance, from a call sent at `since` or later. `None` if EC2 doesn't know it.
     pub async fn get(&self, id: &InstanceId, since: Instant) -> Result<Option<T>> {
         loop {
             if let Some(answer) = self.answer(id, since) {
@@ -136,12 +136,7 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
     async fn join_next_call(&self, id: &InstanceId, since: Instant) {
         if self.is_disrupted.get() {
             let zone = self.zones.borrow().get(id).cloned();
-            let calling = Rc::clone(
-                self.calling_zone
-                    .borrow_mut()
-                    .entry(zone.clone())
-                    .or_default(),
-            );
+            let calling = self.zone_lock(zone.clone());
             let _only_caller = calling.lock().await;
             if self.answer(id, since).is_none() {
                 self.call(id, Some(&zone)).await;
@@ -152,6 +147,10 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
                 self.call(id, None).await;
             }
         }
+    }
+
+    fn zone_lock(&self, zone: Option<String>) -> Rc<Mutex<()>> {
+        Rc::clone(self.calling_zone.borrow_mut().entry(zone).or_default())
     }
 
     fn is_terminated(&self, id: &InstanceId) -> bool {
@@ -167,18 +166,18 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
         (*at >= since || self.is_terminated(id)).then(without_state)
     }
 
-    /// Asks about `own`, and about as many of the wanted as fit in one call: those of `only_zone`, or
+    /// Describes `own`, and as many queued instances as fit in the call: those of `only_zone`, or
     /// else any.
     async fn call(&self, own: &InstanceId, only_zone: Option<&Option<String>>) {
         let (wanted, sent) = (self.take_wanted(own, only_zone), Instant::now());
         let ids: Vec<_> = wanted.keys().collect();
         let keep = |instance: Instance, all: &_| (instance.state, (self.keep)(instance, all));
-        // The SDK's futures are large, and every step that may ask would otherwise hold one.
+        // The SDK's futures are large, and every step that may call EC2 would otherwise hold one.
         let described = if only_zone.is_some() {
             Box::pin(ec2::by_id(&self.client, ids, &keep)).await
         } else {
             let found = Box::pin(ec2::by_filter(&self.client, &ids, &keep)).await;
-            if found.as_ref().is_err_and(ec2::may_be_one_zones_fault) {
+            if found.as_ref().is_err_and(ec2::may_be_zonal_outage) {
                 self.is_disrupted.set(true);
                 return wanted.keys().for_each(|id| self.want(id, None));
             }
@@ -200,6 +199,6 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
         let own = (own.clone(), wanted.remove(own).flatten());
         let others = wanted.extract_if(.., |_, zone| only_zone.is_none_or(|only| only == zone));
         let all = [own].into_iter().chain(others);
-        all.take(ec2::IDS_IN_A_CALL).collect()
+        all.take(ec2::MAX_IDS_PER_CALL).collect()
     }
 }

@@ -1,14 +1,15 @@
-//! What happens to one Node. Each outcome is reported at once, and may also leave a Kubernetes
-//! Event, which waits a little so that it can name many pods.
+//! Records what happens to one Node. Each outcome is reported at once, and may also create a
+//! Kubernetes Event, which is delayed briefly so that it can name many pods.
 
 use std::cell::RefCell;
 use std::time::Duration;
 
 use futures::future::join;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::api::core::v1::{self, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 use steward_access::Context;
+use steward_access::kube::Kube;
 use steward_core::Outcome;
 use steward_core::instance::InstanceId;
 use steward_core::report::Subject;
@@ -19,25 +20,22 @@ use tokio::time::timeout;
 use crate::cluster::IndexedCluster;
 use crate::pods::PodFacts;
 
-/// An Event is a courtesy, and must not hold up the work.
-const EVENT_LIMIT: Duration = Duration::from_secs(1);
-const SEND_EVERY: Duration = Duration::from_secs(1);
+/// An Event is only informational, and must not delay the work.
+const EVENT_TIMEOUT: Duration = Duration::from_secs(1);
+const SEND_INTERVAL: Duration = Duration::from_secs(1);
 /// About a kilobyte of names, which is what Kubernetes allows in its newer kind of Event.
-const PODS_IN_AN_EVENT: usize = 15;
+const MAX_PODS_PER_EVENT: usize = 15;
 
-/// An outcome for a Node or for one of its pods, as a plan foresees it.
+/// A planned outcome for a Node or for one of its pods.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    /// What was done or found.
     pub outcome: Outcome,
-    /// The pod, as `NAMESPACE/NAME`, if it is about one.
+    /// As `NAMESPACE/NAME`.
     pub pod: Option<String>,
-    /// Why.
     pub reason: String,
 }
 
 impl Entry {
-    /// One about the Node.
     pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
         Self {
             outcome,
@@ -46,7 +44,6 @@ impl Entry {
         }
     }
 
-    /// One about a pod.
     pub fn of_pod(outcome: Outcome, pod: &PodFacts, reason: impl Into<String>) -> Self {
         Self {
             pod: Some(pod.to_string()),
@@ -54,7 +51,7 @@ impl Entry {
         }
     }
 
-    /// The same with another outcome, as a dry run reports it.
+    /// A copy with the outcome that a dry run reports.
     pub fn with_outcome(&self, outcome: Outcome) -> Self {
         Self {
             outcome,
@@ -63,10 +60,11 @@ impl Entry {
     }
 }
 
-/// The record of one Node, which may be gone.
+/// The journal of one Node, which may have been deleted.
 pub struct Journal<'a> {
     context: &'a Context<'a>,
-    cluster: &'a IndexedCluster,
+    kube: &'a Kube,
+    subject: Subject,
     node: &'a str,
     uid: Option<String>,
     instance: &'a InstanceId,
@@ -82,7 +80,7 @@ struct UnsentEvent {
 impl UnsentEvent {
     /// Whether no further pod can be added to it.
     fn is_complete(&self) -> bool {
-        self.pods.is_empty() || self.pods.len() == PODS_IN_AN_EVENT
+        self.pods.is_empty() || self.pods.len() == MAX_PODS_PER_EVENT
     }
 }
 
@@ -97,7 +95,8 @@ impl<'a> Journal<'a> {
     ) -> Self {
         Self {
             context,
-            cluster,
+            kube: cluster.kube(),
+            subject: cluster.subject().node(node).instance(instance),
             node,
             uid,
             instance,
@@ -105,15 +104,14 @@ impl<'a> Journal<'a> {
         }
     }
 
-    /// Reports an entry and leaves no Event, as a dry run must.
+    /// Reports an entry without creating an Event, as a dry run must. Returns whether it is new.
     pub fn report(&self, entry: Entry) -> bool {
         let subject = Subject {
             pod: entry.pod,
-            ..self.subject()
+            ..self.subject.clone()
         };
-        self.context
-            .report
-            .add(subject, entry.outcome, entry.reason)
+        let report = self.context.report;
+        report.add(subject, entry.outcome, entry.reason)
     }
 
     /// Reports an entry, and adds it to an Event if its outcome has one.
@@ -133,7 +131,7 @@ impl<'a> Journal<'a> {
             output
         };
         let send = async {
-            while timeout(SEND_EVERY, is_finished.wait()).await.is_err() {
+            while timeout(SEND_INTERVAL, is_finished.wait()).await.is_err() {
                 self.send_if(UnsentEvent::is_complete).await;
             }
             self.flush().await;
@@ -141,7 +139,6 @@ impl<'a> Journal<'a> {
         join(work, send).await.0
     }
 
-    /// Sends the Events that are waiting.
     pub async fn flush(&self) {
         self.send_if(|_| true).await;
     }
@@ -153,50 +150,32 @@ impl<'a> Journal<'a> {
         }
     }
 
-    fn subject(&self) -> Subject {
-        self.cluster
-            .subject()
-            .node(self.node)
-            .instance(self.instance)
-    }
-
     fn add_to_event(&self, entry: Entry) {
-        let Entry {
-            outcome,
-            pod,
-            reason,
-        } = entry;
-        if outcome.traits().event.is_none() {
+        if entry.outcome.traits().event.is_none() {
             return;
         }
-        let mut unsent = self.unsent.borrow_mut();
-        let has_room = |event: &UnsentEvent| {
-            event.outcome == outcome
-                && event.reason == reason
-                && event.pods.len() < PODS_IN_AN_EVENT
+        let has_room = |event: &&mut UnsentEvent| {
+            event.outcome == entry.outcome
+                && event.reason == entry.reason
+                && event.pods.len() < MAX_PODS_PER_EVENT
         };
-        let position = unsent.iter().position(has_room).unwrap_or_else(|| {
-            unsent.push(UnsentEvent {
-                outcome,
-                reason,
-                pods: Vec::new(),
-            });
-            unsent.len() - 1
-        });
-        unsent[position].pods.extend(pod);
+        let mut unsent = self.unsent.borrow_mut();
+        match unsent.iter_mut().find(has_room) {
+            Some(event) => event.pods.extend(entry.pod),
+            None => unsent.push(UnsentEvent {
+                outcome: entry.outcome,
+                reason: entry.reason,
+                pods: Vec::from_iter(entry.pod),
+            }),
+        }
     }
 
     async fn send(&self, unsent: UnsentEvent) {
-        let UnsentEvent {
-            outcome,
-            reason,
-            pods,
-        } = unsent;
-        let (kube, traits) = (self.cluster.kube(), outcome.traits());
-        let about = if pods.is_empty() {
+        let (kube, traits) = (self.kube, unsent.outcome.traits());
+        let about = if unsent.pods.is_empty() {
             self.instance.to_string()
         } else {
-            pods.join(", ")
+            unsent.pods.join(", ")
         };
         let severity = if traits.attention {
             "Warning"
@@ -204,7 +183,7 @@ impl<'a> Journal<'a> {
             "Normal"
         };
         let now = Some(Time(self.context.now()));
-        let event = Event {
+        let event = v1::Event {
             metadata: ObjectMeta {
                 generate_name: Some("eks-steward-".into()),
                 ..Default::default()
@@ -218,7 +197,7 @@ impl<'a> Journal<'a> {
             },
             type_: Some(severity.into()),
             reason: traits.event.map(Into::into),
-            message: Some(format!("{about}: {reason}")),
+            message: Some(format!("{about}: {}", unsent.reason)),
             source: Some(EventSource {
                 component: Some(format!("eks-steward/{}", kube.function)),
                 host: None,
@@ -228,8 +207,8 @@ impl<'a> Journal<'a> {
             count: Some(1),
             ..Default::default()
         };
-        let (events, params) = (kube.within::<Event>(EVENT_NAMESPACE), PostParams::default());
-        let created = kube.call_within(EVENT_LIMIT, CREATE_EVENT, events.create(&params, &event));
+        let (events, params) = (kube.within(EVENT_NAMESPACE), PostParams::default());
+        let created = kube.call_within(EVENT_TIMEOUT, CREATE_EVENT, events.create(&params, &event));
         if let Err(failure) = created.await {
             let cause = failure.cause.name();
             tracing::warn!(node = self.node, cause, reason = %failure, "no Event was left");

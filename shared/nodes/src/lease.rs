@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use steward_access::kube::Kube;
 use steward_core::Result;
-use steward_core::failure::found;
+
 use steward_core::rights::{GET_LEASE, LEASE_NAMESPACE, LIST_LEASES};
 
 use crate::{pages, wire};
@@ -23,35 +23,31 @@ pub struct Lease {
     /// By the kubelet's clock or the API server's, whichever is later. A kubelet whose clock is
     /// behind would otherwise look dead.
     pub renewed: Timestamp,
-    /// How long Kubernetes waits for the next.
+    /// How long Kubernetes waits for the next renewal.
     pub duration: SignedDuration,
 }
 
 /// The Lease of this Node's name if it has ever been renewed, and the UIDs of the Nodes that own
 /// it.
 pub async fn get(kube: &Kube, node: &str) -> Result<(Option<Lease>, Vec<String>)> {
-    let api = kube.within::<wire::Lease>(LEASE_NAMESPACE);
-    let object = found(kube.call(GET_LEASE, api.get(node)).await)?.unwrap_or_default();
-    let owners = object
-        .owner_references()
-        .iter()
-        .map(|owner| owner.uid.clone());
+    let api = kube.within::<wire::NodeLease>(LEASE_NAMESPACE);
+    let object = kube.get(GET_LEASE, api, node).await?.unwrap_or_default();
+    let owners = object.owner_references().iter();
+    let owners = owners.map(|owner| owner.uid.clone());
     Ok((heartbeat(&object), owners.collect()))
 }
 
-/// Those that have ever been renewed, by their Nodes' names.
+/// The Leases that have ever been renewed, by Node name.
 pub async fn all(kube: &Kube) -> Result<HashMap<String, Lease>> {
-    let (api, params) = (
-        kube.within::<wire::Lease>(LEASE_NAMESPACE),
-        ListParams::default().limit(PAGE_SIZE),
-    );
+    let api = kube.within::<wire::NodeLease>(LEASE_NAMESPACE);
+    let params = ListParams::default().limit(PAGE_SIZE);
     let mut leases = HashMap::new();
     let visit = |object| leases.extend(heartbeat(&object).map(|lease| (object.name_any(), lease)));
     pages::for_each(kube, LIST_LEASES, api, params, visit).await?;
     Ok(leases)
 }
 
-fn heartbeat(object: &wire::Lease) -> Option<Lease> {
+fn heartbeat(object: &wire::NodeLease) -> Option<Lease> {
     let seconds = object.spec.lease_duration_seconds.unwrap_or(LEASE_SECONDS);
     let writes = object.managed_fields().iter();
     let written = writes.filter_map(|write| Some(write.time.as_ref()?.0));

@@ -10,7 +10,6 @@ use steward_core::marks::{
 
 use crate::wire::{self, Node};
 
-/// One of our taints, as Kubernetes has it.
 pub fn taint(own: OwnTaint) -> Taint {
     Taint {
         key: own.key().into(),
@@ -21,16 +20,16 @@ pub fn taint(own: OwnTaint) -> Taint {
 }
 
 fn as_own(found: &wire::Taint) -> Option<OwnTaint> {
-    let is_it = |own: &OwnTaint| own.key() == found.key && own.effect() == found.effect;
+    let matches = |own: &OwnTaint| own.key() == found.key && own.effect() == found.effect;
     let has_our_value = found.value.as_deref() == Some(TAINT_VALUE);
     OwnTaint::BARRIERS
         .into_iter()
         .chain([OwnTaint::NotATemplate])
-        .find(is_it)
+        .find(matches)
         .filter(|_| has_our_value)
 }
 
-/// Our marks, and the taints that are not ours.
+/// Our marks, and everyone else's taints.
 pub(crate) fn read(node: &Node) -> (Marks, Vec<wire::Taint>) {
     let taints = &node.spec.taints;
     let annotation = |key| node.annotations().get(key);
@@ -58,13 +57,13 @@ pub(crate) fn read(node: &Node) -> (Marks, Vec<wire::Taint>) {
 pub(crate) fn patch(old: &Marks, new: &Marks, other_taints: &[wire::Taint]) -> Option<Value> {
     let (mut spec, mut annotations) = (Map::new(), Map::new());
     // The API server allows a key once for each effect, and someone else's taint does the same job.
-    let is_there = |own: &Taint| {
+    let is_duplicate = |own: &Taint| {
         other_taints
             .iter()
             .any(|other| other.key == own.key && other.effect == own.effect)
     };
     let mut own = new.taints.clone();
-    own.retain(|own| !is_there(&taint(*own)));
+    own.retain(|own| !is_duplicate(&taint(*own)));
     if own != old.taints {
         let all: Vec<_> = other_taints
             .iter()
@@ -77,16 +76,12 @@ pub(crate) fn patch(old: &Marks, new: &Marks, other_taints: &[wire::Taint]) -> O
         spec.insert("unschedulable".into(), json!(new.unschedulable));
     }
     if new.remover != old.remover {
-        annotations.insert(
-            REMOVER_ANNOTATION.into(),
-            json!(store(new.remover.as_ref())),
-        );
+        let mark = store(new.remover.as_ref());
+        annotations.insert(REMOVER_ANNOTATION.into(), json!(mark));
     }
     if new.drainer != old.drainer {
-        annotations.insert(
-            DRAINER_ANNOTATION.into(),
-            json!(store(new.drainer.as_ref())),
-        );
+        let mark = store(new.drainer.as_ref());
+        annotations.insert(DRAINER_ANNOTATION.into(), json!(mark));
     }
     let mut labels = Map::new();
     if new.exclusion != old.exclusion {

@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use steward_access::kube::{Kube, unless_it_took_effect};
 use steward_core::Result;
-use steward_core::failure::found;
+
 use steward_core::instance::InstanceId;
 use steward_core::marks::Marks;
 use steward_core::rights::{self, GET_NODE, PATCH_NODE, Right};
@@ -21,12 +21,13 @@ use crate::provider_id::ProviderId;
 use crate::wire::{Node, Taint};
 use crate::{marks, placement};
 
-/// The label by which an operator keeps both functions off a Node.
+/// The label with which an operator keeps the functions off a Node.
 pub const IGNORE_LABEL: &str = "eks-steward/ignore";
 /// The label of the empty Node that frees a deleted one's volumes. Its value is the dead instance.
 pub const EMPTY_NODE_LABEL: &str = "eks-steward/empty-node";
-/// Karpenter and EKS Auto Mode know their own Nodes by a node-class label, and Karpenter before 1.1
-/// by its node pool's. Others under `karpenter.sh/`, like `capacity-type`, are put on any Node.
+/// Karpenter and EKS Auto Mode recognize their Nodes by a node-class label, and Karpenter before
+/// 1.1 by a node-pool label. Other `karpenter.sh/` labels, like `capacity-type`, are put on any
+/// Node.
 const KARPENTER_LABELS: [&str; 4] = [
     "karpenter.k8s.aws/ec2nodeclass",
     "eks.amazonaws.com/nodeclass",
@@ -45,19 +46,19 @@ const KARPENTER_FINALIZER: &str = "karpenter.sh/termination";
 const KUBELET_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
 const INSTANCE_LABEL: &str = "eks-steward/instance-id";
 
-/// What a Node's name holds, with or without a domain. That decides who else can take the name.
+/// What a Node's name is derived from, with or without a domain. That decides which other machines
+/// can take the name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NamedAfter {
     /// An instance ID, which is never reused.
     Instance(InstanceId),
     /// A private address, which EC2 reuses once its instance is being terminated. EKS's default.
     Address(Ipv4Addr),
-    /// Someone's own choice, which any machine can take at any time.
+    /// A custom name, which any machine can take at any time.
     Other,
 }
 
 impl NamedAfter {
-    /// Reads a Node's name.
     pub fn of(node: &str) -> Self {
         let host = node.split('.').next().unwrap_or_default();
         let digits = host.strip_prefix("ip-");
@@ -71,9 +72,8 @@ impl NamedAfter {
 /// What a Node's `Ready` condition says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Readiness {
-    /// The kubelet reports that it is well.
     Ready,
-    /// The kubelet reports that it is not, or has yet to report.
+    /// Also a Node whose kubelet has yet to report.
     #[default]
     NotReady,
     /// The kubelet has stopped reporting.
@@ -84,7 +84,6 @@ pub enum Readiness {
 }
 
 impl Readiness {
-    /// When Kubernetes set the condition to `Unknown`, if that is what it says.
     pub fn unknown_since(self) -> Option<Timestamp> {
         match self {
             Self::Silent { since } => Some(since),
@@ -93,20 +92,14 @@ impl Readiness {
     }
 }
 
-/// One Node, as it was read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeFacts {
-    /// Its name, which a later machine may reuse.
     pub name: String,
-    /// Tells it from a later Node of the same name.
     pub uid: String,
-    /// Its `resourceVersion`.
     pub version: String,
-    /// Its `creationTimestamp`.
     pub created: Timestamp,
     /// Its `deletionTimestamp`, if a finalizer keeps it.
     pub deleted: Option<Timestamp>,
-    /// What must finish before it can go.
     pub finalizers: Vec<String>,
     /// The EC2 instance that its provider ID, or else its label or its name, gives.
     pub instance: Option<InstanceId>,
@@ -123,39 +116,34 @@ pub struct NodeFacts {
     pub repair_vetoed: bool,
     /// Owned by Karpenter or EKS Auto Mode, which terminate the instance when its Node is deleted.
     pub karpenter: bool,
-    /// Of those, it is EKS Auto Mode's.
+    /// Owned by EKS Auto Mode in particular.
     pub auto_mode: bool,
     /// It runs a self-managed cluster's control plane.
     pub control_plane: bool,
-    /// Its `Ready` condition.
     pub readiness: Readiness,
-    /// When that condition last changed.
+    /// When the `Ready` condition last changed.
     pub readiness_changed: Option<Timestamp>,
-    /// When its kubelet last wrote that condition.
+    /// When its kubelet last wrote the `Ready` condition.
     pub last_heartbeat: Option<Timestamp>,
     /// Its status lists a volume as attached or in use.
     pub has_volumes: bool,
-    /// One of those is not an EBS volume.
+    /// A volume in its status is not an EBS volume.
     pub has_other_volumes: bool,
-    /// All its labels, by which volumes choose their Nodes.
     pub labels: BTreeMap<String, String>,
-    /// Its [`EMPTY_NODE_LABEL`].
+    /// The value of its [`EMPTY_NODE_LABEL`].
     pub empty_for: Option<InstanceId>,
     /// A kubelet has written to it.
     pub has_kubelet: bool,
-    /// What we have left on it.
     pub marks: Marks,
-    /// The taints that are not ours. A patch replaces the whole list, so it must repeat them.
+    /// Everyone else's taints. A patch replaces the whole list, so it must repeat them.
     pub other_taints: Vec<Taint>,
 }
 
-/// The Node of this name, if there is one.
 pub async fn get(kube: &Kube, name: &str) -> Result<Option<NodeFacts>> {
-    let node = found(kube.call(GET_NODE, kube.all::<Node>().get(name)).await)?;
+    let node = kube.get(GET_NODE, kube.all(), name).await?;
     Ok(node.as_ref().map(NodeFacts::from))
 }
 
-/// Creates a Node from its JSON.
 pub async fn create(kube: &Kube, node: &Value) -> Result<NodeFacts> {
     let created = async {
         let nodes = kube::core::Request::new(kube.all::<Node>().resource_url());
@@ -164,9 +152,8 @@ pub async fn create(kube: &Kube, node: &Value) -> Result<NodeFacts> {
             .request::<Node>(request.map_err(kube::Error::BuildRequest)?)
             .await
     };
-    Ok(NodeFacts::from(
-        &kube.call(rights::CREATE_NODE, created).await?,
-    ))
+    let created = kube.call(rights::CREATE_NODE, created).await?;
+    Ok(NodeFacts::from(&created))
 }
 
 /// Gives the Node these marks, if it is still exactly as observed. Otherwise it fails with
@@ -187,15 +174,15 @@ pub async fn mark(kube: &Kube, node: &NodeFacts, marks: &Marks) -> Result<()> {
     let written = kube
         .call(PATCH_NODE, api.patch(&node.name, &params, &patch))
         .await;
-    let has_them = async || {
+    let has_marks = async || {
         let fresh = get(kube, &node.name).await?;
         Ok(fresh.is_some_and(|fresh| fresh.uid == node.uid && fresh.has(marks)))
     };
-    unless_it_took_effect(written.map(drop), has_them).await
+    unless_it_took_effect(written.map(drop), has_marks).await
 }
 
 impl NodeFacts {
-    /// The taints of others that keep pods off it, and that of its cordon.
+    /// Other parties' taints that keep pods off the Node, and the taint of its cordon.
     pub fn barriers(&self) -> Vec<v1::Taint> {
         let hard = self
             .other_taints
@@ -260,7 +247,7 @@ impl From<&Node> for NodeFacts {
             Some(("Unknown", Some(since))) => Readiness::Silent { since: since.0 },
             _ => Readiness::NotReady,
         };
-        let is_karpenters = KARPENTER_LABELS.into_iter().any(|key| label(key).is_some())
+        let is_karpenter = KARPENTER_LABELS.into_iter().any(|key| label(key).is_some())
             || node
                 .finalizers()
                 .iter()
@@ -289,7 +276,7 @@ impl From<&Node> for NodeFacts {
             ignored: is_set(node.labels(), IGNORE_LABEL),
             repair_vetoed: is_set(node.annotations(), REPAIR_VETO_ANNOTATION)
                 || is_set(node.labels(), REPAIR_VETO_ANNOTATION),
-            karpenter: is_karpenters || is_auto_mode,
+            karpenter: is_karpenter || is_auto_mode,
             auto_mode: is_auto_mode,
             control_plane: CONTROL_PLANE_LABELS
                 .into_iter()

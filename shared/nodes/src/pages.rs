@@ -9,7 +9,7 @@ use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::rights::Right;
 
-/// Shows `visit` every object, and returns the list's version. `params` gives the page size.
+/// Calls `visit` with every object, and returns the list's version. `params` gives the page size.
 pub async fn for_each<K: Clone + Debug + DeserializeOwned>(
     kube: &Kube,
     right: Right,

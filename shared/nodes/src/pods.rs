@@ -14,19 +14,20 @@ use steward_core::rights::LIST_PODS;
 use crate::wire::{Pod, PodStatus};
 use crate::{pages, placement};
 
-/// That of `system-cluster-critical`. No class of a user's can reach it.
+/// The priority of `system-cluster-critical`, which no user-defined class can reach.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 /// More than a Node can run, so that only finished pods make a second page.
 const PAGE_SIZE: u32 = 500;
-/// A Node can pile up thousands of finished pods. They hold nothing and stay, so a sample serves.
+/// A Node can accumulate thousands of finished pods. They use no volume and are not deleted, so a
+/// sample is enough.
 const MAX_FINISHED: usize = 200;
 
-/// The condition by which Kubernetes tells a pod's own failure from one that was done to it.
+/// The condition that distinguishes a disruption from a pod's own failure.
 pub const DISRUPTION_TARGET: &str = "DisruptionTarget";
 /// The reason that node-remover gives in that condition.
 pub const DISRUPTION_REASON: &str = "DeletionByEksSteward";
 
-/// What would make another pod in this one's place.
+/// What would create the pod's replacement.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Controller {
     /// Nothing: it is a bare pod.
@@ -36,10 +37,10 @@ pub enum Controller {
     Node,
     /// Kubernetes' own Job.
     Job,
-    /// The StatefulSet of this name, which waits for the pod to go before it makes another.
+    /// The StatefulSet of this name, which creates the replacement only once the pod is deleted.
     StatefulSet(String),
-    /// Kubernetes' own ReplicaSet, which makes another as soon as the pod is terminating or has
-    /// finished.
+    /// Kubernetes' own ReplicaSet, which creates the replacement as soon as the pod is terminating
+    /// or has finished.
     ReplicaSet,
     /// An operator, or any other controller.
     Other,
@@ -48,41 +49,32 @@ pub enum Controller {
 /// How far a pod's deletion has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Deletion {
-    /// Nobody has deleted it.
     #[default]
     NotAsked,
-    /// It waits for its kubelet to confirm that it has stopped.
+    /// The pod is terminating, until its kubelet confirms that it has stopped.
     Begun,
-    /// It has been force-deleted, and only a finalizer keeps it.
+    /// The pod has been force-deleted, and only a finalizer keeps it.
     Finalizing,
 }
 
 /// One pod. It prints as `NAMESPACE/NAME`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodFacts {
-    /// Its namespace.
     pub namespace: String,
-    /// Its name, which a StatefulSet gives to its replacement too.
     pub name: String,
-    /// Tells it from a replacement of the same name.
     pub uid: String,
-    /// Its `resourceVersion`.
     pub version: String,
-    /// Its `creationTimestamp`.
     pub created: Timestamp,
-    /// What would replace it.
     pub controller: Controller,
     /// Its `restartPolicy` is `Always`.
     pub always_restarts: bool,
     /// It has one of Kubernetes' two critical priority classes, as DNS and CSI controllers do.
     pub critical: bool,
-    /// The name of the Node that it is bound to.
     pub node: String,
     /// It has the condition `PodScheduled`, from the scheduler or from a kubelet that has seen it.
     pub scheduled: bool,
     /// The scheduler has tried, and found no Node for it.
     pub unschedulable: bool,
-    /// Its `Ready` condition is true.
     pub ready: bool,
     /// The scheduler has placed it, and none of its containers has started yet.
     pub unstarted: bool,
@@ -90,12 +82,9 @@ pub struct PodFacts {
     pub finished: bool,
     /// node-remover has set its disruption condition.
     pub disrupted: bool,
-    /// How far its deletion has got.
     pub deletion: Deletion,
     pub has_finalizer: bool,
-    /// Its `spec.nodeSelector`.
     pub node_selector: BTreeMap<String, String>,
-    /// Its `spec.tolerations`.
     pub tolerations: Vec<Toleration>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
@@ -106,9 +95,9 @@ pub struct PodFacts {
 }
 
 impl PodFacts {
-    /// Whether it has finished, and nothing waits for it to go. A graceful node shutdown also leaves
-    /// pods finished that were meant to keep running, and an operator replaces one only once it has
-    /// been deleted. A ReplicaSet has replaced it already.
+    /// Whether the pod has finished, and nothing waits for its deletion. A graceful node shutdown
+    /// also finishes pods that were meant to keep running, and an operator replaces such a pod only
+    /// once it is deleted. A ReplicaSet has replaced it already.
     pub fn is_done(&self) -> bool {
         let awaits_deletion = matches!(
             self.controller,
@@ -238,8 +227,8 @@ fn is_unstarted(status: &PodStatus) -> bool {
 }
 
 fn deletion(pod: &Pod) -> Deletion {
-    // A delete that was cancelled halfway leaves a grace period of 0 too, but then nothing will
-    // ever finish it.
+    // A delete that was cancelled halfway also leaves a grace period of 0, but then nothing will
+    // ever finish the deletion.
     let is_forced = pod.metadata.deletion_grace_period_seconds == Some(0);
     match pod.metadata.deletion_timestamp {
         None => Deletion::NotAsked,
@@ -279,9 +268,9 @@ pub async fn on_node(kube: &Kube, node: &str, params: ListParams) -> Result<Vec<
     let (mut pods, mut finished) = (Vec::new(), 0);
     pages::for_each(kube, LIST_PODS, kube.all::<Pod>(), params, |pod| {
         let pod = PodFacts::from(pod);
-        let is_at_rest = pod.is_done() && !pod.disrupted && pod.deletion == Deletion::NotAsked;
-        finished += usize::from(is_at_rest);
-        if !is_at_rest || finished <= MAX_FINISHED {
+        let is_inactive = pod.is_done() && !pod.disrupted && pod.deletion == Deletion::NotAsked;
+        finished += usize::from(is_inactive);
+        if !is_inactive || finished <= MAX_FINISHED {
             pods.push(pod);
         }
     })
@@ -289,19 +278,18 @@ pub async fn on_node(kube: &Kube, node: &str, params: ListParams) -> Result<Vec<
     Ok(pods)
 }
 
-/// The pod that has this name now. It is a list, because the functions have no right to get a pod.
+/// Uses a list, because the functions have no right to get a pod.
 pub async fn named(kube: &Kube, namespace: &str, name: &str) -> Result<Option<PodFacts>> {
     let params = ListParams::default().fields(&format!("metadata.name={name}"));
-    let pods = kube
-        .call(LIST_PODS, kube.within::<Pod>(namespace).list(&params))
-        .await?;
+    let api = kube.within::<Pod>(namespace);
+    let pods = kube.list(LIST_PODS, api, params).await?;
     Ok(pods.into_iter().next().map(PodFacts::from))
 }
 
-/// The pod as it is now, unless it has gone or another has taken its name.
+/// Returns `None` if the pod has been deleted, or replaced by another of the same name.
 pub async fn read_again(kube: &Kube, pod: &PodFacts) -> Result<Option<PodFacts>> {
-    let namesake = named(kube, &pod.namespace, &pod.name).await?;
-    Ok(namesake.filter(|fresh| fresh.uid == pod.uid))
+    let same_name = named(kube, &pod.namespace, &pod.name).await?;
+    Ok(same_name.filter(|fresh| fresh.uid == pod.uid))
 }
 
 /// Deletes only the object that was observed, never a later one of the same name.

@@ -1,5 +1,5 @@
-//! Offers messages to the clusters that might own their instances. Events name no cluster, so each
-//! is asked, and none waits for another.
+//! Offers messages to the clusters that might own their instances. Events name no cluster, so all
+//! are searched, and none waits for another.
 
 use std::future::pending;
 use std::pin::pin;
@@ -20,20 +20,20 @@ use crate::cluster::{ClusterCache, IndexedCluster, OPENED_AT_ONCE};
 use crate::message::Message;
 use crate::owners::{may_own, note_if_dry};
 
-/// How long the other clusters wait for one that last had an instance. That is nearly always its
-/// owner, and then the others need not be asked at all.
+/// The cluster whose index has the instance is searched this long before the others. It is nearly
+/// always the owner, and then the others need not be searched at all.
 const HEAD_START: Duration = Duration::from_millis(500);
 
 /// EKS may take minutes to describe a fleet to a new process. A batch doesn't wait for that, since
 /// its other messages may be due again. What has been described is kept for its next delivery.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What one cluster made of the messages that it was offered.
+/// One cluster's results for the messages that it was offered.
 #[derive(Default)]
 pub struct ClusterReply {
     /// For each Node that it has reconciled: its message's `position`, and the result.
     pub reconciled: Vec<(usize, Result<Requeue>)>,
-    /// Why it can't tell whether it owns the other messages' instances.
+    /// Why the cluster couldn't be searched for the other messages' instances.
     pub failure: Option<Failure>,
 }
 
@@ -46,26 +46,26 @@ impl From<Failure> for ClusterReply {
     }
 }
 
-/// What all the clusters made of one message. Any failure in it has been reported.
+/// One message's result across all clusters. Any failure in it has been reported.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Routed {
     /// A cluster owns the instance, and has reconciled it with this result.
     Reconciled(Result<Requeue>),
-    /// Every cluster has answered, and none owns it.
+    /// Every cluster has answered, and none owns the instance.
     Unowned,
-    /// None that answered owns it, and one could not be asked.
+    /// No cluster that answered owns the instance, and another was unreachable.
     InDoubt(Failure),
-    /// The same, but all that could not be asked are not onboarded, which is no failure.
+    /// As above, but every unreachable cluster is merely not onboarded, which is no failure.
     NotOnboarded,
-    /// The deadline came first. Its owner, if it has one, may have been at work.
+    /// The deadline passed. The owner, if any, may have been reconciling the instance.
     OutOfTime(Failure),
 }
 
 pub struct RouteResult {
     pub routed: Routed,
-    /// The clusters that might own the instance, and could not be asked.
+    /// The clusters that might own the instance, but were unreachable.
     pub unasked: Vec<Cluster>,
-    /// One of those has the instance in its index.
+    /// One of those clusters has the instance in its index.
     pub is_owner_known: bool,
 }
 
@@ -81,17 +81,17 @@ pub async fn route<'m, L>(
     locate: impl AsyncFn(&IndexedCluster, &[&'m Message]) -> Result<L>,
     reconcile: impl AsyncFn(&IndexedCluster, &[&'m Message], L) -> ClusterReply,
 ) -> Vec<RouteResult> {
-    context.fleet.next_round();
+    context.fleet.retry_failed_connections();
     let router = Router {
         context,
         cache,
         messages,
         connect_by: context.deadline.capped(CONNECT_TIMEOUT),
     };
-    let has_likely_owner = cache.clusters().iter().any(|it| router.is_likely(it));
+    let has_likely_owner = cache.clusters().iter().any(|it| router.is_likely_owner(it));
     let others_start = Instant::now() + HEAD_START;
     let ask = async |cluster: &Cluster| {
-        if has_likely_owner && !router.is_likely(cluster) {
+        if has_likely_owner && !router.is_likely_owner(cluster) {
             sleep_until(others_start).await;
         }
         Ok(router.ask(cluster, &locate, &reconcile).await)
@@ -100,7 +100,7 @@ pub async fn route<'m, L>(
     let members = context
         .fleet
         .members_by(router.connect_by, &context.config, has_messages);
-    let likely_first = |cluster: &Cluster| !router.is_likely(cluster);
+    let likely_first = |cluster: &Cluster| !router.is_likely_owner(cluster);
     let mut replies = pin!(visit(members, likely_first, OPENED_AT_ONCE, &ask));
 
     let (mut reconciled, mut failures) = (Vec::new(), Vec::new());
@@ -155,9 +155,9 @@ struct Router<'a, 'm> {
 }
 
 impl<'m> Router<'_, 'm> {
-    fn is_likely(&self, cluster: &Cluster) -> bool {
+    fn is_likely_owner(&self, cluster: &Cluster) -> bool {
         let mut instances = self.messages.iter().map(|it| &it.event.instance);
-        instances.any(|instance| self.cache.last_had(cluster, instance))
+        instances.any(|instance| self.cache.has_indexed(cluster, instance))
     }
 
     fn offered(&self, cluster: &Cluster) -> Vec<&'m Message> {
@@ -185,7 +185,7 @@ impl<'m> Router<'_, 'm> {
         // its index has one of these instances.
         let health = self.context.fleet.health(cluster);
         let cooling_down = health.cooling_down(self.context.now());
-        if let Some(failure) = cooling_down.filter(|_| !self.is_likely(cluster)) {
+        if let Some(failure) = cooling_down.filter(|_| !self.is_likely_owner(cluster)) {
             return failure.into();
         }
         let reply = match Box::pin(self.open_and_locate(cluster, locate)).await {
@@ -214,7 +214,7 @@ impl<'m> Router<'_, 'm> {
             [] => Ok(None),
             offered => locate(opened, offered).await.map(Some),
         };
-        let unverified = match self.is_likely(cluster) {
+        let unverified = match self.is_likely_owner(cluster) {
             true => cache.open_unverified(context, cluster).await,
             false => None,
         };
@@ -266,7 +266,7 @@ impl<'m> Router<'_, 'm> {
                 continue;
             }
             result.unasked.push(cluster.clone());
-            result.is_owner_known |= cache.last_had(cluster, &message.event.instance);
+            result.is_owner_known |= cache.has_indexed(cluster, &message.event.instance);
             if !is_not_onboarded {
                 result.routed = Routed::InDoubt(failure.clone());
                 outcome = Outcome::ClusterFailed(failure.cause);

@@ -11,9 +11,7 @@ pub const GRACE: SignedDuration = SignedDuration::from_secs(40);
 /// The running Nodes of a cluster or a zone. It prints as "2 of 5".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Count {
-    /// Those whose kubelets are silent.
     pub silent: usize,
-    /// All of them.
     pub running: usize,
 }
 
@@ -23,16 +21,14 @@ impl fmt::Display for Count {
     }
 }
 
-/// The counts of one cluster.
 #[derive(Debug, Default)]
 pub struct Tally<'a> {
-    /// Of all its zones, and of the Nodes that name none.
+    /// All zones together, and the Nodes that name no zone.
     pub cluster: Count,
     zones: BTreeMap<&'a str, Count>,
 }
 
 impl<'a> Tally<'a> {
-    /// Counts one running Node.
     pub fn add(&mut self, zone: Option<&'a str>, is_silent: bool) {
         let zone = zone.map(|zone| self.zones.entry(zone).or_default());
         for count in zone.into_iter().chain([&mut self.cluster]) {

@@ -5,12 +5,12 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use steward_access::kube::Kube;
 use steward_core::Result;
-use steward_core::failure::found;
+
 use steward_core::rights::GET_STATEFUL_SET;
 
 use crate::pods::{self, PodFacts};
 
-/// What a StatefulSet has besides one of its pods.
+/// The rest of a pod's StatefulSet.
 pub struct Siblings {
     /// The name of each other replica that it should have, and that pod if it exists.
     pub replicas: Vec<(String, Option<PodFacts>)>,
@@ -21,7 +21,7 @@ pub struct Siblings {
 /// `None` unless the StatefulSet exists, and would create the pod again.
 pub async fn siblings(kube: &Kube, pod: &PodFacts, set: &str) -> Result<Option<Siblings>> {
     let api = kube.within::<StatefulSet>(&pod.namespace);
-    let found = found(kube.call(GET_STATEFUL_SET, api.get(set)).await)?;
+    let found = kube.get(GET_STATEFUL_SET, api, set).await?;
     let Some(spec) = found.and_then(|set| set.spec) else {
         return Ok(None);
     };

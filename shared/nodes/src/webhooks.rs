@@ -12,7 +12,7 @@ use kube::api::ListParams;
 use kube::core::Selector;
 use steward_access::kube::Kube;
 use steward_core::Result;
-use steward_core::failure::found;
+
 use steward_core::rights::{
     GET_SERVICE, LIST_MUTATING_WEBHOOKS, LIST_PODS, LIST_VALIDATING_WEBHOOKS,
 };
@@ -29,28 +29,21 @@ pub struct WebhookService {
     pub backends: Vec<PodFacts>,
 }
 
-/// Every webhook's selectors are taken to match every pod. One that is served from outside the
-/// cluster is left out, and so is one that fails open and has no pod.
+/// Assumes that every webhook's selectors match every pod. Omits a webhook that is served from
+/// outside the cluster, or that fails open and has no pod.
 pub async fn for_new_pods(kube: &Kube) -> Result<Vec<WebhookService>> {
-    let (mutating, validating, all) = (kube.all(), kube.all(), ListParams::default());
     let (mutating, validating) = try_join(
-        kube.call(LIST_MUTATING_WEBHOOKS, mutating.list(&all)),
-        kube.call(LIST_VALIDATING_WEBHOOKS, validating.list(&all)),
+        kube.list(LIST_MUTATING_WEBHOOKS, kube.all(), ListParams::default()),
+        kube.list(LIST_VALIDATING_WEBHOOKS, kube.all(), ListParams::default()),
     )
     .await?;
-    read_all(kube, services(mutating.items, validating.items)).await
+    read_all(kube, services(mutating, validating)).await
 }
 
 /// Only the mutating webhooks that fail open. While one is down, a pod is created without its changes.
 pub async fn injectors(kube: &Kube) -> Result<Vec<WebhookService>> {
-    let (api, all) = (
-        kube.all::<MutatingWebhookConfiguration>(),
-        ListParams::default(),
-    );
-    let mut mutating = kube
-        .call(LIST_MUTATING_WEBHOOKS, api.list(&all))
-        .await?
-        .items;
+    let list = kube.list(LIST_MUTATING_WEBHOOKS, kube.all(), ListParams::default());
+    let mut mutating: Vec<MutatingWebhookConfiguration> = list.await?;
     for webhooks in mutating.iter_mut().flat_map(|it| &mut it.webhooks) {
         webhooks.retain(|it| !fails_closed(&it.failure_policy));
     }
@@ -71,7 +64,8 @@ fn fails_closed(policy: &Option<String>) -> bool {
 /// A Service's namespace and name.
 type ServiceId = (String, String);
 
-/// With whether each fails closed. A validating webhook that fails open does a pod no harm.
+/// The Services, each with whether it fails closed. A validating webhook that fails open can't harm
+/// a pod.
 fn services(
     mutating: Vec<MutatingWebhookConfiguration>,
     validating: Vec<ValidatingWebhookConfiguration>,
@@ -113,26 +107,17 @@ async fn read(
 ) -> Result<Option<WebhookService>> {
     let services = kube.within::<Service>(&namespace);
     let mut backends = Vec::new();
-    if let Some(service) = found(kube.call(GET_SERVICE, services.get(&name)).await)? {
+    if let Some(service) = kube.get(GET_SERVICE, services, &name).await? {
         let selector = service.spec.and_then(|spec| spec.selector);
         let Some(selector) = selector.filter(|selector| !selector.is_empty()) else {
             return Ok(None);
         };
         let params = ListParams::default().labels_from(&Selector::from_iter(selector));
-        let pods = kube.within::<Pod>(&namespace);
-        backends.extend(
-            kube.call(LIST_PODS, pods.list(&params))
-                .await?
-                .into_iter()
-                .map(PodFacts::from),
-        );
+        let pods = kube.list(LIST_PODS, kube.within::<Pod>(&namespace), params);
+        backends.extend(pods.await?.into_iter().map(PodFacts::from));
     }
-    Ok(
-        (fails_closed || !backends.is_empty()).then(|| WebhookService {
-            name: format!("{namespace}/{name}"),
-            backends,
-        }),
-    )
+    let name = format!("{namespace}/{name}");
+    Ok((fails_closed || !backends.is_empty()).then_some(WebhookService { name, backends }))
 }
 
 #[cfg(test)]

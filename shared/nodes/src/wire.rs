@@ -1,4 +1,4 @@
-//! Nodes, pods and Leases as the API server sends them, less the fields that no decision needs.
+//! Nodes, pods and Leases as the API server sends them, without the fields that no decision needs.
 //!
 //! Most of such an object is images, containers and managed fields, and skipping those saves most
 //! of a list's time and memory. It also means that one odd date can't make a whole list unreadable.
@@ -15,8 +15,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-/// A time that some client wrote. Kubernetes takes dates up to the last day of 9999, which is past
-/// the end of ours, so those read as the latest time there is.
+/// A time that a client wrote. Kubernetes accepts dates up to the last day of 9999, beyond the
+/// range of `Timestamp`, so those are read as its maximum.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Date(pub Timestamp);
 
@@ -75,7 +75,7 @@ struct LeaseWrite {
     fields_v1: BTreeMap<String, BTreeMap<String, IgnoredAny>>,
 }
 
-/// Of the managed fields it keeps only the times at which `renewTime` was written.
+/// Of the managed fields, keeps only the times at which `renewTime` was written.
 fn lease_metadata<'de, D: Deserializer<'de>>(source: D) -> Result<ObjectMeta, D::Error> {
     let mut meta = Meta::<Vec<LeaseWrite>>::deserialize(source)?;
     let writes = std::mem::take(&mut meta.managed_fields).into_iter();
@@ -93,8 +93,8 @@ fn lease_metadata<'de, D: Deserializer<'de>>(source: D) -> Result<ObjectMeta, D:
     })
 }
 
-/// Lets kube's `Api` take one of these types in place of the whole one.
-macro_rules! stands_for {
+/// Lets kube's `Api` use one of these partial types instead of the full type.
+macro_rules! impl_resource {
     ($part:ident, $whole:ty, $scope:ty) => {
         impl Resource for $part {
             const API_VERSION: &'static str = <$whole>::API_VERSION;
@@ -119,10 +119,10 @@ macro_rules! stands_for {
     };
 }
 
-stands_for!(Node, k8s_openapi::api::core::v1::Node, ClusterResourceScope);
-stands_for!(Pod, k8s_openapi::api::core::v1::Pod, NamespaceResourceScope);
-stands_for!(
-    Lease,
+impl_resource!(Node, k8s_openapi::api::core::v1::Node, ClusterResourceScope);
+impl_resource!(Pod, k8s_openapi::api::core::v1::Pod, NamespaceResourceScope);
+impl_resource!(
+    NodeLease,
     k8s_openapi::api::coordination::v1::Lease,
     NamespaceResourceScope
 );
@@ -139,7 +139,7 @@ pub(crate) struct Condition {
     pub last_transition_time: Option<Date>,
 }
 
-/// A Node. [`NodeFacts`](crate::node::NodeFacts) is made from it.
+/// The source of [`NodeFacts`](crate::node::NodeFacts).
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Node {
@@ -178,7 +178,7 @@ pub(crate) struct NodeStatus {
     pub volumes_in_use: Vec<String>,
 }
 
-/// A pod. [`PodFacts`](crate::pods::PodFacts) is made from it.
+/// The source of [`PodFacts`](crate::pods::PodFacts).
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
@@ -237,10 +237,9 @@ pub(crate) struct ContainerStatus {
     pub container_id: Option<IgnoredAny>,
 }
 
-/// A kubelet's Lease.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Lease {
+pub(crate) struct NodeLease {
     #[serde(deserialize_with = "lease_metadata")]
     pub metadata: ObjectMeta,
     pub spec: LeaseSpec,

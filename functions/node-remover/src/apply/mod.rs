@@ -1,4 +1,4 @@
-//! Makes a plan's writes.
+//! Applies a plan's steps.
 //!
 //! Each write is conditional on what was observed, and fails with `Conflict` or `NotFound` if that
 //! has changed. Each is recorded as soon as it has succeeded.
@@ -51,7 +51,7 @@ impl Executor for Applier<'_> {
         match step {
             Step::Report(entry) | Step::AlreadyMarked { entry, .. } => journal.record(entry),
             Step::Postpone { .. } => {}
-            Step::Await { entry, after } => {
+            Step::Requeue { entry, after } => {
                 entry.into_iter().for_each(|entry| journal.record(entry));
                 return Ok(Next::RequeueAfter(after));
             }
@@ -74,7 +74,7 @@ impl Executor for Applier<'_> {
                 deleter.delete_all(&pods).await?;
             }
             Step::ReleaseClaim(release) => {
-                recheck.unless_valid().await?;
+                recheck.ensure_valid().await?;
                 journal.record(objects::release_claim(kube, &release).await?);
             }
             Step::DeleteNode { uid, entry } => {
@@ -101,18 +101,10 @@ impl<'a> Applier<'a> {
     /// `facts` are those from which the attempt's first plan is made.
     pub fn new(observer: &'a Observer<'a>, facts: &'a Facts, task: &'a Task) -> Self {
         let Observer { reads, target, .. } = observer;
-        let uid = match &facts.node_and_lease.registration {
-            Registration::Own(node) => Some(node.uid.clone()),
-            _ => None,
-        };
+        let (context, cluster) = (reads.context, reads.cluster);
+        let uid = facts.node_and_lease.own_node().map(|node| node.uid.clone());
         Self {
-            journal: Journal::new(
-                reads.context,
-                reads.cluster,
-                &target.node,
-                uid,
-                &target.instance,
-            ),
+            journal: Journal::new(context, cluster, &target.node, uid, &target.instance),
             observer,
             recheck: Recheck::new(observer, facts),
             task,
@@ -123,22 +115,20 @@ impl<'a> Applier<'a> {
     async fn create_and_delete_empty_node(&self) -> Result<()> {
         match objects::create_empty_node(self.observer.kube(), self.observer.target).await {
             Ok(created) => {
-                let reason = "it makes Kubernetes release the deleted Node's volumes";
-                self.journal
-                    .record(Entry::new(Outcome::EmptyNodeCreated, reason));
+                let reason = "an empty Node makes Kubernetes release the deleted Node's volumes";
+                self.record(Outcome::EmptyNodeCreated, reason);
                 self.delete_new_empty_node(created).await
             }
-            Err(refusal) if matches!(refusal.cause, Cause::MissingRbac | Cause::Rejected) => {
+            Err(refusal) if refusal.is_denied() => {
                 let reason = format!("volumes may take a minute or more to move: {refusal}");
-                self.journal
-                    .record(Entry::new(Outcome::RightMissing, reason));
+                self.record(Outcome::RightMissing, &reason);
                 Ok(())
             }
             Err(failure) => Err(failure),
         }
     }
 
-    /// It retries here and not through the driver, to keep short the time in which a kubelet could
+    /// Retries here instead of through the driver, to shorten the time in which a kubelet could
     /// adopt the empty Node.
     async fn delete_new_empty_node(&self, mut empty: NodeFacts) -> Result<()> {
         let observer = self.observer;
@@ -161,15 +151,13 @@ impl<'a> Applier<'a> {
     }
 
     async fn delete_empty_node(&self, uid: &str, version: &str) -> Result<()> {
-        objects::delete_node(
-            self.observer.kube(),
-            &self.observer.target.node,
-            uid,
-            version,
-        )
-        .await?;
-        let entry = Entry::new(Outcome::EmptyNodeDeleted, "no kubelet had touched it");
-        self.journal.record(entry);
+        let (kube, name) = (self.observer.kube(), &self.observer.target.node);
+        objects::delete_node(kube, name, uid, version).await?;
+        self.record(Outcome::EmptyNodeDeleted, "no kubelet had adopted the Node");
         Ok(())
+    }
+
+    fn record(&self, outcome: Outcome, reason: &str) {
+        self.journal.record(Entry::new(outcome, reason));
     }
 }

@@ -39,7 +39,7 @@ impl PodDeleter<'_> {
                         progress.freed_at.set(Some(self.observer.now()));
                     }
                 }
-                // A webhook may refuse for ever, and must not hold back the other pods' volumes.
+                // A webhook may refuse forever, and must not keep the other pods' volumes attached.
                 Err(failure) if failure.cause == Cause::Rejected => {
                     let reason = format!("{pod} is not deleted: {failure}");
                     self.record(Outcome::PodKept, pod, &reason);
@@ -58,16 +58,16 @@ impl PodDeleter<'_> {
         let (kube, pod) = (self.observer.kube(), &deletion.pod);
         let api = kube.within::<Pod>(&pod.namespace);
         let params = pods::only_uid(&pod.uid).grace_period(0);
-        if deletion.needs_trial() {
-            let trial = params.clone().dry_run();
-            match kube.call(DELETE_POD, api.delete(&pod.name, &trial)).await {
+        if deletion.needs_dry_run() {
+            let dry_run = params.clone().dry_run();
+            match kube.call(DELETE_POD, api.delete(&pod.name, &dry_run)).await {
                 Err(failure) if failure.is_outdated() => return Ok(()),
-                tried => tried?,
+                result => result?,
             };
         }
-        // Claims first: once the pod has gone, nothing would lead a later run to them.
+        // Claims first: once the pod is deleted, a later run could not find them.
         for release in &deletion.releases {
-            self.recheck.unless_valid().await?;
+            self.recheck.ensure_valid().await?;
             self.journal.record(release_claim(kube, release).await?);
         }
         let is_disrupted = match deletion.disruption {
@@ -76,11 +76,11 @@ impl PodDeleter<'_> {
         };
         let request = || api.delete(&pod.name, &params);
         let deleted = self.recheck.call(DELETE_POD, request).await?;
-        let is_gone = async || {
+        let is_deleted = async || {
             let fresh = pods::read_again(kube, pod).await?;
             Ok(fresh.is_none_or(|fresh| fresh.deletion == Deletion::Finalizing))
         };
-        match unless_it_took_effect(deleted.map(drop), is_gone).await {
+        match unless_it_took_effect(deleted.map(drop), is_deleted).await {
             Err(failure) if !failure.is_outdated() => return Err(failure),
             Err(_) if !is_disrupted => {}
             // A controller may be the first to delete a pod that we have failed.
@@ -92,7 +92,7 @@ impl PodDeleter<'_> {
         Ok(())
     }
 
-    /// Returns false if the cluster doesn't allow it, and the pod can go without.
+    /// Returns false if the cluster denies the patch, and the pod can be deleted without it.
     async fn disrupt(&self, pod: &PodFacts, need: Disruption) -> Result<bool> {
         let condition = json!({
             "type": DISRUPTION_TARGET,
@@ -119,9 +119,7 @@ impl PodDeleter<'_> {
                 self.record(Outcome::PodDisrupted, pod, self.reason);
                 return Ok(true);
             }
-            Err(refusal) if matches!(refusal.cause, Cause::MissingRbac | Cause::Rejected) => {
-                refusal
-            }
+            Err(refusal) if refusal.is_denied() => refusal,
             Err(failure) => return Err(failure),
         };
         let reason = format!("controllers can't be told of the disruption: {refusal}");
@@ -129,10 +127,8 @@ impl PodDeleter<'_> {
             .record(Entry::new(Outcome::RightMissing, reason));
         if need == Disruption::Required {
             let why = "its controller would count that as the pod's own failure";
-            return Err(Failure::new(
-                Cause::Rejected,
-                format!("{why}, since {refusal}"),
-            ));
+            let why = format!("{why}, since {refusal}");
+            return Err(Failure::new(Cause::Rejected, why));
         }
         Ok(false)
     }

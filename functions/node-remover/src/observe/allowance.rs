@@ -1,7 +1,7 @@
 //! How many Nodes of instances that EC2 doesn't know a sweep may still delete.
 //!
-//! `nodes.maxUnknownDeletions` limits a whole sweep. If each cluster that overrides it had a separate
-//! allowance, a lower limit on many clusters would let more Nodes go than before.
+//! `nodes.maxUnknownDeletions` limits a whole sweep. If each cluster that overrides it had a
+//! separate allowance, lowering the limit on many clusters would raise the total.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -18,12 +18,12 @@ pub struct Allowance<'a> {
     in_fleet: &'a Cell<usize>,
     max_in_fleet: usize,
     max_in_cluster: usize,
-    /// A Node keeps its reservation through retries, since a failed deletion may have landed.
+    /// A Node keeps its reservation through retries, since a failed deletion may have succeeded.
     reserved: RefCell<HashSet<String>>,
 }
 
 impl UnknownDeletions {
-    /// A cluster keeps to its `own` limit, and the fleet to that or the `top_level` if it is more.
+    /// The cluster's limit is `own`. The fleet's is the higher of that and `top_level`.
     pub fn allowance(&self, top_level: usize, own: usize, is_dry: bool) -> Allowance<'_> {
         Allowance {
             in_fleet: if is_dry { &self.dry } else { &self.live },

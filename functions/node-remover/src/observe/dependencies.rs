@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use steward_access::kube::Kube;
 use steward_access::shared_read::SharedRead;
 use steward_core::Result;
-use steward_core::instance::State;
+use steward_core::instance::{InstanceId, State};
 use steward_nodes::instances::Instances;
 use steward_nodes::node::{self, Readiness};
 use steward_nodes::pods::PodFacts;
@@ -15,26 +15,34 @@ use tokio::time::Instant;
 
 use crate::facts::Replicas;
 
+/// A cluster's clients, and how fresh a shared read must be.
+#[derive(Clone, Copy)]
+pub struct ReadContext<'a> {
+    pub kube: &'a Kube,
+    pub instances: &'a Instances,
+    /// A shared read that began earlier is repeated.
+    pub since: Instant,
+}
+
+impl ReadContext<'_> {
+    pub async fn is_running(self, id: &InstanceId) -> Result<bool> {
+        let instance = self.instances.get(id, self.since).await?;
+        Ok(instance.is_some_and(|instance| instance.state == State::Running))
+    }
+}
+
 /// `None` unless the StatefulSet exists, and would create the pod again.
-pub async fn replicas(
-    kube: &Kube,
-    instances: &Instances,
-    pod: &PodFacts,
-    set: &str,
-) -> Result<Option<Replicas>> {
-    let Some(siblings) = stateful_sets::siblings(kube, pod, set).await? else {
+pub async fn replicas(cx: ReadContext<'_>, pod: &PodFacts, set: &str) -> Result<Option<Replicas>> {
+    let Some(siblings) = stateful_sets::siblings(cx.kube, pod, set).await? else {
         return Ok(None);
     };
-    let since = Instant::now();
-    let checks = siblings
-        .replicas
-        .iter()
-        .map(async |(name, replica)| -> Result<_> {
-            let is_up = any_is_up(kube, instances, since, replica.as_slice()).await?;
-            Ok((!is_up).then(|| name.clone()))
-        });
+    let (since, others) = (Instant::now(), siblings.replicas.len());
+    let checks = siblings.replicas.into_iter().map(async |(name, replica)| {
+        let is_up = any_is_up(ReadContext { since, ..cx }, replica.as_slice()).await;
+        is_up.map(|is_up| (!is_up).then_some(name))
+    });
     Ok(Some(Replicas {
-        others: siblings.replicas.len(),
+        others,
         not_ready: try_join_all(checks).await?.into_iter().flatten().collect(),
         own_claims: siblings.own_claims,
     }))
@@ -48,60 +56,37 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    /// Those that a new pod must pass, and that have no Ready backend on a running machine.
-    pub async fn down(
-        &self,
-        kube: &Kube,
-        instances: &Instances,
-        since: Instant,
-    ) -> Result<Vec<WebhookService>> {
+    /// The webhooks that a new pod must pass, and that have no Ready backend on a running machine.
+    pub async fn down(&self, cx: ReadContext<'_>) -> Result<Vec<WebhookService>> {
         let read = async {
-            let all = webhooks::for_new_pods(kube).await?;
+            let all = webhooks::for_new_pods(cx.kube).await?;
             let checks = all.into_iter().map(async |service| -> Result<_> {
-                let is_up = any_is_up(kube, instances, since, &service.backends).await?;
+                let is_up = any_is_up(cx, &service.backends).await?;
                 Ok((!is_up).then_some(service))
             });
             Ok(try_join_all(checks).await?.into_iter().flatten().collect())
         };
-        self.down.get(since, read).await
+        self.down.get(cx.since, read).await
     }
 
     /// See [`webhooks::injectors`].
-    pub async fn injectors(&self, kube: &Kube, since: Instant) -> Result<Vec<WebhookService>> {
-        self.injectors.get(since, webhooks::injectors(kube)).await
+    pub async fn injectors(&self, cx: ReadContext<'_>) -> Result<Vec<WebhookService>> {
+        let read = webhooks::injectors(cx.kube);
+        self.injectors.get(cx.since, read).await
     }
 }
 
-async fn any_is_up(
-    kube: &Kube,
-    instances: &Instances,
-    since: Instant,
-    pods: &[PodFacts],
-) -> Result<bool> {
+/// A pod stays Ready for most of a minute after its machine has died, so EC2 is asked too.
+async fn any_is_up(cx: ReadContext<'_>, pods: &[PodFacts]) -> Result<bool> {
     for pod in pods.iter().filter(|pod| pod.is_serving()) {
-        if is_on_a_running_machine(kube, instances, since, pod).await? {
-            return Ok(true);
+        let node = node::get(cx.kube, &pod.node).await?;
+        let Some(node) = node.filter(|node| node.readiness == Readiness::Ready) else {
+            continue;
+        };
+        match &node.instance {
+            Some(id) if !cx.is_running(id).await? => {}
+            _ => return Ok(true),
         }
     }
     Ok(false)
-}
-
-/// A pod goes on saying Ready for most of a minute after its machine has died, so EC2 is asked too.
-async fn is_on_a_running_machine(
-    kube: &Kube,
-    instances: &Instances,
-    since: Instant,
-    pod: &PodFacts,
-) -> Result<bool> {
-    let node = node::get(kube, &pod.node).await?;
-    let Some(node) = node.filter(|node| node.readiness == Readiness::Ready) else {
-        return Ok(false);
-    };
-    let Some(id) = &node.instance else {
-        return Ok(true);
-    };
-    Ok(instances
-        .get(id, since)
-        .await?
-        .is_some_and(|instance| instance.state == State::Running))
 }

@@ -18,10 +18,10 @@ use steward_nodes::node::NamedAfter;
 use super::namesakes::NamesakeSearch;
 use super::node::{FirstRead, attachments_of};
 use super::workloads;
-use crate::facts::{Hint, Target};
+use crate::facts::{StateEvent, Target};
 use crate::plan;
 
-/// The result of one search. A read that fails costs only its own target.
+/// The result of one search. A failed read omits only its own target.
 #[derive(Default)]
 pub struct Located {
     pub targets: Vec<(Target, Option<FirstRead>)>,
@@ -34,17 +34,17 @@ pub struct Locator {
     pub as_of: Timestamp,
     pub(super) namesakes: NamesakeSearch,
     clock: Clock,
-    hints: BTreeMap<InstanceId, Hint>,
+    events: BTreeMap<InstanceId, StateEvent>,
     /// A machine that is dead has registered before this.
     sent: Timestamp,
     found: RefCell<Vec<Target>>,
-    /// The index has them, but their Nodes have been deleted.
-    vanished: RefCell<Vec<Target>>,
+    /// Targets that the index has, but whose Nodes have been deleted.
+    deleted: RefCell<Vec<Target>>,
 }
 
 impl Locator {
-    /// Returns the Nodes that an index of any age points to. EC2 is asked about terminations beside
-    /// those reads: that answer is final, so it need not come after them.
+    /// Returns the Nodes that the index has, however stale it is. Terminations are confirmed with
+    /// EC2 concurrently: that state is final, so it need not be read after the Node.
     pub async fn start(
         cluster: &IndexedCluster,
         instances: &Instances,
@@ -58,10 +58,10 @@ impl Locator {
             as_of: as_of.unwrap_or(now),
             namesakes: NamesakeSearch::default(),
             clock,
-            hints: plan::message::latest_hints(messages),
+            events: plan::message::latest_events(messages),
             sent: sent.unwrap_or(now),
             found: RefCell::default(),
-            vanished: RefCell::default(),
+            deleted: RefCell::default(),
         };
         cluster
             .nodes
@@ -80,7 +80,7 @@ impl Locator {
     pub async fn new_nodes(&self, cluster: &IndexedCluster) -> Located {
         let as_of = if !self.missing().is_empty() {
             self.as_of
-        } else if self.hints.values().any(|hint| !hint.state.is_alive()) {
+        } else if self.events.values().any(|event| !event.state.is_alive()) {
             // An instance that has registered twice may have a newer Node than the one that was found.
             self.sent
         } else {
@@ -95,11 +95,10 @@ impl Locator {
         }
     }
 
-    /// The deleted Nodes that still hold something back: an attachment that was made before `as_of`,
-    /// or a pod.
+    /// The deleted Nodes that still have a pod to delete, or an attachment created before `as_of`.
     pub async fn deleted_nodes(&self, cluster: &IndexedCluster, as_of: Timestamp) -> Located {
         let mut dead = self.missing();
-        dead.retain(|instance| !self.hints[instance].state.is_alive());
+        dead.retain(|instance| !self.events[instance].state.is_alive());
         let by_attachment = dead.into_iter().map(async |instance| {
             let attachments = attachments_of(cluster, instance, as_of).await?;
             let targets = attachments
@@ -108,12 +107,11 @@ impl Locator {
             Ok(targets.collect())
         });
         let mut searches: Vec<Result<Vec<_>>> = join_all(by_attachment).await;
-        let by_pod = self.vanished.take().into_iter().filter(is_terminated);
+        let by_pod = self.deleted.take().into_iter().filter(is_terminated);
         let by_pod = by_pod.map(async |target| {
             let pods = workloads::pods(cluster.kube(), &target).await?;
-            Ok(Vec::from_iter(
-                (!plan::held_back(&pods).is_empty()).then_some(target),
-            ))
+            let has_orphans = !plan::deletable_orphans(&pods).is_empty();
+            Ok(Vec::from_iter(has_orphans.then_some(target)))
         });
         searches.extend(join_all(by_pod).await);
 
@@ -132,23 +130,20 @@ impl Locator {
     /// A terminated machine's Node is deleted only after its attachments have been read, so a cold
     /// process lists them beside the taint.
     pub async fn prefetch_attachments(&self, cluster: &IndexedCluster) {
-        if self
-            .hints
-            .values()
-            .any(|hint| hint.state == State::Terminated)
-        {
+        let mut states = self.events.values().map(|event| event.state);
+        if states.any(|state| state == State::Terminated) {
             cluster.attachments.prefetch(cluster.kube()).await;
         }
     }
 
-    /// What the index of Nodes points to, and has not been read yet.
+    /// The targets in the index of Nodes that have not been read yet.
     fn indexed(&self, cluster: &IndexedCluster) -> Vec<Target> {
-        let all = self.hints.keys().flat_map(|instance| {
+        let all = self.events.keys().flat_map(|instance| {
             let names = cluster.nodes.names(&Key::Instance(instance.clone()));
             names.into_iter().map(|node| self.target(instance, node))
         });
-        let (found, vanished) = (self.found.borrow(), self.vanished.borrow());
-        all.filter(|it| !found.contains(it) && !vanished.contains(it))
+        let (found, deleted) = (self.found.borrow(), self.deleted.borrow());
+        all.filter(|it| !found.contains(it) && !deleted.contains(it))
             .collect()
     }
 
@@ -159,10 +154,10 @@ impl Locator {
         let (reads, mut located) = (join_all(reads).await, Located::default());
         for (target, read) in targets.into_iter().zip(reads) {
             match read {
-                Ok(read) if read.node_and_lease.is_own() => {
+                Ok(read) if read.node_and_lease.own_node().is_some() => {
                     self.add(&mut located, target, Some(read))
                 }
-                Ok(_) => self.vanished.borrow_mut().push(target),
+                Ok(_) => self.deleted.borrow_mut().push(target),
                 Err(failure) => located.failure = Some(failure),
             }
         }
@@ -181,14 +176,14 @@ impl Locator {
     fn missing(&self) -> Vec<&InstanceId> {
         let found = self.found.borrow();
         let is_missing = |instance: &&InstanceId| found.iter().all(|it| it.instance != **instance);
-        self.hints.keys().filter(is_missing).collect()
+        self.events.keys().filter(is_missing).collect()
     }
 
     fn target(&self, instance: &InstanceId, node: String) -> Target {
         Target {
             instance: instance.clone(),
             node,
-            hint: self.hints.get(instance).copied(),
+            event: self.events.get(instance).copied(),
             as_of: self.as_of,
             dead_by: self.sent,
         }
@@ -196,9 +191,7 @@ impl Locator {
 }
 
 fn is_terminated(target: &Target) -> bool {
-    target
-        .hint
-        .is_some_and(|hint| hint.state == State::Terminated)
+    target.event.is_some_and(StateEvent::is_termination)
 }
 
 fn address(target: &Target) -> Option<Ipv4Addr> {

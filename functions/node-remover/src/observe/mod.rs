@@ -15,5 +15,5 @@ mod workloads;
 pub use allowance::UnknownDeletions;
 pub use locate::{Located, Locator};
 pub use node::{FirstRead, node_and_lease};
-pub use observer::{ClusterReads, Observe, Observer, Progress};
+pub use observer::{ClusterReads, Observe, Observer, Progress, Trigger};
 pub use recheck::Recheck;

@@ -47,7 +47,8 @@ impl NamesakeSearch {
         let search = async {
             let others = self.batch.iter().copied().filter(|it| *it != own);
             let addresses: Vec<_> = others.chain([own]).collect();
-            let holders = Deadline::after(SEARCH_TIMEOUT).bound(ec2::holders(ec2, &addresses));
+            let holders =
+                Deadline::after(SEARCH_TIMEOUT).bound(ec2::with_addresses(ec2, &addresses));
             let holders = holders.await.ok();
             Rc::new(AddressHolders { addresses, holders })
         };
@@ -61,7 +62,7 @@ impl AddressHolders {
         let is_ruled_out = match NamedAfter::of(&target.node) {
             NamedAfter::Instance(id) => id == target.instance,
             NamedAfter::Address(address) => self.holders.as_ref().is_some_and(|holders| {
-                let is_namesake = |(id, held): &(_, _)| *held == address && *id != target.instance;
+                let is_namesake = |(id, used): &(_, _)| *used == address && *id != target.instance;
                 self.addresses.contains(&address) && !holders.iter().any(is_namesake)
             }),
             NamedAfter::Other => false,

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::facts::{NodeAndLease, Registration, Target};
 
-/// The read that showed a target to be this cluster's. Its first attempt starts from that.
+/// The read that showed that a target is in this cluster. The first attempt reuses it.
 pub struct FirstRead {
     pub node_and_lease: NodeAndLease,
     pub finished: Instant,
@@ -29,7 +29,6 @@ impl FirstRead {
     }
 }
 
-/// The Node and the Lease of the target's name, just now.
 pub async fn node_and_lease(kube: &Kube, target: &Target, now: Timestamp) -> Result<NodeAndLease> {
     let (node, (lease, lease_owners)) = try_join(
         node::get(kube, &target.node),
@@ -57,27 +56,22 @@ pub async fn node_and_lease(kube: &Kube, target: &Target, now: Timestamp) -> Res
     })
 }
 
-/// A machine that has adopted an empty Node keeps our label on it, and may die in its turn.
+/// A machine that has adopted an empty Node keeps our label on it, and may later die too.
 fn is_taken_over_by(node: &NodeFacts, instance: &InstanceId) -> bool {
     node.instance.as_ref() == Some(instance) && node.empty_for.as_ref() != Some(instance)
 }
 
-/// If the target's Node has gone, the EBS attachments that still name it and its instance.
-pub async fn leftovers(
+/// If the target's Node has been deleted, the EBS attachments that still name it and its instance.
+pub async fn orphaned_attachments(
     cluster: &IndexedCluster,
     target: &Target,
     node_and_lease: &NodeAndLease,
 ) -> Result<Vec<Attachment>> {
-    if !matches!(
-        node_and_lease.registration,
-        Registration::Gone | Registration::Replaced
-    ) {
+    let (Registration::Gone | Registration::Replaced) = node_and_lease.registration else {
         return Ok(Vec::new());
-    }
-    cluster
-        .attachments
-        .list_unless_current(cluster.kube(), target.as_of)
-        .await?;
+    };
+    let (kube, index) = (cluster.kube(), &cluster.attachments);
+    index.list_unless_current(kube, target.as_of).await?;
     let mut found = attachments_of(cluster, &target.instance, target.as_of).await?;
     found.retain(|attachment| attachment.node == target.node);
     Ok(found)
@@ -104,7 +98,7 @@ pub async fn attached_to(
     is_urgent: bool,
 ) -> Result<Vec<Attachment>> {
     let (kube, index) = (cluster.kube(), &cluster.attachments);
-    // With no volume in its status the Node can't be holding one back, so any age of index will do.
+    // With no volume in its status the Node can't be blocking one, so a stale index is enough.
     let as_of = if node.has_volumes {
         target.dead_by
     } else {

@@ -22,9 +22,9 @@ use steward_nodes::webhooks::WebhookService;
 use tokio::time::Instant;
 
 use super::allowance::Allowance;
-use super::dependencies::Webhooks;
+use super::dependencies::{ReadContext, Webhooks};
 use super::locate::Locator;
-use super::namesakes::NamesakeSearch;
+
 use super::node::{self, FirstRead};
 use super::peers::Peers;
 use super::storage::Storage;
@@ -32,7 +32,7 @@ use super::workloads;
 use crate::facts::{Facts, Target, Visibility, Volumes, Workloads};
 use crate::plan::{self, DeadMachine, Fence, NameUse};
 
-/// A read of the whole cluster also serves the attempts that start this soon after it.
+/// A read of the whole cluster is reused by the attempts that start this soon after it.
 const SHARE_READS_FOR: Duration = Duration::from_secs(1);
 
 /// What the reconciler reads after the Node itself. The histories test answers from its own world.
@@ -50,8 +50,14 @@ pub trait Observe {
     /// The pods that wait for a Node, with their volumes that were local to this one.
     async fn unscheduled(&self, fence: &Fence) -> Workloads;
 
-    /// What still holds volumes on the Node, which had these `pods`.
+    /// The volumes that are still attached to the Node, which had these `pods`.
     async fn volumes(&self, fence: &Fence, pods: Vec<PodFacts>) -> Result<Volumes>;
+}
+
+/// What started the reconcilers, with the state that only it has.
+pub enum Trigger<'a> {
+    Events(&'a Locator),
+    Sweep(Visibility, Allowance<'a>),
 }
 
 /// What the targets of one cluster share.
@@ -59,52 +65,24 @@ pub struct ClusterReads<'a> {
     pub context: &'a Context<'a>,
     pub cluster: &'a IndexedCluster,
     pub instances: &'a Instances,
-    /// Only for events.
-    namesakes: Option<&'a NamesakeSearch>,
-    /// Only in a sweep.
-    unknown_instances: Option<(Visibility, Allowance<'a>)>,
+    trigger: Trigger<'a>,
     peers: Peers,
     webhooks: Webhooks,
     unscheduled: SharedRead<Rc<[Result<Storage>]>>,
 }
 
 impl<'a> ClusterReads<'a> {
-    pub fn for_events(
+    pub fn new(
         context: &'a Context<'a>,
         cluster: &'a IndexedCluster,
         instances: &'a Instances,
-        locator: &'a Locator,
-    ) -> Self {
-        Self {
-            namesakes: Some(&locator.namesakes),
-            ..Self::new(context, cluster, instances)
-        }
-    }
-
-    pub fn for_sweep(
-        context: &'a Context<'a>,
-        cluster: &'a IndexedCluster,
-        instances: &'a Instances,
-        visibility: Visibility,
-        allowance: Allowance<'a>,
-    ) -> Self {
-        Self {
-            unknown_instances: Some((visibility, allowance)),
-            ..Self::new(context, cluster, instances)
-        }
-    }
-
-    fn new(
-        context: &'a Context<'a>,
-        cluster: &'a IndexedCluster,
-        instances: &'a Instances,
+        trigger: Trigger<'a>,
     ) -> Self {
         Self {
             context,
             cluster,
             instances,
-            namesakes: None,
-            unknown_instances: None,
+            trigger,
             peers: Peers::default(),
             webhooks: Webhooks::default(),
             unscheduled: SharedRead::default(),
@@ -115,9 +93,9 @@ impl<'a> ClusterReads<'a> {
 /// What a target's attempts in this invocation have done.
 #[derive(Default)]
 pub struct Progress {
-    /// By UID. Someone else may have been first to delete one.
+    /// By UID, including any that someone else deleted first.
     pub deleted_pods: RefCell<HashSet<String>>,
-    /// When the last of those that had a claim went.
+    /// When the last pod with a claim was deleted.
     pub freed_at: Cell<Option<Timestamp>>,
     pub has_deleted_node: Cell<bool>,
 }
@@ -126,56 +104,62 @@ pub struct Observer<'a> {
     pub reads: &'a ClusterReads<'a>,
     pub target: &'a Target,
     pub progress: &'a Progress,
-    /// Shared reads that began earlier are too old for this attempt.
-    since: Instant,
+    cx: ReadContext<'a>,
 }
 
 impl<'a> Observer<'a> {
     pub fn new(reads: &'a ClusterReads<'a>, target: &'a Target, progress: &'a Progress) -> Self {
+        let cx = ReadContext {
+            kube: reads.cluster.kube(),
+            instances: reads.instances,
+            since: Instant::now() - SHARE_READS_FOR,
+        };
         Self {
             reads,
             target,
             progress,
-            since: Instant::now() - SHARE_READS_FOR,
+            cx,
         }
     }
 
     pub fn kube(&self) -> &'a Kube {
-        self.reads.cluster.kube()
+        self.cx.kube
     }
 
     /// The Node and its Lease, and then EC2, whose answer ages fastest.
     pub async fn node(&self, first_read: Option<FirstRead>) -> Result<Facts> {
-        let Self { reads, target, .. } = *self;
-        let FirstRead {
-            node_and_lease,
-            finished,
-        } = match first_read {
+        let (reads, target, cx) = (self.reads, self.target, self.cx);
+        let read = match first_read {
             Some(read) => read,
-            None => FirstRead::new(self.kube(), target, self.now()).await?,
+            None => FirstRead::new(cx.kube, target, self.now()).await?,
         };
-        let leftovers = node::leftovers(reads.cluster, target, &node_and_lease).await?;
+        let node_and_lease = read.node_and_lease;
+        let orphaned_attachments =
+            node::orphaned_attachments(reads.cluster, target, &node_and_lease).await?;
         let was_removed = self.progress.has_deleted_node.get();
         let address = plan::address_to_search(target, &node_and_lease, was_removed);
-        let search = reads.namesakes.zip(address);
-        let search = search.map(|(search, own)| search.get(&reads.cluster.ec2, own, self.since));
-        reads
-            .instances
-            .want(&target.instance, node_and_lease.zone());
-        let instance = reads.instances.get(&target.instance, finished);
+        let search = match &reads.trigger {
+            Trigger::Events(locator) => {
+                address.map(|own| locator.namesakes.get(&reads.cluster.ec2, own, cx.since))
+            }
+            Trigger::Sweep(..) => None,
+        };
+        let zone = node_and_lease.own_node().and_then(|it| it.zone.as_deref());
+        cx.instances.want(&target.instance, zone);
+        let instance = cx.instances.get(&target.instance, read.finished);
         let (instance, holders) = join(instance, OptionFuture::from(search)).await;
         let mut facts = Facts {
             node_and_lease,
             instance: instance?,
             namesakes: holders.unwrap_or_default().namesakes(target),
-            hint: target.hint,
+            event: target.event,
             visibility: None,
-            leftovers,
+            orphaned_attachments,
             was_removed,
             has_live_peer: false,
             stopped_webhook: None,
         };
-        if let Some((visibility, allowance)) = &reads.unknown_instances {
+        if let Trigger::Sweep(visibility, allowance) = &reads.trigger {
             facts.visibility = Some(visibility.clone());
             if plan::deletes_unknown(&facts, self.settings(), self.now()) {
                 facts.visibility = Some(Visibility {
@@ -191,19 +175,11 @@ impl<'a> Observer<'a> {
     }
 
     async fn add_peers(&self, facts: &mut Facts) -> Result<()> {
-        let Self {
-            reads,
-            target,
-            since,
-            ..
-        } = *self;
-        let (kube, instances) = (self.kube(), reads.instances);
-        let search = reads.peers.any(kube, instances, since, |peer| {
-            peer.instance != target.instance
-        });
+        let (reads, target, cx) = (self.reads, self.target, self.cx);
+        let search = reads.peers.any(cx, |peer| peer.instance != target.instance);
         facts.has_live_peer = search.await?;
         if plan::needs_webhooks(facts, self.now()) {
-            let down = match reads.webhooks.down(kube, instances, since).await {
+            let down = match reads.webhooks.down(cx).await {
                 // The plan for the pods then moves none, and names the file to apply.
                 Err(failure) if failure.cause == Cause::MissingRbac => Vec::new(),
                 down => down?,
@@ -215,15 +191,16 @@ impl<'a> Observer<'a> {
         Ok(())
     }
 
-    /// The machine's pods. If claims may be released, also the local volumes of those that will go.
+    /// The machine's pods. If claims may be released, also the local volumes of the pods to be
+    /// deleted.
     async fn pods(&self, dead: &DeadMachine) -> Result<Workloads> {
         let mut workloads = Workloads {
             pods: workloads::pods(self.kube(), self.target).await?,
             ..Default::default()
         };
         if dead.is_terminated() && plan::may_release_claims(self.settings()) {
-            let doomed = plan::candidates(dead, &workloads, self.now());
-            let storage = workloads::storage(self.kube(), doomed.into_iter()).await;
+            let to_delete = plan::candidates(dead, &workloads, self.now());
+            let storage = workloads::storage(self.kube(), to_delete.into_iter()).await;
             self.add_local_data(&mut workloads, dead.node(), &storage)
                 .await;
         }
@@ -236,10 +213,9 @@ impl<'a> Observer<'a> {
         node: Option<&NodeFacts>,
         storage: &[Result<Storage>],
     ) {
-        let (kube, instances) = (self.kube(), self.reads.instances);
         let reads = storage.iter().map(async |storage| {
             let storage = storage.as_ref().map_err(Clone::clone)?;
-            workloads::local_data(kube, instances, node, storage, self.settings()).await
+            workloads::local_data(self.cx, node, storage, self.settings()).await
         });
         for read in join_all(reads).await {
             match read {
@@ -273,17 +249,11 @@ impl Observe for Observer<'_> {
     }
 
     async fn workloads(&self, dead: &DeadMachine) -> Result<Workloads> {
-        let Self {
-            reads,
-            target,
-            since,
-            ..
-        } = *self;
-        let (kube, instances) = (self.kube(), reads.instances);
+        let (reads, target, cx) = (self.reads, self.target, self.cx);
         let loses_every_pod = dead
             .fence()
             .is_some_and(|it| it.scope == PodScope::Replaceable);
-        let injectors = loses_every_pod.then(|| reads.webhooks.injectors(kube, since));
+        let injectors = loses_every_pod.then(|| reads.webhooks.injectors(cx));
         let (workloads, injectors) = join(self.pods(dead), OptionFuture::from(injectors)).await;
         let mut workloads = workloads?;
         match injectors.transpose() {
@@ -292,15 +262,15 @@ impl Observe for Observer<'_> {
         }
         match dead {
             DeadMachine::Fenced(fence) => {
-                let undecided = plan::needs_prospects(fence, &workloads.pods, self.now());
-                let others = (&reads.peers, &reads.webhooks, since);
-                let prospects = workloads::prospects(kube, instances, others, &undecided);
-                workloads.prospects = Box::pin(prospects).await;
+                let undecided = plan::needs_replacement_facts(fence, &workloads.pods, self.now());
+                let read = workloads::replacements(cx, &reads.peers, &reads.webhooks, &undecided);
+                workloads.replacements = Box::pin(read).await;
             }
-            DeadMachine::Orphaned(orphans) if orphans.name == NameUse::Vacant => {
+            DeadMachine::Orphaned(orphans) if orphans.name == NameUse::Unused => {
                 let has_local_data = workloads.local_data.iter().any(|it| !it.volumes.is_empty());
-                let vacancy = workloads::vacancy(reads.cluster, instances, target, has_local_data);
-                workloads.vacancy = Some(Box::pin(vacancy).await?);
+                let read =
+                    workloads::unused_name(reads.cluster, cx.instances, target, has_local_data);
+                workloads.unused_name = Some(Box::pin(read).await?);
             }
             DeadMachine::Orphaned(_) => {}
         }
@@ -315,7 +285,7 @@ impl Observe for Observer<'_> {
     async fn unscheduled(&self, fence: &Fence) -> Workloads {
         // It takes up to 400 calls, so a read that succeeded is never repeated.
         let is_usable = |read_at, storage: &Rc<[Result<Storage>]>| {
-            read_at >= self.since || storage.iter().all(Result::is_ok)
+            read_at >= self.cx.since || storage.iter().all(Result::is_ok)
         };
         let read = async { workloads::unscheduled(self.kube()).await.into() };
         let storage = self.reads.unscheduled.get_if(is_usable, read).await;
@@ -327,13 +297,13 @@ impl Observe for Observer<'_> {
         let is_urgent = plan::is_urgent(fence, &staying);
         let attached =
             node::attached_to(self.reads.cluster, self.target, &fence.node, is_urgent).await?;
-        let holders = if attached.is_empty() {
+        let users = if attached.is_empty() {
             &[]
         } else {
             &staying[..]
         };
         Ok(Volumes {
-            held: volumes_held_by(self.kube(), holders).await,
+            in_use: volumes_held_by(self.kube(), users).await,
             staying,
             attached,
             freed_at: self.progress.freed_at.get(),

@@ -5,9 +5,9 @@ use k8s_openapi::api::core::v1::Taint;
 use kube::api::ListParams;
 use steward_access::kube::Kube;
 use steward_core::Result;
-use steward_core::instance::{InstanceId, State};
+use steward_core::instance::InstanceId;
 use steward_core::rights::LIST_NODES;
-use steward_nodes::instances::Instances;
+
 use steward_nodes::node::{NodeFacts, Readiness};
 use steward_nodes::placement::Labels;
 use steward_nodes::pods::PodFacts;
@@ -15,9 +15,12 @@ use steward_nodes::wire::Node;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::dependencies::ReadContext;
+
 const PAGE_SIZE: u32 = 100;
-/// One of the first few is nearly always running, and EC2 takes a second to describe hundreds.
-const ASKED_FIRST: usize = 10;
+/// How many peers EC2 is asked about first. One of them is nearly always running, and EC2 takes a
+/// second to describe hundreds.
+const FIRST_BATCH: usize = 10;
 
 pub struct Peer {
     pub name: String,
@@ -37,9 +40,9 @@ impl Peer {
 /// A cluster's Ready Nodes. They are listed only as far as a search needs, and shared by its
 /// targets.
 #[derive(Default)]
-pub struct Peers(Mutex<Option<Listing>>);
+pub struct Peers(Mutex<Option<NodeList>>);
 
-struct Listing {
+struct NodeList {
     began: Instant,
     ready: Vec<Peer>,
     /// `None` after the last page.
@@ -47,54 +50,53 @@ struct Listing {
 }
 
 impl Peers {
-    /// Whether one that `is_suitable` is running, by what has been read at `since` or later.
+    /// Whether some suitable peer is running.
     pub async fn any(
         &self,
-        kube: &Kube,
-        instances: &Instances,
-        since: Instant,
+        cx: ReadContext<'_>,
         is_suitable: impl Fn(&Peer) -> bool,
     ) -> Result<bool> {
-        let mut listing = self.0.lock().await;
-        listing.take_if(|listing| listing.began < since);
-        let listing = listing.get_or_insert_with(Listing::new);
+        let mut list = self.0.lock().await;
+        list.take_if(|list| list.began < cx.since);
+        let list = list.get_or_insert_with(NodeList::new);
+        let since = list.began;
         let (mut searched, mut unanswered) = (0, None);
         loop {
-            let unsearched = listing.ready[searched..].iter();
+            let unsearched = list.ready[searched..].iter();
             let suitable: Vec<_> = unsearched.filter(|peer| is_suitable(peer)).collect();
-            let (first, rest) = suitable.split_at(suitable.len().min(ASKED_FIRST));
+            let (first, rest) = suitable.split_at(suitable.len().min(FIRST_BATCH));
             for peers in [first, rest] {
-                match any_is_running(instances, peers, listing.began).await {
+                match any_is_running(ReadContext { since, ..cx }, peers).await {
                     Ok(true) => return Ok(true),
                     Ok(false) => {}
                     Err(failure) => unanswered = Some(failure),
                 }
             }
-            searched = listing.ready.len();
-            if !listing.read_page(kube).await? {
+            searched = list.ready.len();
+            if !list.read_page(cx.kube).await? {
                 return unanswered.map_or(Ok(false), Err);
             }
         }
     }
 }
 
-/// A failure counts only if no other is running, since it may be one disrupted zone's.
-async fn any_is_running(instances: &Instances, peers: &[&Peer], since: Instant) -> Result<bool> {
+/// A failure counts only if no peer is running, since it may be limited to one disrupted zone.
+async fn any_is_running(cx: ReadContext<'_>, peers: &[&Peer]) -> Result<bool> {
     for peer in peers {
-        instances.want(&peer.instance, peer.zone.as_deref());
+        cx.instances.want(&peer.instance, peer.zone.as_deref());
     }
     let mut result = Ok(false);
     for peer in peers {
-        match instances.get(&peer.instance, since).await {
-            Ok(Some(instance)) if instance.state == State::Running => return Ok(true),
-            Ok(_) => {}
+        match cx.is_running(&peer.instance).await {
+            Ok(true) => return Ok(true),
+            Ok(false) => {}
             Err(failure) => result = Err(failure),
         }
     }
     result
 }
 
-impl Listing {
+impl NodeList {
     fn new() -> Self {
         Self {
             began: Instant::now(),
@@ -103,7 +105,7 @@ impl Listing {
         }
     }
 
-    /// Returns false if none was left.
+    /// Returns false if there was no page left.
     async fn read_page(&mut self, kube: &Kube) -> Result<bool> {
         let Some(params) = &self.next_page else {
             return Ok(false);
@@ -119,7 +121,7 @@ impl Listing {
     }
 }
 
-/// A Node with a taint of ours is going down, so EC2 need not be asked about it.
+/// A Node with one of our taints is going down, so EC2 need not be asked about it.
 fn peer(node: NodeFacts) -> Option<Peer> {
     let is_up = node.readiness == Readiness::Ready && node.marks.taints.is_empty();
     Some(Peer {

@@ -10,14 +10,14 @@ use tokio::time::Instant;
 
 use super::node::node_and_lease;
 use super::observer::{Observe, Observer};
-use crate::facts::{Facts, Registration};
+use crate::facts::Facts;
 use crate::plan;
 
 pub struct Recheck<'a> {
     observer: &'a Observer<'a>,
     /// What the plan was made from.
     planned: &'a Facts,
-    /// A failure stands for the rest of the attempt.
+    /// After a failure, every later check of the attempt fails too.
     latest: Mutex<Option<Result<Passed>>>,
 }
 
@@ -38,13 +38,13 @@ impl<'a> Recheck<'a> {
     }
 
     /// Fails with `Conflict` unless the facts still lead to the same plan. An earlier check of this
-    /// attempt serves if it is younger than `max_age`, and has not expired.
+    /// attempt is reused if it is younger than `max_age`, and has not expired.
     pub async fn within(&self, max_age: Duration) -> Result<()> {
         self.latest_within(max_age).await.map(drop)
     }
 
-    /// The same, on any earlier check that has not expired.
-    pub async fn unless_valid(&self) -> Result<()> {
+    /// Checks again only if the last check has expired.
+    pub async fn ensure_valid(&self) -> Result<()> {
         self.within(Duration::MAX).await
     }
 
@@ -56,7 +56,8 @@ impl<'a> Recheck<'a> {
         }
     }
 
-    /// Makes a call on a valid check. The outer result is the check's, and the inner one the call's.
+    /// Makes a call while a check is valid. The outer result is the check's, and the inner is the
+    /// call's.
     pub async fn call<T, F>(&self, right: Right, request: impl Fn() -> F) -> Result<Result<T>>
     where
         F: Future<Output = kube::Result<T>>,
@@ -109,8 +110,5 @@ impl<'a> Recheck<'a> {
 }
 
 fn node_version(facts: &Facts) -> Option<String> {
-    match &facts.node_and_lease.registration {
-        Registration::Own(node) => Some(node.version.clone()),
-        _ => None,
-    }
+    Some(facts.node_and_lease.own_node()?.version.clone())
 }

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use steward_access::kube::Kube;
 use steward_core::Result;
-use steward_core::failure::found;
+
 use steward_core::rights::{GET_VOLUME, LIST_NODES};
 use steward_nodes::node::NodeFacts;
 use steward_nodes::placement::VolumeAffinity;
@@ -18,8 +18,8 @@ use crate::facts::LocalVolume;
 
 const PAGE_SIZE: u32 = 250;
 
-/// A pod, and its claims that are bound. An ephemeral volume's is left out, since the pod's
-/// replacement gets a new one.
+/// A pod, and its bound claims. An ephemeral volume's claim is omitted, since the pod's replacement
+/// gets a new one.
 #[derive(Clone)]
 pub struct Storage {
     pub pod: PodFacts,
@@ -44,7 +44,7 @@ impl Storage {
 
     /// Whether every claim exists, is bound and is not being deleted. A claim that has been deleted
     /// lasts only as long as the pod, and may take its volume with it.
-    pub fn is_sound(&self) -> bool {
+    pub fn has_usable_claims(&self) -> bool {
         let mut claims = self.bound.iter().map(|(claim, _)| claim);
         claims.len() == self.pod.persistent_claims().count()
             && claims.all(|claim| claim.metadata.deletion_timestamp.is_none())
@@ -95,17 +95,11 @@ async fn bound_volume(
     kube: &Kube,
     claim: &PersistentVolumeClaim,
 ) -> Result<Option<PersistentVolume>> {
-    let name = claim
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.volume_name.as_deref());
-    let Some(name) = name.filter(|name| !name.is_empty()) else {
-        return Ok(None);
-    };
-    found(
-        kube.call(GET_VOLUME, kube.all::<PersistentVolume>().get(name))
-            .await,
-    )
+    let spec = claim.spec.as_ref();
+    match spec.and_then(|spec| spec.volume_name.as_deref()) {
+        None | Some("") => Ok(None),
+        Some(name) => kube.get(GET_VOLUME, kube.all(), name).await,
+    }
 }
 
 /// A label selector that every Node which the volume admits matches. It saves listing them all.

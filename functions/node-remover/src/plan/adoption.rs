@@ -1,5 +1,5 @@
-//! Whether a new machine may be using a dead one's Node. Its kubelet takes the object over, and the
-//! provider ID goes on naming the dead instance. docs/nodes.md has the rules as a table.
+//! Whether a new machine may be using a dead machine's Node. Its kubelet takes the object over, and
+//! the provider ID keeps naming the dead instance. docs/nodes.md has the rules as a table.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::facts::{Facts, Lease, Namesakes, NodeAndLease, Registration, Target};
 pub const QUIET_FOR: SignedDuration = SignedDuration::from_secs(15);
 /// A new machine can get an address once the old one is going down, and takes longer than this to
 /// boot.
-const BEFORE_ANY_BOOT: SignedDuration = SignedDuration::from_secs(10);
+const MIN_BOOT_TIME: SignedDuration = SignedDuration::from_secs(10);
 
 /// How long until the Lease, if nothing renews it, shows that no kubelet uses the name. `None` if it
 /// shows that already.
@@ -25,21 +25,21 @@ pub fn until_quiet(lease: Option<Lease>, read_at: Timestamp) -> Option<Duration>
     time_left(lease?.renewed, read_at)
 }
 
-/// Whether the system UUID in the Node's mark, or in the one about to be made, is that of its own
-/// machine. A mark that is made later may record a newcomer's. So may any mark on a Node with a
-/// fixed name, which a newcomer can take before the old machine goes down.
+/// Whether the system UUID in the Node's mark, or in the mark about to be written, is the original
+/// machine's. A late mark may record an adopting machine's. So may any mark on a Node with a custom
+/// name, which another machine can take before the old one goes down.
 pub fn is_machine_confirmed(evidence: &Evidence<'_>) -> bool {
     if let Some(mark) = evidence.mark_of_this_launch() {
         return mark.machine_confirmed;
     }
-    let is_in_time = |down_at| evidence.now.duration_since(down_at) <= BEFORE_ANY_BOOT;
+    let is_in_time = |down_at| evidence.now.duration_since(down_at) <= MIN_BOOT_TIME;
     matches!(NamedAfter::of(&evidence.node.name), NamedAfter::Address(_))
         && evidence.node.machine.is_some()
         && evidence.down_at().is_some_and(is_in_time)
 }
 
-/// A Lease shows an adoption only if it is renewed after the death. One during a slow shutdown
-/// comes before that, and shows sooner in the system UUID.
+/// A Lease shows an adoption only if it is renewed after the death. An adoption during a slow
+/// shutdown is earlier than that, and shows in the system UUID.
 pub fn has_changed_machine(evidence: &Evidence<'_>) -> bool {
     let marked = evidence
         .mark_of_this_launch()
@@ -54,42 +54,42 @@ pub fn has_changed_machine(evidence: &Evidence<'_>) -> bool {
 pub fn is_unused(evidence: &Evidence<'_>) -> bool {
     let mark = evidence.mark_of_this_launch();
     // Without an event, `stopped` may be a stale answer about a machine that is running again.
-    let is_vouched_for = evidence.off_by_event().is_some()
+    let is_confirmed_by_event = evidence.off_by_event().is_some()
         && (evidence.namesakes == Namesakes::RuledOut || is_machine_confirmed(evidence));
     until_quiet(evidence.lease, evidence.read_at).is_none()
         || mark.is_some_and(|mark| mark.step == Stage::Fenced)
-        || is_vouched_for
+        || is_confirmed_by_event
 }
 
-/// The same question for a Node that has been deleted. Its kubelet would go on renewing its Lease,
-/// and running its pods.
+/// Like [`is_unused`], for a Node that has been deleted. A live kubelet would keep renewing its
+/// Lease, and running its pods.
 pub fn name_use(facts: &Facts) -> NameUse {
     let NodeAndLease { lease, read_at, .. } = facts.node_and_lease;
-    let died = facts.hint.filter(|hint| hint.state == State::Terminated);
+    let died = facts.event.filter(|event| event.is_termination());
     match (lease.filter(|lease| !has_lapsed(*lease, read_at)), died) {
         _ if matches!(facts.node_and_lease.registration, Registration::Replaced) => NameUse::Taken,
         (Some(lease), Some(died)) if lease.renewed > died.time + CLOCK_SKEW => NameUse::Taken,
-        _ if until_vacant(facts).is_none() => NameUse::Vacant,
-        (_, Some(_)) if facts.namesakes == Namesakes::RuledOut => NameUse::Vacant,
-        // We deleted it on proof that the Lease was the dead machine's.
-        _ if facts.was_removed => NameUse::Vacant,
-        _ => NameUse::InDoubt,
+        _ if until_name_unused(facts).is_none() => NameUse::Unused,
+        (_, Some(_)) if facts.namesakes == Namesakes::RuledOut => NameUse::Unused,
+        // The remover deleted the Node on proof that the Lease was the dead machine's.
+        _ if facts.was_removed => NameUse::Unused,
+        _ => NameUse::Unknown,
     }
 }
 
 /// [`until_quiet`] for a Node that has been deleted. Its Lease is deleted with it, and a live kubelet
 /// creates that again only at its next renewal.
-pub fn until_vacant(facts: &Facts) -> Option<Duration> {
-    let died = facts.hint.filter(|hint| hint.state == State::Terminated);
+pub fn until_name_unused(facts: &Facts) -> Option<Duration> {
+    let died = facts.event.filter(|event| event.is_termination());
     let renewed = facts.node_and_lease.lease.map(|lease| lease.renewed);
     time_left(
-        renewed.or(died.map(|hint| hint.first_seen))?,
+        renewed.or(died.map(|event| event.first_seen))?,
         facts.node_and_lease.read_at,
     )
 }
 
-fn time_left(last_sign: Timestamp, read_at: Timestamp) -> Option<Duration> {
-    let left = QUIET_FOR.saturating_sub(read_at.duration_since(last_sign));
+fn time_left(last_activity: Timestamp, read_at: Timestamp) -> Option<Duration> {
+    let left = QUIET_FOR.saturating_sub(read_at.duration_since(last_activity));
     left.is_positive()
         .then(|| left.min(QUIET_FOR).unsigned_abs())
 }
@@ -103,7 +103,7 @@ pub fn address_to_search(
     let NamedAfter::Address(address) = NamedAfter::of(&target.node) else {
         return None;
     };
-    let is_settled = match &node_and_lease.registration {
+    let is_decided = match &node_and_lease.registration {
         Registration::Own(node) => {
             let mark = node.marks.remover.as_ref();
             mark.is_some_and(|mark| mark.machine_confirmed || mark.step == Stage::Fenced)
@@ -111,8 +111,9 @@ pub fn address_to_search(
         Registration::Gone => was_removed,
         _ => true,
     };
-    let is_said_to_be_off = matches!(target.hint?.state, State::Stopped | State::Terminated);
+    let is_reported_off = matches!(target.event?.state, State::Stopped | State::Terminated);
     let is_fresh = until_quiet(node_and_lease.lease, node_and_lease.read_at).is_some();
-    let went_with_its_node = node_and_lease.lease.is_none() && !node_and_lease.is_own();
-    (is_said_to_be_off && (is_fresh || went_with_its_node) && !is_settled).then_some(address)
+    let was_deleted_with_node =
+        node_and_lease.lease.is_none() && node_and_lease.own_node().is_none();
+    (is_reported_off && (is_fresh || was_deleted_with_node) && !is_decided).then_some(address)
 }

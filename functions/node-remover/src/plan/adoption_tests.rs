@@ -30,7 +30,7 @@ fn with_a_namesake() -> Scene {
 fn where_another_machine_may_have_the_name_nothing_goes_until_the_lease_is_quiet() {
     assert_eq!(with_a_namesake().renewed(15).action(), Action::Remove);
     let (plan, dead) = with_a_namesake().renewed(4).node_plan();
-    let [Step::Mark { marks, .. }, Step::Await { after, .. }] = &plan.steps[..] else {
+    let [Step::Mark { marks, .. }, Step::Requeue { after, .. }] = &plan.steps[..] else {
         panic!("{plan:?}")
     };
     let keeps_pods_off = [OwnTaint::Unavailable, OwnTaint::NotATemplate];

@@ -20,15 +20,15 @@ const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Keep,
-    /// Keep it, though it looks dead: a person must decide.
+    /// Keep the Node although it seems dead: a person must decide.
     Escalate,
     /// Lift our marks.
     Restore,
     /// Keep new pods off, with a taint. Reports call this `cordoned`.
     Taint,
-    /// Keep new pods off, write down when the machine was first seen off, and wait for the Lease.
+    /// Keep new pods off, record when the machine was first seen to be off, and wait for the Lease.
     Note,
-    /// Something alive is using the Node. Lift our taint, and raise the alarm.
+    /// A live machine is using the Node. Lift our taint, and raise the alarm.
     Hold,
     Fence,
     /// Fence, wait for the volumes, delete.
@@ -72,48 +72,42 @@ pub fn decide(evidence: &Evidence<'_>, settings: &NodeSettings) -> Decision {
                 false => because(Action::Restore, format!("EC2 says {state}")),
             }
         }
-        _ if node.ignored => because(Action::Keep, format!("it has the label {IGNORE_LABEL}")),
+        _ if node.ignored => because(
+            Action::Keep,
+            format!("the Node has the label {IGNORE_LABEL}"),
+        ),
         _ if node.marks.unreadable => because(Action::Escalate, unreadable(REMOVER_ANNOTATION)),
-        // What showed the adoption may since have lapsed, so the mark's own reason is given.
+        // The evidence of the adoption may since have expired, so the mark's own reason is given.
         _ if let Some(held) = seen_terminated.filter(|mark| mark.step == Stage::Held) => {
             because(Action::Hold, &held.reason)
         }
         _ if has_changed_machine(evidence) => {
-            let reason =
-                format!("its system UUID shows that another machine has adopted it. {FIX}");
+            let reason = format!(
+                "the system UUID shows that another machine has adopted the Node. {ADOPTION_FIX}"
+            );
             because(Action::Hold, reason)
         }
-        Some(Instance {
-            state, launched, ..
-        }) if state != State::Terminated && mark.is_some_and(|mark| launched < mark.launched) => {
-            because(
-                Action::Keep,
-                format!("EC2 says {state}, but of an earlier start than it has already reported"),
-            )
-        }
         None => unknown(evidence, settings),
-        Some(Instance {
-            state: state @ (State::Stopping | State::ShuttingDown),
-            ..
-        }) => because(
-            Action::Taint,
-            format!("EC2 says {state}, so its pods may still be writing"),
-        ),
-        Some(
-            instance @ Instance {
-                state: State::Stopped,
-                ..
-            },
-        ) => stopped(evidence, instance, settings),
-        Some(instance) => dead(evidence, instance, Action::Remove),
+        Some(instance) => match instance.state {
+            State::Terminated => dead(evidence, instance, Action::Remove),
+            state if mark.is_some_and(|mark| instance.launched < mark.launched) => {
+                let why = "but with an earlier launch time than it has already reported";
+                because(Action::Keep, format!("EC2 says {state}, {why}"))
+            }
+            State::Stopped => stopped(evidence, instance, settings),
+            state => {
+                let reason = format!("EC2 says {state}, so its pods may still be writing");
+                because(Action::Taint, reason)
+            }
+        },
     }
 }
 
-const FIX: &str = "Delete the Node and restart that machine's kubelet";
+pub const ADOPTION_FIX: &str = "Delete the Node and restart that machine's kubelet";
 
 fn stopped(evidence: &Evidence<'_>, instance: Instance, settings: &NodeSettings) -> Decision {
     match settings.pods_stay(instance.can_hibernate) {
-        _ if evidence.hint.is_some_and(|hint| hint.state.is_alive()) => because(
+        _ if evidence.event.is_some_and(|event| event.state.is_alive()) => because(
             Action::Keep,
             "EC2 says stopped, but the event says that it has started",
         ),
@@ -122,7 +116,7 @@ fn stopped(evidence: &Evidence<'_>, instance: Instance, settings: &NodeSettings)
         }
         Some(PodsStay::CanHibernate) => because(
             Action::Taint,
-            "EC2 says stopped, but it can hibernate and resume with its volumes mounted",
+            "EC2 says stopped, but the instance can hibernate and resume with its volumes mounted",
         ),
         // Deleting Karpenter's Node would terminate the instance.
         None if settings.stopped == WhenStopped::Delete && !evidence.node.karpenter => {
@@ -151,7 +145,7 @@ fn dead(evidence: &Evidence<'_>, instance: Instance, action: Action) -> Decision
         let seconds = gap.as_secs();
         let reason = format!(
             "its Lease was renewed {seconds} s after the machine was off, so another may have \
-                 adopted it. {FIX}. Or its kubelet's clock was that far ahead: if the Lease is no \
+                 adopted it. {ADOPTION_FIX}. Or its kubelet's clock was that far ahead: if the Lease is no \
                  longer renewed, only delete the Node"
         );
         because(Action::Hold, reason)
@@ -166,51 +160,39 @@ fn dead(evidence: &Evidence<'_>, instance: Instance, action: Action) -> Decision
     }
 }
 
-/// Not knowing an instance is no proof of death: it may be new, or in another account or region.
+/// An instance that EC2 doesn't know need not be dead: it may be new, or in another account or
+/// region.
 fn unknown(evidence: &Evidence<'_>, settings: &NodeSettings) -> Decision {
     let Evidence {
         node, lease, now, ..
     } = *evidence;
     let unknown =
         |action, why: &str| because(action, format!("EC2 doesn't know the instance, {why}"));
-    let last_sign = lease.map(|lease| lease.renewed).max(node.last_heartbeat);
+    let last_activity = lease.map(|lease| lease.renewed).max(node.last_heartbeat);
     let Some(visibility) = evidence.visibility else {
         return unknown(Action::Keep, "which is no proof of death");
     };
-    if !is_established(node, now) {
-        unknown(Action::Keep, "but the Node is new")
-    } else if last_sign.is_some_and(|time| now.duration_since(time) < SILENT_AFTER) {
-        unknown(
-            Action::Keep,
-            "but its kubelet is not silent; it may be in another account",
-        )
+    let zone = node.zone.as_ref();
+    let (action, why) = if !is_established(node, now) {
+        (Action::Keep, "the Node is new")
+    } else if last_activity.is_some_and(|time| now.duration_since(time) < SILENT_AFTER) {
+        let why = "its kubelet is not silent; it may be in another account";
+        (Action::Keep, why)
     } else if node.karpenter {
-        unknown(
-            Action::Escalate,
-            "but deleting a Karpenter Node would terminate it",
-        )
-    } else if !node
-        .zone
-        .as_ref()
-        .is_some_and(|zone| visibility.region.has_zone(zone))
-    {
-        unknown(
-            Action::Escalate,
-            "but nothing shows that it was in this region",
-        )
-    } else if !visibility.sees_some || visibility.misses_a_ready_one {
-        unknown(
-            Action::Escalate,
-            "but these credentials may not see all of the cluster's instances",
-        )
+        let why = "deleting a Karpenter Node would terminate it";
+        (Action::Escalate, why)
+    } else if !zone.is_some_and(|zone| visibility.region.has_zone(zone)) {
+        (Action::Escalate, "nothing shows that it was in this region")
+    } else if !visibility.knows_some_instances || visibility.misses_a_ready_node {
+        let why = "these credentials may not see all of the cluster's instances";
+        (Action::Escalate, why)
     } else if !visibility.is_within_limit {
-        let why = settings
-            .restrained
-            .unwrap_or("this sweep has reached nodes.maxUnknownDeletions");
-        unknown(Action::Escalate, &format!("but {why}"))
+        let limit = "this sweep has reached nodes.maxUnknownDeletions";
+        (Action::Escalate, settings.restrained.unwrap_or(limit))
     } else {
-        unknown(Action::DeleteUnfenced, "and the Node has long been silent")
-    }
+        return unknown(Action::DeleteUnfenced, "and the Node has long been silent");
+    };
+    unknown(action, &format!("but {why}"))
 }
 
 pub fn is_established(node: &NodeFacts, now: Timestamp) -> bool {
@@ -225,7 +207,7 @@ pub fn marks_after(evidence: &Evidence<'_>, decision: &Decision, settings: &Node
         }
         Action::Restore => return restored(evidence),
         Action::Note => Stage::Noted,
-        Action::Taint => Stage::Cordoned,
+        Action::Taint => Stage::Tainted,
         Action::Hold => Stage::Held,
         Action::Fence | Action::Remove => Stage::Fenced,
     };

@@ -73,8 +73,8 @@ fn a_stopped_instances_adopted_node_stays_held_when_its_lease_lapses() {
 fn a_node_adopted_during_a_slow_shutdown_is_held() {
     let run_by =
         |machine: &'static str| move |it: &mut Scene| it.node.machine = Some(machine.into());
-    let cordoned = ec2_says(ShuttingDown).with(run_by("one")).marked(600);
-    let terminated = cordoned
+    let tainted = ec2_says(ShuttingDown).with(run_by("one")).marked(600);
+    let terminated = tainted
         .with(|it| it.instance = ec2_says(Terminated).instance)
         .event(Terminated, 0)
         .renewed(1);
@@ -120,7 +120,7 @@ fn a_hold_gives_the_gap_and_names_the_clock_for_as_long_as_it_lasts() {
 }
 
 #[test]
-fn a_hold_outlasts_the_lease_and_ec2s_memory() {
+fn a_node_stays_held_after_its_lease_lapses_and_ec2_forgets_it() {
     let held = ec2_says(Terminated)
         .event(Terminated, 2000)
         .renewed(1000)
@@ -149,8 +149,8 @@ fn a_sweep_waits_for_the_lease_to_lapse_and_notices_if_it_never_does() {
 fn an_unknown_instances_node_is_deleted_only_if_every_condition_holds() {
     let forgotten = ec2_says(None).sweep().renewed(HOUR);
     assert_eq!(forgotten.action(), Action::DeleteUnfenced);
-    type Doubt = fn(&mut Scene);
-    let doubts: [(Doubt, Action); 10] = [
+    type Change = fn(&mut Scene);
+    let changes: [(Change, Action); 10] = [
         (|it| it.visibility = None, Action::Keep),
         (|it| it.node.created = ago(14 * 60), Action::Keep),
         (
@@ -165,11 +165,11 @@ fn an_unknown_instances_node_is_deleted_only_if_every_condition_holds() {
         ),
         (|it| it.node.zone = None, Action::Escalate),
         (
-            |it| it.visibility.as_mut().unwrap().sees_some = false,
+            |it| it.visibility.as_mut().unwrap().knows_some_instances = false,
             Action::Escalate,
         ),
         (
-            |it| it.visibility.as_mut().unwrap().misses_a_ready_one = true,
+            |it| it.visibility.as_mut().unwrap().misses_a_ready_node = true,
             Action::Escalate,
         ),
         (
@@ -177,11 +177,11 @@ fn an_unknown_instances_node_is_deleted_only_if_every_condition_holds() {
             Action::Escalate,
         ),
     ];
-    for (position, (doubt, expected)) in doubts.into_iter().enumerate() {
+    for (position, (change, expected)) in changes.into_iter().enumerate() {
         assert_eq!(
-            forgotten.clone().with(doubt).action(),
+            forgotten.clone().with(change).action(),
             expected,
-            "doubt {position}"
+            "change {position}"
         );
     }
 }
@@ -216,14 +216,14 @@ fn the_drainers_cordon_is_lifted_only_after_it_expires_or_the_instance_restarts(
 prop_compose! {
     fn any_scene()(
         state in prop::option::of(prop::sample::select(&STATES[..])),
-        hint in prop::option::of((prop::sample::select(&STATES[..]), -60..2 * HOUR)),
+        event in prop::option::of((prop::sample::select(&STATES[..]), -60..2 * HOUR)),
         renewed in prop::option::of(prop_oneof![-10..60i64, 0..2 * HOUR]),
         stopped in prop::sample::select(&WHEN_STOPPED[..]),
         [sweep, karpenter, ignored, can_hibernate] in any::<[bool; 4]>(),
         created in 0..2 * HOUR,
     ) -> Scene {
         let mut scene = if sweep { ec2_says(state).sweep() } else { ec2_says(state) };
-        scene = hint.into_iter().fold(scene, |scene, (state, at)| scene.event(state, at));
+        scene = event.into_iter().fold(scene, |scene, (state, at)| scene.event(state, at));
         scene = renewed.into_iter().fold(scene, Scene::renewed);
         scene.node = NodeFacts { karpenter, ignored, created: ago(created), ..scene.node };
         scene.instance = scene.instance.map(|instance| Instance { can_hibernate, ..instance });

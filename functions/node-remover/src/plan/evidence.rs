@@ -1,11 +1,12 @@
-//! The facts about a Node that still names its instance, and what they show of when it died.
+//! The facts about a Node that still names its instance, and what they show about the time of
+//! death.
 
 use jiff::{SignedDuration, Timestamp};
 use steward_core::instance::{Instance, State};
 use steward_core::marks::RemoverMark;
 use steward_nodes::node::NodeFacts;
 
-use crate::facts::{Facts, Hint, Lease, Namesakes, Visibility};
+use crate::facts::{Facts, Lease, Namesakes, StateEvent, Visibility};
 
 /// How far a kubelet's clock may be ahead of AWS's. A new machine takes far longer to boot.
 pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
@@ -18,9 +19,9 @@ pub struct Evidence<'a> {
     pub namesakes: Namesakes,
     pub has_live_peer: bool,
     pub stopped_webhook: Option<&'a str>,
-    /// `None` if EC2 doesn't know it.
+    /// `None` if EC2 doesn't know the instance.
     pub instance: Option<Instance>,
-    pub hint: Option<Hint>,
+    pub event: Option<StateEvent>,
     pub visibility: Option<&'a Visibility>,
     pub now: Timestamp,
 }
@@ -35,7 +36,7 @@ impl<'a> Evidence<'a> {
             has_live_peer: facts.has_live_peer,
             stopped_webhook: facts.stopped_webhook.as_deref(),
             instance: facts.instance,
-            hint: facts.hint,
+            event: facts.event,
             visibility: facts.visibility.as_ref(),
             now,
         }
@@ -47,8 +48,8 @@ impl<'a> Evidence<'a> {
         (Some(&mark.instance) == self.node.instance.as_ref()).then_some(mark)
     }
 
-    /// The same, unless the instance has been started since. EC2 may also be repeating a launch
-    /// from before the mark's.
+    /// The remover's mark, unless the instance has been started since. EC2 may also still be
+    /// reporting a launch from before the mark's.
     pub fn mark_of_this_launch(&self) -> Option<&'a RemoverMark> {
         let mark = self.own_mark()?;
         let has_restarted = self
@@ -64,23 +65,23 @@ impl<'a> Evidence<'a> {
         by_mark.into_iter().chain(self.off_by_event()).min()
     }
 
-    /// When the machine began to go down, if an event since its launch has said.
+    /// When the machine began to go down, if an event since its launch gave the time.
     pub fn down_at(&self) -> Option<Timestamp> {
         let launched = self.instance.map(|instance| instance.launched);
-        let by_event = self.hint.and_then(|hint| hint.down_at);
+        let by_event = self.event.and_then(|event| event.down_at);
         let by_mark = self.mark_of_this_launch().and_then(|mark| mark.down_at);
         by_mark.or(by_event.filter(|time| Some(*time) > launched))
     }
 
     /// The event's time, if it is about the death that EC2 reports.
     pub fn off_by_event(&self) -> Option<Timestamp> {
-        let (hint, instance) = (self.hint?, self.instance?);
-        let is_this_death = match hint.state {
+        let (event, instance) = (self.event?, self.instance?);
+        let is_this_death = match event.state {
             State::Terminated => instance.state == State::Terminated,
-            State::Stopped => hint.time > instance.launched,
+            State::Stopped => event.time > instance.launched,
             _ => false,
         };
-        is_this_death.then_some(hint.time)
+        is_this_death.then_some(event.time)
     }
 }
 

@@ -1,20 +1,20 @@
-//! A sidecar injector that died with the Node is replaced before the other pods are. Its webhook fails
-//! open, so a pod that was created meanwhile would run without its sidecar for good.
+//! A sidecar injector that died with the Node is replaced before the other pods are. Its webhook
+//! fails open, so a pod that was created meanwhile would never get its sidecar.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use steward_core::{Cause, Failure, Outcome};
+
 use steward_nodes::pods::{Deletion, PodFacts};
 use steward_nodes::webhooks::WebhookService;
 
 use super::evidence::CLOCK_SKEW;
 use super::pod_actions::{PodAction, pod_action};
-use super::step::{Fence, Step};
+use super::step::Fence;
 
 /// Enough to pull an image and pass a readiness probe.
-pub const WAIT_FOR: SignedDuration = SignedDuration::from_mins(1);
-pub const ASK_EVERY: Duration = Duration::from_secs(3);
+pub const MAX_WAIT: SignedDuration = SignedDuration::from_mins(1);
+pub const POLL_INTERVAL: Duration = Duration::from_secs(3);
 
 /// The injectors that have no Ready backend elsewhere, and are about to get one.
 pub fn awaited<'a>(
@@ -33,7 +33,7 @@ pub fn awaited<'a>(
     };
     let is_awaited = |service: &&WebhookService| {
         let backends = || service.backends.iter();
-        now < fence.since + WAIT_FOR
+        now < fence.since + MAX_WAIT
             && !backends().any(|pod| pod.is_serving() && !is_here(pod))
             && backends().any(is_coming)
     };
@@ -44,18 +44,6 @@ pub fn awaited<'a>(
 pub fn must_wait(pod: &PodFacts, awaited: &[&WebhookService]) -> bool {
     let mut backends = awaited.iter().flat_map(|service| &service.backends);
     !awaited.is_empty() && !pod.critical && !backends.any(|backend| backend.uid == pod.uid)
-}
-
-/// A failure to read them holds no pod back.
-pub fn unread_injectors(failure: &Failure) -> Step {
-    let outcome = match failure.cause {
-        Cause::MissingRbac => Outcome::RightMissing,
-        _ => Outcome::NotVerified,
-    };
-    Step::report(
-        outcome,
-        format!("sidecar injectors could not be looked for: {failure}"),
-    )
 }
 
 #[cfg(test)]

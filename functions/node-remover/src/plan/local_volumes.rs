@@ -10,25 +10,25 @@ use super::pod_actions::disruption;
 use super::step::{Plan, PodDeletion, Release, Step};
 use crate::facts::{LocalData, Workloads};
 
-/// If so, a pod's volumes must be read before it is deleted, since afterwards nothing leads to its
-/// claims. Otherwise they only feed a report.
+/// If so, a pod's volumes must be read before the pod is deleted, since its claims can't be found
+/// afterwards. Otherwise they are only reported.
 pub fn may_release_claims(settings: &NodeSettings) -> bool {
     !settings.release_local_volumes.is_empty()
 }
 
-/// Releases or names the local volumes of pods that are no longer on the Node.
+/// Releases or reports the local volumes of pods that are no longer on the Node.
 pub fn stranded(workloads: &Workloads, settings: &NodeSettings) -> Result<Plan, Failure> {
-    let mut steps = unread(workloads, settings)?;
+    let mut steps = read_failures(workloads, settings)?;
     for pod in &workloads.pods {
-        let (reports, releases) = losses(pod, workloads, settings);
+        let (reports, releases) = reports_and_releases(pod, workloads, settings);
         steps.extend(reports);
         steps.extend(releases.into_iter().map(Step::ReleaseClaim));
     }
     Ok(steps.into())
 }
 
-/// The steps that delete these pods, and release or name their local volumes. `may_start` says that
-/// their machine is only stopped.
+/// The steps that delete these pods, and release or report their local volumes. `may_start` says
+/// that their machine is only stopped.
 pub fn deletions(
     pods: &[&PodFacts],
     workloads: &Workloads,
@@ -43,7 +43,7 @@ pub fn deletions(
     // shows that they are this machine's.
     let (mut steps, mut deletions) = (vec![Step::RECHECK], Vec::new());
     for &pod in pods {
-        let (reports, releases) = losses(pod, workloads, settings);
+        let (reports, releases) = reports_and_releases(pod, workloads, settings);
         steps.extend(reports);
         deletions.push(PodDeletion {
             pod: pod.clone(),
@@ -59,24 +59,24 @@ pub fn deletions(
 }
 
 /// A report for each local volume whose claim must stay, and a release for each of the others.
-fn losses(
+fn reports_and_releases(
     pod: &PodFacts,
     workloads: &Workloads,
     settings: &NodeSettings,
 ) -> (Vec<Step>, Vec<Release>) {
     let (mut reports, mut releases) = (Vec::new(), Vec::new());
-    // A pod without a controller has no replacement to be held back.
+    // A pod without a controller has no replacement that could be blocked.
     let is_replaced = !matches!(pod.controller, Controller::None | Controller::Node);
     let local = workloads.local_data.iter().find(|it| it.pod_uid == pod.uid);
     let Some(local) = local.filter(|_| is_replaced) else {
         return (reports, releases);
     };
-    let has_rival = workloads
-        .vacancy
+    let may_be_shared = workloads
+        .unused_name
         .as_ref()
-        .is_some_and(|it| it.rivals != Ok(Vec::new()));
-    let rival = has_rival.then(|| "another instance may use the Node's name".into());
-    let obstacle = obstacle(local, settings).or(rival);
+        .is_some_and(|it| it.other_instances != Ok(Vec::new()));
+    let other = may_be_shared.then(|| "another instance may use the Node's name".into());
+    let obstacle = obstacle(local, settings).or(other);
     for volume in local.volumes.iter().filter(|volume| !volume.is_released) {
         let (namespace, claim, name) = (&pod.namespace, &volume.claim, &volume.volume);
         let lost = format!(
@@ -84,12 +84,9 @@ fn losses(
              afresh without that data, run `kubectl delete pvc {claim} --namespace {namespace}`"
         );
         if let Some(why) = &obstacle {
-            let reason = format!("{lost}. We didn't, since {why}");
-            reports.push(Step::Report(Entry::of_pod(
-                Outcome::VolumeLost,
-                pod,
-                reason,
-            )));
+            let reason = format!("{lost}. The remover did not, since {why}");
+            let entry = Entry::of_pod(Outcome::VolumeLost, pod, reason);
+            reports.push(Step::Report(entry));
             continue;
         }
         let reason =
@@ -105,31 +102,28 @@ fn losses(
     (reports, releases)
 }
 
-/// Why a pod's claims may not be deleted. They go all or none: with one left it can't start anyway.
+/// Why a pod's claims may not be deleted. It is all or none, since one remaining claim blocks the
+/// pod.
 fn obstacle(local: &LocalData, settings: &NodeSettings) -> Option<String> {
-    for volume in &local.volumes {
-        if !settings.release_local_volumes.contains(&volume.class) {
-            return Some(format!(
-                "the StorageClass {:?} is not in nodes.releaseLocalVolumes",
-                volume.class
-            ));
+    for local in &local.volumes {
+        let (volume, class) = (&local.volume, &local.class);
+        if !settings.release_local_volumes.contains(class) {
+            let why = format!("the StorageClass {class:?} is not in nodes.releaseLocalVolumes");
+            return Some(why);
         }
-        if !volume.names_its_claim {
-            return Some(format!(
-                "the volume {} is bound to another claim",
-                volume.volume
-            ));
+        if !local.names_its_claim {
+            return Some(format!("the volume {volume} is bound to another claim"));
         }
     }
     let replicas = match &local.replicas {
         Err(failure) => return Some(failure.to_string()),
-        Ok(None) => return Some("no StatefulSet would make it again".into()),
+        Ok(None) => return Some("no StatefulSet would create the claim again".into()),
         Ok(Some(replicas)) => replicas,
     };
     let mut claims = local.volumes.iter().map(|volume| &volume.claim);
     if let Some(claim) = claims.find(|claim| !replicas.own_claims.contains(claim)) {
         return Some(format!(
-            "its StatefulSet has no template for {claim}, and would not make that again"
+            "its StatefulSet has no template for {claim}, and would not create that again"
         ));
     }
     if replicas.others == 0 {
@@ -139,16 +133,15 @@ fn obstacle(local: &LocalData, settings: &NodeSettings) -> Option<String> {
     (!not_ready.is_empty()).then(|| format!("other replicas are not Ready: {not_ready}"))
 }
 
-/// A failure to read local volumes holds the pods back only if a claim might have been released.
-pub fn unread(workloads: &Workloads, settings: &NodeSettings) -> Result<Vec<Step>, Failure> {
+/// A failure to read local volumes blocks the pods' deletion only if a claim might have been
+/// released.
+pub fn read_failures(workloads: &Workloads, settings: &NodeSettings) -> Result<Vec<Step>, Failure> {
     let report = |failure: &Failure| {
-        let outcome = match failure.cause {
-            Cause::MissingRbac => Outcome::RightMissing,
-            _ if may_release_claims(settings) => return Err(failure.clone()),
-            _ => Outcome::NotVerified,
-        };
-        let reason = format!("local volumes could not be looked for: {failure}");
-        Ok(Step::report(outcome, reason))
+        if may_release_claims(settings) && failure.cause != Cause::MissingRbac {
+            return Err(failure.clone());
+        }
+        let consequence = "local volumes could not be looked for";
+        Ok(Step::failed_read(consequence, failure))
     };
     workloads.local_data_failures.iter().map(report).collect()
 }
@@ -194,8 +187,8 @@ mod tests {
                 .contains("releaseLocalVolumes")
         );
 
-        type Doubt = fn(&mut LocalData);
-        let doubts: [(Doubt, &str); 6] = [
+        type Change = fn(&mut LocalData);
+        let changes: [(Change, &str); 6] = [
             (
                 |it| {
                     it.replicas
@@ -222,11 +215,11 @@ mod tests {
                 "db-1",
             ),
         ];
-        for (doubt, words) in doubts {
-            let mut doubted = local.clone();
-            doubt(&mut doubted);
+        for (change, words) in changes {
+            let mut changed = local.clone();
+            change(&mut changed);
             assert!(
-                obstacle(&doubted, &settings).unwrap().contains(words),
+                obstacle(&changed, &settings).unwrap().contains(words),
                 "{words}"
             );
         }

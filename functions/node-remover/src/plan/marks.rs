@@ -7,10 +7,10 @@ use steward_core::marks::{DrainerMark, Marks, OwnTaint, PodScope, RemoverMark, S
 use super::adoption::is_machine_confirmed;
 use super::evidence::{Evidence, has_lapsed};
 
-/// How long EC2 may go on repeating a state that an instance has left.
+/// How long EC2 may keep reporting a state that an instance has left.
 const EC2_LAG: SignedDuration = SignedDuration::from_mins(10);
 
-/// Those of a machine that is going down or is off.
+/// The marks of a machine that is going down or is off.
 pub fn marked(
     evidence: &Evidence<'_>,
     step: Stage,
@@ -29,7 +29,7 @@ pub fn marked(
     let mut taints = match step {
         Stage::Fenced if is_fenced => &marks.taints | &[OwnTaint::OutOfService].into(),
         Stage::Fenced => [OwnTaint::OutOfService].into(),
-        Stage::Noted | Stage::Cordoned => [OwnTaint::Unavailable].into(),
+        Stage::Noted | Stage::Tainted => [OwnTaint::Unavailable].into(),
         Stage::Held => [].into(),
     };
     if !taints.is_empty() {
@@ -72,7 +72,7 @@ pub fn marked(
         },
     };
     // A sweep may have marked the Node before the event came.
-    if step == Stage::Cordoned {
+    if step == Stage::Tainted {
         mark.down_at = evidence.down_at();
     }
     Marks {
@@ -82,23 +82,19 @@ pub fn marked(
     }
 }
 
-/// Those of a machine that EC2 says is alive.
+/// The marks of a machine that EC2 says is alive.
 pub fn restored(evidence: &Evidence<'_>) -> Marks {
-    let Evidence {
-        node,
-        instance,
-        hint,
-        now,
-        ..
-    } = *evidence;
-    // With no new launch time and no event to back it, `running` may be a stale answer. The taint
-    // goes regardless, but the annotation stays a while, since it is what would show an adoption.
-    let is_in_doubt = |mark: &&RemoverMark| {
-        let has_started = hint.is_some_and(|hint| hint.state.is_alive() && hint.time > mark.at);
+    let Evidence { node, now, .. } = *evidence;
+    let (instance, event) = (evidence.instance, evidence.event);
+    // With no new launch time and no event to confirm it, `running` may be a stale answer. The
+    // taint is lifted regardless, but the annotation stays a while, since it is needed to detect an
+    // adoption.
+    let may_be_stale = |mark: &&RemoverMark| {
+        let has_started = event.is_some_and(|event| event.state.is_alive() && event.time > mark.at);
         !has_started && now < mark.at + EC2_LAG
     };
-    let in_doubt = evidence.mark_of_this_launch().filter(is_in_doubt);
-    let remover = in_doubt.map(|mark| RemoverMark {
+    let kept = evidence.mark_of_this_launch().filter(may_be_stale);
+    let remover = kept.map(|mark| RemoverMark {
         step: Stage::Noted,
         ..mark.clone()
     });

@@ -25,9 +25,9 @@ mod adoption_tests;
 #[cfg(test)]
 mod decide_tests;
 #[cfg(test)]
-pub mod scene;
+mod plan_tests;
 #[cfg(test)]
-mod stage_tests;
+pub mod scene;
 #[cfg(test)]
 mod stopped_tests;
 
@@ -35,11 +35,11 @@ pub use adoption::address_to_search;
 pub use decide::is_established;
 pub use local_volumes::{may_release_claims, stranded};
 pub use node::{deletes_unknown, needs_peers, needs_webhooks, node, recheck_valid_for};
-pub use orphans::{held_back, is_untouched};
-pub use pods::{candidates, needs_prospects, pods};
-pub use removal::{is_last_chance, is_urgent, removal};
+pub use orphans::{deletable_orphans, is_untouched};
+pub use pods::{candidates, needs_replacement_facts, pods};
+pub use removal::{is_final_attempt, is_urgent, removal};
 pub use silence::{NodeLiveness, silence};
 pub use step::{
     DeadMachine, Disposition, Disruption, Fence, NameUse, Plan, PodDeletion, Release, Step,
-    doomed_pods,
+    pods_deleted_by,
 };

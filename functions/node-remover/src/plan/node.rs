@@ -1,4 +1,4 @@
-//! The Node's marks, whether its pods may go, and whether to ask EC2 again.
+//! Plans the Node's marks, whether its pods may be deleted, and whether to poll EC2.
 
 use std::time::Duration;
 
@@ -11,22 +11,23 @@ use steward_core::{Outcome, Requeue};
 use steward_nodes::journal::Entry;
 use steward_nodes::node::{NodeFacts, Readiness};
 
-use super::adoption::{name_use, until_quiet, until_vacant};
+use super::adoption::{name_use, until_name_unused, until_quiet};
 use super::decide::{Action, Decision, decide, marks_after};
 use super::evidence::Evidence;
-use super::orphans::left_empty;
+use super::orphans::existing_empty_node;
 use super::removal::delete_node;
 use super::step::{DeadMachine, Disposition, Fence, NameUse, Orphans, Plan, Step};
 use super::stopped::{is_scoped, scope};
-use crate::facts::{Facts, Hint, Registration};
+use crate::facts::{Facts, Registration, StateEvent};
 
-/// The cloud controller manager looks every five seconds, and we must usually be first.
-pub const ASK_EC2_AFTER: Duration = Duration::from_secs(1);
+/// The cloud controller manager polls every five seconds, and we must usually be first.
+pub const EC2_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A machine that takes longer to go down is left to its next event, or to the sweep.
-pub const ASK_EC2_FOR: SignedDuration = SignedDuration::from_mins(2);
-/// How a machine that EC2 says is stopped is asked about again. Most stale answers last seconds.
-const RECHECK_AFTER: Duration = Duration::from_secs(10);
-const RECHECK_FOR: SignedDuration = SignedDuration::from_secs(30);
+pub const EC2_POLL_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
+/// A machine that EC2 says is stopped is polled, in case that answer is stale. Most stale answers
+/// last seconds.
+const STOP_POLL_INTERVAL: Duration = Duration::from_secs(10);
+const STOP_POLL_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 /// A stopped machine takes far longer than this to start a pod.
 const STOP_CHECK_VALID_FOR: Duration = Duration::from_secs(1);
 /// A termination is final, but a new machine may still take the Node or its name.
@@ -40,40 +41,36 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
             let (steps, dead) = registered(&evidence, &decision, settings);
             (steps, dead, is_racing(node, decision.action, settings))
         }
-        // With its Node gone, nothing would keep a machine that starts again from its volumes. So
-        // they are freed only on proof that is final.
+        // Once its Node is deleted, nothing would keep a restarted machine from its volumes. So
+        // they are freed only if the instance is terminated, which is final.
         Registration::Gone | Registration::Replaced => match facts.instance {
             Some(Instance {
                 state: State::Terminated,
                 ..
             }) => {
                 let orphans = Orphans {
-                    leftovers: facts.leftovers.clone(),
+                    attachments: facts.orphaned_attachments.clone(),
                     name: name_use(facts),
                     was_removed_by_us: facts.was_removed,
                 };
-                // The `terminated` event would end the doubt, but may be lost.
-                let is_racing = orphans.name == NameUse::InDoubt;
-                // Only the time of death puts an end to the wait if the Lease goes on being renewed.
-                let has_died = facts
-                    .hint
-                    .is_some_and(|hint| hint.state == State::Terminated);
-                let wait = until_vacant(facts).map(await_lease);
+                // The `terminated` event would settle who uses the name, but may be lost.
+                let is_racing = orphans.name == NameUse::Unknown;
+                // If the Lease keeps being renewed, only the time of death ends the wait.
+                let has_died = facts.event.is_some_and(StateEvent::is_termination);
+                let wait = until_name_unused(facts).map(Step::requeue);
                 let steps = Vec::from_iter(wait.filter(|_| is_racing && has_died));
                 (steps, Some(DeadMachine::Orphaned(orphans)), is_racing)
             }
             instance => {
-                let said = instance.map(|instance| format!("says {}", instance.state));
-                let said = said.unwrap_or("doesn't know the instance".into());
-                let reason = format!("the Node has been deleted, but EC2 {said}");
+                let answer = instance.map(|instance| format!("says {}", instance.state));
+                let answer = answer.unwrap_or("doesn't know the instance".into());
+                let reason = format!("the Node has been deleted, but EC2 {answer}");
                 (vec![Step::report(Outcome::Kept, reason)], None, false)
             }
         },
         Registration::Empty { node, has_lease } => {
-            return (
-                left_empty(node, *has_lease, facts.node_and_lease.lease).into(),
-                None,
-            );
+            let steps = existing_empty_node(node, *has_lease, facts.node_and_lease.lease);
+            return (steps.into(), None);
         }
         Registration::Foreign => {
             let reason = "the name now belongs to a Node that is ignored or names no instance";
@@ -82,11 +79,11 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
     };
     let mut plan = Plan::from(steps);
     match facts
-        .hint
-        .filter(|hint| expects_change(*hint, facts.instance, is_racing))
+        .event
+        .filter(|event| expects_change(*event, facts.instance, is_racing))
     {
-        Some(hint) if now < hint.first_seen + ASK_EC2_FOR => {
-            plan.requeue = Requeue::After(ASK_EC2_AFTER)
+        Some(event) if now < event.first_seen + EC2_POLL_TIMEOUT => {
+            plan.requeue = Requeue::After(EC2_POLL_INTERVAL)
         }
         Some(_) => {
             let reason = "EC2 has not confirmed a death in time";
@@ -120,7 +117,7 @@ fn registered(
     let marks = marks_after(evidence, decision, settings);
     let since = marks.remover.as_ref().map_or(now, |mark| mark.at);
     let is_new = !node.has(&marks);
-    // A mark that only gains a detail is no news.
+    // A mark that only gains a detail is not reported as a new fence.
     let marked_at = node.marks.remover.as_ref().map(|mark| mark.at);
     let was_fenced = *action == Action::Fence
         && marked_at == Some(since)
@@ -148,20 +145,17 @@ fn registered(
         }
     }];
 
-    // A late `stopped` event can meet an EC2 that has yet to hear of the restart. The restart's own
-    // events may have come and gone, so nothing else would lift these marks before the sweep.
+    // After a late `stopped` event, EC2 may not yet show the restart. The restart's own events may
+    // already have been handled, so nothing else would lift these marks before the sweep.
     let state = evidence.instance.map(|instance| instance.state);
     let may_be_stale = matches!(state, Some(State::Stopping | State::Stopped))
         && matches!(action, Action::Taint | Action::Hold | Action::Fence);
-    if evidence.hint.is_some() && may_be_stale && now < since + RECHECK_FOR {
-        steps.push(Step::Await {
-            entry: None,
-            after: RECHECK_AFTER,
-        });
+    if evidence.event.is_some() && may_be_stale && now < since + STOP_POLL_TIMEOUT {
+        steps.push(Step::requeue(STOP_POLL_INTERVAL));
     }
 
     if *action == Action::Note {
-        steps.extend(until_quiet(evidence.lease, evidence.read_at).map(await_lease));
+        steps.extend(until_quiet(evidence.lease, evidence.read_at).map(Step::requeue));
     }
 
     let dead = matches!(action, Action::Fence | Action::Remove).then(|| {
@@ -175,33 +169,24 @@ fn registered(
         let scope = recorded
             .filter(|_| disposition == Disposition::KeepStopped && is_scoped(settings))
             .unwrap_or(PodScope::Replaceable);
-        let node = NodeFacts {
-            marks,
-            ..node.clone()
-        };
-        let reason = reason.clone();
-        DeadMachine::Fenced(
-            Fence {
-                node,
-                disposition,
-                scope,
-                is_new,
-                since,
-                reason,
-            }
-            .into(),
-        )
+        DeadMachine::Fenced(Box::new(Fence {
+            node: NodeFacts {
+                marks,
+                ..node.clone()
+            },
+            disposition,
+            scope,
+            is_new,
+            since,
+            reason: reason.clone(),
+        }))
     });
     (steps, dead)
 }
 
-fn await_lease(after: Duration) -> Step {
-    Step::Await { entry: None, after }
-}
-
 /// Whether the plan would delete the Node of an instance that EC2 doesn't know.
 pub fn deletes_unknown(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> bool {
-    let Registration::Own(node) = &facts.node_and_lease.registration else {
+    let Some(node) = facts.node_and_lease.own_node() else {
         return false;
     };
     decide(&Evidence::new(node, facts, now), settings).action == Action::DeleteUnfenced
@@ -209,7 +194,7 @@ pub fn deletes_unknown(facts: &Facts, settings: &NodeSettings, now: Timestamp) -
 
 /// Whether [`Facts::has_live_peer`] could change the plan.
 pub fn needs_peers(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> bool {
-    let Registration::Own(node) = &facts.node_and_lease.registration else {
+    let Some(node) = facts.node_and_lease.own_node() else {
         return false;
     };
     let evidence = Evidence::new(node, facts, now);
@@ -221,7 +206,7 @@ pub fn needs_peers(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> bo
 
 /// Whether [`Facts::stopped_webhook`] could change the plan, once the peers have been read.
 pub fn needs_webhooks(facts: &Facts, now: Timestamp) -> bool {
-    let Registration::Own(node) = &facts.node_and_lease.registration else {
+    let Some(node) = facts.node_and_lease.own_node() else {
         return false;
     };
     let is_fenced = node.marks.taints.contains(&OwnTaint::OutOfService);
@@ -230,14 +215,14 @@ pub fn needs_webhooks(facts: &Facts, now: Timestamp) -> bool {
 
 /// Whether EC2 is likely to say something else soon: it is one step behind the event, or the
 /// machine is going down while we race the cloud controller manager for its Node.
-fn expects_change(hint: Hint, instance: Option<Instance>, is_racing: bool) -> bool {
+fn expects_change(event: StateEvent, instance: Option<Instance>, is_racing: bool) -> bool {
     use State::*;
     let Some(instance) = instance else {
-        return !hint.state.is_alive();
+        return !event.state.is_alive();
     };
-    match (hint.state, instance.state) {
+    match (event.state, instance.state) {
         (_, ShuttingDown | Stopping) | (ShuttingDown, Terminated) if is_racing => true,
-        (Stopping, Running) => instance.launched <= hint.time,
+        (Stopping, Running) => instance.launched <= event.time,
         (Pending | Running, Stopping | Stopped)
         | (Stopped, Stopping)
         | (ShuttingDown, Pending | Running | Stopping | Stopped)
@@ -246,18 +231,18 @@ fn expects_change(hint: Hint, instance: Option<Instance>, is_racing: bool) -> bo
     }
 }
 
-/// The cloud controller manager deletes a Node that is NotReady within seconds of its termination.
-/// Losing that race costs an EBS volume nothing, since its attachment still leads to the Node's
-/// name. Nothing leads to any other volume, so for those the race is on until we have fenced it.
+/// The cloud controller manager deletes a NotReady Node within seconds of its termination. Losing
+/// that race costs an EBS volume nothing, since its attachment still gives the Node's name. No
+/// other volume can be found that way, so those need the race to be won.
 fn is_racing(node: &NodeFacts, action: Action, settings: &NodeSettings) -> bool {
     let is_undecided = matches!(action, Action::Keep | Action::Note | Action::Taint);
     // A Node's status doesn't show its local volumes.
-    let has_stakes = node.has_other_volumes || !settings.release_local_volumes.is_empty();
-    is_undecided && has_stakes && !node.ignored && node.readiness != Readiness::Ready
+    let has_volumes_at_risk = node.has_other_volumes || !settings.release_local_volumes.is_empty();
+    is_undecided && has_volumes_at_risk && !node.ignored && node.readiness != Readiness::Ready
 }
 
-/// Judges a recheck. If the `fresh` facts allow what the `planned` ones did, it returns for how
-/// long that may be relied on.
+/// Evaluates a recheck. If the `fresh` facts allow what the `planned` facts did, returns how long
+/// the result stays valid.
 pub fn recheck_valid_for(
     planned: &Facts,
     fresh: &Facts,

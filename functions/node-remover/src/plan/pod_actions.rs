@@ -1,4 +1,4 @@
-//! Which pods go when their machine is off. docs/nodes.md has it as a table.
+//! Which pods are deleted when their machine is off. docs/nodes.md has this as a table.
 
 use steward_core::marks::OwnTaint;
 use steward_nodes::marks::taint;
@@ -9,34 +9,35 @@ use super::step::{Disposition, Disruption, Fence};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodAction {
     Delete,
-    /// Delete it once the Node has gone. Until then its replacement would land there.
+    /// Delete the pod after the Node. Until then its replacement would land there.
     AfterNode,
-    /// Delete it once the Node has this taint too, which its replacement doesn't tolerate.
+    /// Delete the pod once the Node has this taint too, which its replacement doesn't tolerate.
     AfterTaint(OwnTaint),
-    /// Delete it once Kubernetes has begun to. That evicts by name, so if we were first it could
-    /// hit the replacement.
+    /// Delete the pod once Kubernetes has evicted it. Kubernetes evicts by name, so if we were
+    /// first it could hit the replacement.
     AfterEviction,
-    /// It should go, but nothing can keep its replacement off the Node, for this reason.
+    /// The pod should be deleted, but nothing can keep its replacement off the Node, for this
+    /// reason.
     Stuck(&'static str),
-    /// Leave it, for this reason.
+    /// Leave the pod, for this reason.
     Leave(&'static str),
     AlreadyDeleted,
 }
 
 /// `fence` is `None` once the Node has been deleted.
 pub fn pod_action(pod: &PodFacts, fence: Option<&Fence>) -> PodAction {
-    // A Job's finalizer keeps its pod, and the Job waits, until someone has failed that.
-    let holds_its_job = pod.controller == Controller::Job && !pod.finished;
-    if pod.deletion == Deletion::Finalizing && !holds_its_job {
+    // A Job's finalizer keeps its pod, and the Job waits, until someone marks the pod as failed.
+    let blocks_its_job = pod.controller == Controller::Job && !pod.finished;
+    if pod.deletion == Deletion::Finalizing && !blocks_its_job {
         return PodAction::AlreadyDeleted;
     }
     if pod.controller == Controller::Node {
-        // Nothing waits to replace it, but it may hold a volume.
+        // No replacement waits for this pod, but it may keep a volume attached.
         let frees_a_volume = fence.is_none() && !pod.claims.is_empty();
         return if frees_a_volume {
             PodAction::Delete
         } else {
-            PodAction::Leave("it belongs to its Node, as a DaemonSet's or a mirror pod")
+            PodAction::Leave("the pod belongs to its Node, as a DaemonSet's or a mirror pod")
         };
     }
     let may_return = fence.is_some_and(|fence| fence.disposition == Disposition::KeepStopped);
@@ -52,21 +53,21 @@ pub fn pod_action(pod: &PodFacts, fence: Option<&Fence>) -> PodAction {
 /// If the machine `may_return`, its kubelet runs the pods that are left. Otherwise Kubernetes
 /// deletes a missing Node's pods anyway.
 fn reason_to_stay(pod: &PodFacts, may_return: bool) -> Option<&'static str> {
-    // A pod that we have failed is finished too, but a run was cut off before deleting it.
+    // A pod that we have failed is finished too, but a run was interrupted before deleting it.
     if pod.deletion != Deletion::NotAsked || pod.disrupted {
         return None;
     }
     match pod.controller {
-        _ if pod.is_done() => Some("it has finished"),
+        _ if pod.is_done() => Some("the pod has finished"),
         _ if !may_return => None,
-        Controller::None => Some("it has no controller, so nothing would replace it"),
+        Controller::None => Some("the pod has no controller, so nothing would replace it"),
         // It would simply start after the boot, where failing it may use up the Job's retries.
         Controller::Job if pod.unstarted => {
-            Some("it has yet to start, and failing it would count against its Job")
+            Some("the pod has yet to start, and failing it would count against its Job")
         }
         Controller::Job => None,
         _ if pod.always_restarts => None,
-        _ => Some("its restartPolicy is not Always, so its controller might not replace it"),
+        _ => Some("the pod's restartPolicy is not Always, so its controller might not replace it"),
     }
 }
 
@@ -74,11 +75,11 @@ fn reason_to_stay(pod: &PodFacts, may_return: bool) -> Option<&'static str> {
 fn with_a_replacement(pod: &PodFacts, fence: &Fence) -> PodAction {
     // Only a pod that bypasses the scheduler can arrive on a fenced Node without tolerating that.
     let names_the_node = !pod.scheduled && pod.created > fence.since;
-    let keeps_it_off = OwnTaint::BARRIERS
+    let untolerated = OwnTaint::BARRIERS
         .into_iter()
         .find(|own| !pod.tolerates(&taint(*own)));
     let has = |own| fence.node.marks.taints.contains(&own);
-    match (keeps_it_off.filter(|_| !names_the_node), fence.disposition) {
+    match (untolerated.filter(|_| !names_the_node), fence.disposition) {
         (Some(OwnTaint::OutOfService), _) => PodAction::Delete,
         (_, Disposition::DeleteTerminated) | (None, Disposition::Finalizing) => {
             PodAction::AfterNode
@@ -93,7 +94,7 @@ fn with_a_replacement(pod: &PodFacts, fence: &Fence) -> PodAction {
     }
 }
 
-/// Whether the `NoExecute` taint would take a pod that is meant to be there when the machine
+/// Whether the `NoExecute` taint would evict a pod that should still be there when the machine
 /// starts.
 pub fn is_lost_to_eviction(pod: &PodFacts, pod_action: PodAction) -> bool {
     let stays = matches!(pod_action, PodAction::Leave(_) | PodAction::Stuck(_))
@@ -108,8 +109,8 @@ pub fn disruption(pod: &PodFacts, releases_claims: bool, may_start: bool) -> Dis
         pod.controller,
         Controller::ReplicaSet | Controller::StatefulSet(_)
     );
-    // A webhook can hold a delete for as long as a machine takes to boot. Its kubelet won't start a
-    // failed pod, which would otherwise write beside its replacement.
+    // A webhook can delay a delete for as long as a machine takes to boot. The kubelet won't start
+    // a failed pod, which would otherwise write at the same time as its replacement.
     let may_write_again = may_start && !pod.claims.is_empty();
     // Those controllers don't read the condition, and without a finalizer nothing else gets to.
     let is_plain = is_replicated && !pod.has_finalizer && !releases_claims && !may_write_again;

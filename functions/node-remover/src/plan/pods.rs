@@ -1,4 +1,4 @@
-//! A dead machine's pods, those that hold volumes first.
+//! Plans the deletion of a dead machine's pods, those with volumes first.
 
 use jiff::Timestamp;
 use steward_core::config::NodeSettings;
@@ -9,12 +9,12 @@ use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};
 
 use super::injectors;
-use super::local_volumes::{deletions, unread};
-use super::orphans::{held_back, orphaned};
+use super::local_volumes::{deletions, read_failures};
+use super::orphans::{deletable_orphans, orphaned};
 use super::pod_actions::{PodAction, is_lost_to_eviction, pod_action};
-use super::removal::{FIRST_PAUSE, pause};
+use super::removal::{MIN_DELAY, poll_delay};
 use super::step::{DeadMachine, Disposition, Fence, PodPlans, Step};
-use super::stopped::{depends_on_prospects, reason_to_stay};
+use super::stopped::{depends_on_replacement, reason_to_stay};
 use crate::facts::Workloads;
 
 pub fn pods(
@@ -27,27 +27,32 @@ pub fn pods(
         DeadMachine::Fenced(fence) => fenced(fence, workloads, settings, now),
         DeadMachine::Orphaned(orphans) => orphaned(orphans, workloads, settings),
     };
-    let unread_injectors = workloads
-        .injectors_failure
-        .iter()
-        .map(injectors::unread_injectors);
-    plans.staying.steps.extend(unread(workloads, settings)?);
-    plans.staying.steps.extend(unread_injectors);
+    let steps = &mut plans.staying.steps;
+    steps.extend(read_failures(workloads, settings)?);
+    if let Some(failure) = &workloads.injectors_failure {
+        steps.push(Step::failed_read(
+            "sidecar injectors could not be read",
+            failure,
+        ));
+    }
     Ok(plans)
 }
 
-/// The pods that may be deleted, as far as can be told from `workloads` so far.
+/// The pods that may be deleted, judging by what `workloads` has so far.
 pub fn candidates<'a>(
     dead: &DeadMachine,
     workloads: &'a Workloads,
     now: Timestamp,
 ) -> Vec<&'a PodFacts> {
     let Some(fence) = dead.fence() else {
-        return held_back(&workloads.pods);
+        return deletable_orphans(&workloads.pods);
     };
-    let actions = pod_actions(fence, workloads, now).into_iter();
-    let doomed = actions.filter(|(_, action)| *action == PodAction::Delete);
-    doomed.map(|(pod, _)| pod).collect()
+    with_action(&pod_actions(fence, workloads, now), PodAction::Delete)
+}
+
+fn with_action<'a>(actions: &[(&'a PodFacts, PodAction)], wanted: PodAction) -> Vec<&'a PodFacts> {
+    let matching = actions.iter().filter(|(_, action)| *action == wanted);
+    matching.map(|(pod, _)| *pod).collect()
 }
 
 /// Each pod, and what becomes of it.
@@ -56,30 +61,30 @@ fn pod_actions<'a>(
     workloads: &'a Workloads,
     now: Timestamp,
 ) -> Vec<(&'a PodFacts, PodAction)> {
-    let with_action = |pod: &'a PodFacts| match pod_action(pod, Some(fence)) {
-        settled @ (PodAction::Leave(_) | PodAction::AlreadyDeleted) => (pod, settled),
+    let decide = |pod: &'a PodFacts| match pod_action(pod, Some(fence)) {
+        decided @ (PodAction::Leave(_) | PodAction::AlreadyDeleted) => (pod, decided),
         pod_action => {
-            let why = reason_to_stay(pod, fence, workloads.prospects.get(&pod.uid), now);
+            let why = reason_to_stay(pod, fence, workloads.replacements.get(&pod.uid), now);
             (pod, why.map_or(pod_action, PodAction::Leave))
         }
     };
-    workloads.pods.iter().map(with_action).collect()
+    workloads.pods.iter().map(decide).collect()
 }
 
-/// The pods whose [prospects](Workloads::prospects) must be read.
-pub fn needs_prospects<'a>(
+/// The pods whose [replacement facts](Workloads::replacements) must be read.
+pub fn needs_replacement_facts<'a>(
     fence: &Fence,
     pods: &'a [PodFacts],
     now: Timestamp,
 ) -> Vec<&'a PodFacts> {
-    let is_open = |pod: &&PodFacts| {
-        let is_settled = matches!(
+    let is_undecided = |pod: &&PodFacts| {
+        let is_decided = matches!(
             pod_action(pod, Some(fence)),
             PodAction::Leave(_) | PodAction::AlreadyDeleted
         );
-        !is_settled && depends_on_prospects(pod, fence, now)
+        !is_decided && depends_on_replacement(pod, fence, now)
     };
-    pods.iter().filter(is_open).collect()
+    pods.iter().filter(is_undecided).collect()
 }
 
 fn fenced(
@@ -89,12 +94,9 @@ fn fenced(
     now: Timestamp,
 ) -> PodPlans {
     let actions = pod_actions(fence, workloads, now);
-    let doomed = actions
-        .iter()
-        .filter(|(_, action)| *action == PodAction::Delete);
-    let doomed: Vec<_> = doomed.map(|(pod, _)| *pod).collect();
+    let to_delete = with_action(&actions, PodAction::Delete);
     let awaited = injectors::awaited(fence, &workloads.injectors, now);
-    let (waiting, due): (Vec<_>, Vec<_>) = doomed
+    let (waiting, due): (Vec<_>, Vec<_>) = to_delete
         .iter()
         .partition(|pod| injectors::must_wait(pod, &awaited));
     let (others, with_volumes): (Vec<_>, Vec<_>) = due
@@ -113,25 +115,22 @@ fn fenced(
         .iter()
         .filter_map(|(pod, action)| report(pod, *action, fence));
     let mut staying: Vec<_> = reports.collect();
-    staying.extend(unread_prospects(workloads, fence, now));
+    staying.extend(replacement_failures(workloads, fence, now));
     if let Some(service) = awaited.first().filter(|_| !waiting.is_empty()) {
         let reason = format!(
             "waiting for a new backend of the webhook {}, so that pods get their sidecars",
             service.name
         );
-        let wait = Step::Await {
-            entry: Some(Entry::new(Outcome::Waiting, reason)),
-            after: injectors::ASK_EVERY,
-        };
+        let wait = Step::wait(injectors::POLL_INTERVAL, reason);
         staying.extend([postpone(&waiting, fence), wait]);
     }
-    let tolerant = Tolerant {
+    let tolerant_pods = TolerantPods {
         fence,
         pod_actions: &actions,
         has_time: now < fence.since + settings.volume_wait,
         now,
     };
-    staying.extend(tolerant.steps(!doomed.is_empty()));
+    staying.extend(tolerant_pods.steps(!to_delete.is_empty()));
     PodPlans {
         with_volumes: with_volumes.into(),
         others: delete(&others).into(),
@@ -139,27 +138,25 @@ fn fenced(
     }
 }
 
-/// Says why some pods' prospects could not be read, and tries again unless a right is missing.
-fn unread_prospects(workloads: &Workloads, fence: &Fence, now: Timestamp) -> Vec<Step> {
+/// Reports why some pods' replacement facts could not be read, and retries unless a right is
+/// missing.
+fn replacement_failures(workloads: &Workloads, fence: &Fence, now: Timestamp) -> Vec<Step> {
     let of_pods = workloads.pods.iter();
-    let failures = of_pods.filter_map(|pod| workloads.prospects.get(&pod.uid)?.as_ref().err());
+    let failures = of_pods.filter_map(|pod| workloads.replacements.get(&pod.uid)?.as_ref().err());
     let mut steps = Vec::new();
     for failure in failures {
         let reason = format!("pods with volumes stay on the stopped machine: {failure}");
         if failure.cause == Cause::MissingRbac {
             steps.push(Step::report(Outcome::RightMissing, reason));
         } else {
-            steps.push(Step::Await {
-                entry: Some(Entry::new(Outcome::Waiting, reason)),
-                after: pause(fence.since, now),
-            });
+            steps.push(Step::wait(poll_delay(fence.since, now), reason));
         }
     }
     steps.dedup();
     steps
 }
 
-/// Names a pod that is not going to be deleted.
+/// Reports a pod that is not going to be deleted.
 fn report(pod: &PodFacts, pod_action: PodAction, fence: &Fence) -> Option<Step> {
     match pod_action {
         PodAction::Leave(why) if fence.disposition == Disposition::KeepStopped => {
@@ -200,18 +197,19 @@ fn postpone(pods: &[&PodFacts], fence: &Fence) -> Step {
 }
 
 /// The pods whose replacements tolerate the out-of-service taint.
-struct Tolerant<'a> {
+struct TolerantPods<'a> {
     fence: &'a Fence,
     pod_actions: &'a [(&'a PodFacts, PodAction)],
-    /// They are still worth waiting for. After that they are named, and left to the sweep.
+    /// These pods are still waited for. After that they are reported, and left to the sweep.
     has_time: bool,
     now: Timestamp,
 }
 
-impl Tolerant<'_> {
-    fn steps(&self, others_are_going: bool) -> Vec<Step> {
-        let needs_taint = self.having(PodAction::AfterTaint(OwnTaint::Unavailable));
-        let needs_eviction = self.having(PodAction::AfterTaint(OwnTaint::Evicting));
+impl TolerantPods<'_> {
+    fn steps(&self, is_deleting_others: bool) -> Vec<Step> {
+        let having = |action| with_action(self.pod_actions, action);
+        let needs_taint = having(PodAction::AfterTaint(OwnTaint::Unavailable));
+        let needs_eviction = having(PodAction::AfterTaint(OwnTaint::Evicting));
         let is_lost = |(pod, pod_action): &&(&PodFacts, PodAction)| {
             self.fence.disposition == Disposition::KeepStopped
                 && is_lost_to_eviction(pod, *pod_action)
@@ -220,15 +218,15 @@ impl Tolerant<'_> {
         if !needs_taint.is_empty() {
             steps.extend(self.taint(OwnTaint::Unavailable, &needs_taint));
         }
-        // `NoExecute` evicts every pod that doesn't tolerate it, and does so by name. So it waits
-        // until those that we delete have gone, and is not used at all if one is to stay.
+        // `NoExecute` evicts every pod that doesn't tolerate it, and does so by name. So it is
+        // added only after our own deletions, and not at all if some pod is to stay.
         let lost = || self.pod_actions.iter().filter(is_lost).map(|(pod, _)| *pod);
-        let stays_for_good =
+        let stays_permanently =
             |pod: &&PodFacts| is_lost_to_eviction(pod, pod_action(pod, Some(self.fence)));
         let why = |staying| {
             format!("only a NoExecute taint would keep it off, and that would also evict {staying}")
         };
-        match (lost().find(stays_for_good), lost().next()) {
+        match (lost().find(stays_permanently), lost().next()) {
             _ if needs_eviction.is_empty() => {}
             (Some(staying), _) => {
                 steps.extend(needs_eviction.iter().map(|pod| kept(pod, &why(staying))))
@@ -238,37 +236,23 @@ impl Tolerant<'_> {
                 let why = format!("its replacement would land here: {}", why(staying));
                 steps.extend(needs_eviction.iter().map(|pod| left(pod, &why, self.fence)));
             }
-            _ if others_are_going || !needs_taint.is_empty() => {
-                steps.extend(self.wait(
-                    &needs_eviction,
-                    "the NoExecute taint that would keep it off waits for other pods to go",
-                ));
+            _ if is_deleting_others || !needs_taint.is_empty() => {
+                let why = "the NoExecute taint that would keep it off waits for other pods to go";
+                steps.extend(self.wait(&needs_eviction, why));
             }
             _ => steps.extend(self.taint(OwnTaint::Evicting, &needs_eviction)),
         }
-        steps.extend(self.wait(
-            &self.having(PodAction::AfterEviction),
-            "Kubernetes has yet to evict it",
-        ));
+        let awaits_eviction = having(PodAction::AfterEviction);
+        steps.extend(self.wait(&awaits_eviction, "Kubernetes has yet to evict it"));
 
-        let after_node = self.having(PodAction::AfterNode);
+        let after_node = having(PodAction::AfterNode);
         if self.fence.disposition == Disposition::Finalizing {
-            steps.extend(self.wait(
-                &after_node,
-                "it tolerates every taint, and a finalizer keeps the Node",
-            ));
+            let why = "it tolerates every taint, and a finalizer keeps the Node";
+            steps.extend(self.wait(&after_node, why));
         } else if !after_node.is_empty() {
             steps.push(postpone(&after_node, self.fence));
         }
         steps
-    }
-
-    fn having(&self, wanted: PodAction) -> Vec<&PodFacts> {
-        let matching = self
-            .pod_actions
-            .iter()
-            .filter(|(_, pod_action)| *pod_action == wanted);
-        matching.map(|(pod, _)| *pod).collect()
     }
 
     fn taint(&self, own: OwnTaint, pods: &[&PodFacts]) -> Vec<Step> {
@@ -278,12 +262,8 @@ impl Tolerant<'_> {
             let node = self.fence.node.clone();
             let mut marks = node.marks.clone();
             marks.taints.insert(own);
-            let reason = format!(
-                "added {}:{}, since {} tolerates the fence",
-                own.key(),
-                own.effect(),
-                pods[0]
-            );
+            let (key, effect, pod) = (own.key(), own.effect(), pods[0]);
+            let reason = format!("added {key}:{effect}, since {pod} tolerates the fence");
             steps.extend([
                 Step::RECHECK_NOW,
                 Step::Mark {
@@ -295,10 +275,7 @@ impl Tolerant<'_> {
                 },
             ]);
         }
-        steps.push(Step::Await {
-            entry: None,
-            after: FIRST_PAUSE,
-        });
+        steps.push(Step::requeue(MIN_DELAY));
         steps
     }
 
@@ -306,10 +283,7 @@ impl Tolerant<'_> {
         if pods.is_empty() || !self.has_time {
             return pods.iter().map(|pod| kept(pod, why)).collect();
         }
-        let after = pause(self.fence.since, self.now);
-        vec![
-            postpone(pods, self.fence),
-            Step::Await { entry: None, after },
-        ]
+        let after = poll_delay(self.fence.since, self.now);
+        vec![postpone(pods, self.fence), Step::requeue(after)]
     }
 }

@@ -13,7 +13,7 @@ use super::evidence::Evidence;
 use super::node::node;
 use super::step::{DeadMachine, Fence, Plan, PodPlans};
 use crate::facts::{
-    Facts, Hint, Lease, Namesakes, NodeAndLease, Registration, Visibility, Workloads,
+    Facts, Lease, Namesakes, NodeAndLease, Registration, StateEvent, Visibility, Workloads,
 };
 
 pub const STATES: [State; 6] = [
@@ -40,7 +40,7 @@ pub struct Scene {
     pub node: NodeFacts,
     pub lease: Option<Lease>,
     pub instance: Option<Instance>,
-    pub hint: Option<Hint>,
+    pub event: Option<StateEvent>,
     pub visibility: Option<Visibility>,
     pub namesakes: Namesakes,
     pub has_live_peer: bool,
@@ -62,7 +62,7 @@ pub fn ec2_says(state: impl Into<Option<State>>) -> Scene {
             launched: ago(HOUR),
             can_hibernate: false,
         }),
-        hint: None,
+        event: None,
         visibility: None,
         namesakes: Namesakes::RuledOut,
         has_live_peer: true,
@@ -89,7 +89,7 @@ impl Scene {
 
     pub fn event(self, state: State, seconds_ago: i64) -> Self {
         Self {
-            hint: Some(Hint {
+            event: Some(StateEvent {
                 state,
                 time: ago(seconds_ago),
                 first_seen: NOW,
@@ -113,12 +113,12 @@ impl Scene {
         let region = "us-east-1".parse().unwrap();
         let visibility = Visibility {
             region,
-            sees_some: true,
-            misses_a_ready_one: false,
+            knows_some_instances: true,
+            misses_a_ready_node: false,
             is_within_limit: true,
         };
         Self {
-            hint: None,
+            event: None,
             visibility: Some(visibility),
             ..self
         }
@@ -128,14 +128,14 @@ impl Scene {
         let Self {
             lease,
             instance,
-            hint,
+            event,
             ..
         } = *self;
         Evidence {
             node: &self.node,
             lease,
             instance,
-            hint,
+            event,
             read_at: now,
             stopped_webhook: None,
             namesakes: self.namesakes,
@@ -156,10 +156,10 @@ impl Scene {
             namesakes: self.namesakes,
             has_live_peer: self.has_live_peer,
             instance: self.instance,
-            hint: self.hint,
+            event: self.event,
             visibility: self.visibility.clone(),
             stopped_webhook: None,
-            leftovers: Vec::new(),
+            orphaned_attachments: Vec::new(),
             was_removed: false,
         }
     }

@@ -1,5 +1,5 @@
-//! Names the Nodes that have gone silent while EC2 says that their machines run. Nothing of ours
-//! may touch their pods, which wait until someone switches the machine off.
+//! Reports the Nodes that are silent while EC2 says that their machines are running. The remover
+//! must not touch their pods, which wait until someone stops or terminates the machine.
 
 use jiff::{SignedDuration, Timestamp};
 use steward_core::Outcome;
@@ -7,7 +7,7 @@ use steward_nodes::journal::Entry;
 use steward_nodes::silence::{GRACE, Tally};
 
 /// A reboot is over by then.
-const NAMED_AFTER: SignedDuration = SignedDuration::from_mins(5);
+const REPORT_AFTER: SignedDuration = SignedDuration::from_mins(5);
 
 /// A Node whose machine is not known to be off.
 pub struct NodeLiveness<'a> {
@@ -17,7 +17,7 @@ pub struct NodeLiveness<'a> {
     pub unknown_since: Option<Timestamp>,
     pub is_ignored: bool,
     /// False if EC2 could not be asked, as about a disrupted zone.
-    pub is_said_to_run: bool,
+    pub is_known_to_run: bool,
 }
 
 /// Each entry comes with its Node's name, unless it is about a zone.
@@ -29,11 +29,11 @@ pub fn silence<'a>(
     for liveness in nodes {
         let since = liveness
             .unknown_since
-            .filter(|since| now.duration_since(*since) + GRACE >= NAMED_AFTER);
+            .filter(|since| now.duration_since(*since) + GRACE >= REPORT_AFTER);
         tally.add(liveness.zone, since.is_some());
-        if let Some(since) = since.filter(|_| liveness.is_said_to_run && !liveness.is_ignored) {
+        if let Some(since) = since.filter(|_| liveness.is_known_to_run && !liveness.is_ignored) {
             let reason = format!(
-                "Kubernetes has not heard from it since before {since:.0}, but EC2 says \
+                "Kubernetes has not heard from the Node since before {since:.0}, but EC2 says \
                  running, so its volumes can't move. If it hangs, stop or terminate the instance"
             );
             entries.push((Some(liveness.node), Entry::new(Outcome::Silent, reason)));
@@ -60,7 +60,7 @@ mod tests {
             zone: node.get(..1),
             unknown_since: unknown_for.map(ago),
             is_ignored: false,
-            is_said_to_run: true,
+            is_known_to_run: true,
         }
     }
 
@@ -85,18 +85,18 @@ mod tests {
 
     #[test]
     fn a_zone_is_dark_when_most_of_it_is_silent_even_if_ec2_cannot_be_asked() {
-        let unasked = |node| NodeLiveness {
-            is_said_to_run: false,
+        let without_ec2 = |node| NodeLiveness {
+            is_known_to_run: false,
             ..liveness(node, Some(600))
         };
         assert_eq!(
-            named([unasked("a1"), unasked("a2"), liveness("a3", None)]),
+            named([without_ec2("a1"), without_ec2("a2"), liveness("a3", None)]),
             [(None, Outcome::ZoneDark)]
         );
         assert_eq!(
             named([
-                unasked("a1"),
-                unasked("a2"),
+                without_ec2("a1"),
+                without_ec2("a2"),
                 liveness("a3", None),
                 liveness("a4", None)
             ]),

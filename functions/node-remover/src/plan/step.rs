@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use steward_core::Outcome;
 use steward_core::dry_run::Effect;
 use steward_core::marks::{Marks, PodScope};
 use steward_core::plan::PlanStep;
+use steward_core::{Cause, Failure, Outcome};
 use steward_nodes::attachments::Attachment;
 use steward_nodes::journal::Entry;
 use steward_nodes::node::NodeFacts;
@@ -18,13 +18,13 @@ pub type Plan = steward_core::plan::Plan<Step>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Report(Entry),
-    /// Come back to see what the writes have led to. A dry run makes none, and so doesn't.
-    Await {
+    /// Reconcile again to see the result of the writes. A dry run makes none, and so skips this.
+    Requeue {
         entry: Option<Entry>,
         after: Duration,
     },
-    /// Go on only if the Node, its Lease and EC2 still lead to this plan. An earlier recheck of the same
-    /// attempt serves if it is younger than `max_age`.
+    /// Continue only if the Node, its Lease and EC2 still lead to this plan. An earlier recheck of
+    /// the same attempt is reused if it is younger than `max_age`.
     Recheck {
         max_age: Duration,
     },
@@ -44,9 +44,9 @@ pub enum Step {
         pods: Vec<PodDeletion>,
         reason: String,
     },
-    /// For a pod that is bound to no Node. Its StatefulSet then makes the claim again.
+    /// For a pod that is bound to no Node. Its StatefulSet then creates the claim again.
     ReleaseClaim(Release),
-    /// These pods go in a later attempt. It does nothing, but a dry run names them.
+    /// A later attempt deletes these pods. The step does nothing, but a dry run names them.
     Postpone {
         pods: Vec<PodFacts>,
         reason: String,
@@ -86,7 +86,7 @@ pub enum Disruption {
 impl PodDeletion {
     /// Neither failing a pod nor deleting its claim can be undone, so a dry-run delete first shows
     /// whether a webhook protects the pod.
-    pub fn needs_trial(&self) -> bool {
+    pub fn needs_dry_run(&self) -> bool {
         self.disruption != Disruption::Skip || !self.releases.is_empty()
     }
 }
@@ -106,7 +106,7 @@ pub struct Release {
 pub struct PodPlans {
     pub with_volumes: Plan,
     pub others: Plan,
-    /// Names the pods that are not deleted, and prepares for those that go later.
+    /// Reports the pods that are not deleted, and prepares for those that are deleted later.
     pub staying: Plan,
 }
 
@@ -121,17 +121,17 @@ pub enum DeadMachine {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Orphans {
-    pub leftovers: Vec<Attachment>,
+    pub attachments: Vec<Attachment>,
     pub name: NameUse,
     pub was_removed_by_us: bool,
 }
 
-/// Whether another machine uses the name of a Node that has gone.
+/// Whether another machine uses a deleted Node's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NameUse {
-    Vacant,
-    /// Its Lease is fresh, and may be another machine's.
-    InDoubt,
+    Unused,
+    /// The Lease is fresh, and may be another machine's.
+    Unknown,
     /// There is a new Node, or the Lease was renewed after the death.
     Taken,
 }
@@ -145,7 +145,7 @@ pub enum Disposition {
     DeleteStopped,
     /// The machine is terminated, so its pods can be deleted after its Node too.
     DeleteTerminated,
-    /// The same, but the Node has been deleted and a finalizer keeps it.
+    /// The machine is terminated, and its Node has been deleted but a finalizer keeps it.
     Finalizing,
 }
 
@@ -189,7 +189,7 @@ impl Fence {
     }
 }
 
-pub fn doomed_pods(plan: &Plan) -> impl Iterator<Item = &PodFacts> {
+pub fn pods_deleted_by(plan: &Plan) -> impl Iterator<Item = &PodFacts> {
     let deletions = plan.steps.iter().flat_map(|step| match step {
         Step::DeletePods { pods, .. } => &pods[..],
         _ => &[],
@@ -208,6 +208,25 @@ impl Step {
 
     pub fn report(outcome: Outcome, reason: impl Into<String>) -> Self {
         Self::Report(Entry::new(outcome, reason))
+    }
+
+    /// Reports a read that failed, and the `consequence`.
+    pub fn failed_read(consequence: &str, failure: &Failure) -> Self {
+        let outcome = match failure.cause {
+            Cause::MissingRbac => Outcome::RightMissing,
+            _ => Outcome::NotVerified,
+        };
+        Self::report(outcome, format!("{consequence}: {failure}"))
+    }
+
+    pub fn requeue(after: Duration) -> Self {
+        Self::Requeue { entry: None, after }
+    }
+
+    /// Requeues, and reports what is being waited for.
+    pub fn wait(after: Duration, reason: String) -> Self {
+        let entry = Some(Entry::new(Outcome::Waiting, reason));
+        Self::Requeue { entry, after }
     }
 }
 
@@ -247,9 +266,9 @@ impl PlanStep for Step {
             }
             Self::DeleteEmptyNode { .. } => vec![Entry::new(
                 Outcome::WouldRemove,
-                "it is an empty Node of ours",
+                "the remover created this empty Node",
             )],
-            Self::Await { .. }
+            Self::Requeue { .. }
             | Self::Recheck { .. }
             | Self::CreateEmptyNode
             | Self::DeleteAttachment { .. } => Vec::new(),

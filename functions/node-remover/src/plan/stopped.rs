@@ -10,10 +10,10 @@ use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
 use super::evidence::Evidence;
 use super::step::Fence;
-use crate::facts::Prospects;
+use crate::facts::ReplacementFacts;
 
-/// A pod leaves a healthy machine within this time of the fence, or not at all. What allows it later
-/// may be the start of the other machines, just before its own.
+/// A pod leaves a healthy machine within this time of the fence, or not at all. A later chance to
+/// move may only mean that the other machines have started, just before its own.
 const MOVES_WITHIN: SignedDuration = SignedDuration::from_mins(1);
 
 /// The choice is recorded in the mark, and may only become more cautious. Otherwise the first
@@ -41,8 +41,8 @@ pub fn is_scoped(settings: &NodeSettings) -> bool {
     settings.stopped == WhenStopped::Fence
 }
 
-/// Whether only its [`Prospects`] can tell if the pod stays.
-pub fn depends_on_prospects(pod: &PodFacts, fence: &Fence, now: Timestamp) -> bool {
+/// Whether the pod's [`ReplacementFacts`] are needed to decide if it stays.
+pub fn depends_on_replacement(pod: &PodFacts, fence: &Fence, now: Timestamp) -> bool {
     fence.scope == PodScope::Stateful
         && !is_leaving(pod)
         && plain_obstacle(pod, fence, now).is_none()
@@ -52,51 +52,56 @@ pub fn depends_on_prospects(pod: &PodFacts, fence: &Fence, now: Timestamp) -> bo
 pub fn reason_to_stay(
     pod: &PodFacts,
     fence: &Fence,
-    prospects: Option<&Result<Prospects>>,
+    replacement: Option<&Result<ReplacementFacts>>,
     now: Timestamp,
 ) -> Option<&'static str> {
     match fence.scope {
         _ if is_leaving(pod) => None,
-        PodScope::Nothing => Some("no other Node was up to take it when its machine stopped"),
-        PodScope::Stateful => plain_obstacle(pod, fence, now).or_else(|| obstacle(pod, prospects)),
+        PodScope::Nothing => Some("no other Node was up to take the pod when its machine stopped"),
+        PodScope::Stateful => {
+            plain_obstacle(pod, fence, now).or_else(|| obstacle(pod, replacement))
+        }
         PodScope::Replaceable => None,
     }
 }
 
-/// Kubernetes has evicted it, someone has deleted it, or we have begun to.
+/// Kubernetes has evicted the pod, someone has deleted it, or we have begun to.
 fn is_leaving(pod: &PodFacts) -> bool {
     pod.deletion != Deletion::NotAsked || pod.disrupted
 }
 
-/// One that takes no call to see.
+/// An obstacle that shows without any further call.
 fn plain_obstacle(pod: &PodFacts, fence: &Fence, now: Timestamp) -> Option<&'static str> {
     if !pod.ephemeral_claims.is_empty() {
-        Some("deleting it would delete its ephemeral volume, and its machine may start again")
+        Some("deleting the pod would delete its ephemeral volume, and its machine may start again")
     } else if pod.claims.is_empty() {
-        Some("it has no persistent volume to free, and its machine may start again")
+        Some("the pod has no persistent volume to free, and its machine may start again")
     } else if now > fence.since + MOVES_WITHIN {
-        Some("it could not move when its machine stopped, and that may start again")
+        Some("the pod could not move when its machine stopped, and the machine may start again")
     } else {
         None
     }
 }
 
-fn obstacle(pod: &PodFacts, prospects: Option<&Result<Prospects>>) -> Option<&'static str> {
-    let prospects = match prospects {
-        Some(Ok(prospects)) => prospects,
+fn obstacle(
+    pod: &PodFacts,
+    replacement: Option<&Result<ReplacementFacts>>,
+) -> Option<&'static str> {
+    let replacement = match replacement {
+        Some(Ok(replacement)) => replacement,
         Some(Err(failure)) if failure.cause == Cause::MissingRbac => {
-            return Some("a right is missing to tell whether it could run elsewhere");
+            return Some("a right is missing to tell whether the pod could run elsewhere");
         }
         _ => return Some("what its replacement needs could not be read"),
     };
-    match (&pod.controller, &prospects.replicas) {
-        _ if !prospects.has_sound_claims => {
+    match (&pod.controller, &replacement.replicas) {
+        _ if !replacement.has_usable_claims => {
             Some("one of its claims is missing, unbound or being deleted")
         }
-        _ if !prospects.has_destination => {
+        _ if !replacement.has_destination => {
             Some("no other Node that is up can reach its volumes and is open to it")
         }
-        _ if !prospects.are_webhooks_up => {
+        _ if !replacement.are_webhooks_up => {
             Some("an admission webhook that its replacement must pass has no backend that is up")
         }
         (Controller::StatefulSet(_), None) => Some("its StatefulSet would not create it again"),

@@ -7,7 +7,7 @@ use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
 use super::scene::*;
 use super::{Fence, stopped};
-use crate::facts::{Prospects, Replicas};
+use crate::facts::{ReplacementFacts, Replicas};
 
 fn scope(scene: &Scene) -> PodScope {
     scene.fence().scope
@@ -16,13 +16,13 @@ fn scope(scene: &Scene) -> PodScope {
 fn reason_to_stay(
     pod: &PodFacts,
     scope: PodScope,
-    prospects: Option<&Result<Prospects>>,
+    replacement: Option<&Result<ReplacementFacts>>,
 ) -> Option<&'static str> {
     let fence = Fence {
         scope,
         ..ec2_says(Stopped).fence()
     };
-    stopped::reason_to_stay(pod, &fence, prospects, NOW)
+    stopped::reason_to_stay(pod, &fence, replacement, NOW)
 }
 
 fn alone(scene: Scene) -> Scene {
@@ -90,13 +90,13 @@ fn a_termination_or_the_setting_delete_has_no_scope() {
     );
 }
 
-fn prospects(has_destination: bool, not_ready: Option<&[&str]>) -> Result<Prospects> {
+fn replacement(has_destination: bool, not_ready: Option<&[&str]>) -> Result<ReplacementFacts> {
     let replicas = not_ready.map(|names| Replicas {
         not_ready: names.iter().map(ToString::to_string).collect(),
         ..Default::default()
     });
-    Ok(Prospects {
-        has_sound_claims: true,
+    Ok(ReplacementFacts {
+        has_usable_claims: true,
         has_destination,
         replicas,
         are_webhooks_up: true,
@@ -118,24 +118,24 @@ fn a_healthy_machine_loses_only_the_pods_that_a_move_helps() {
         with_volume(pod("db", Controller::Other)),
         pod("web", Controller::ReplicaSet),
     );
-    let good = || prospects(true, Some(&[]));
+    let good = || replacement(true, Some(&[]));
     let refused = Err(Failure::new(Cause::MissingRbac, ""));
-    for (pod, prospects, words) in [
+    for (pod, replacement, words) in [
         (&db, good(), None),
         (&cache, good(), None),
-        (&operated, prospects(true, None), None),
+        (&operated, replacement(true, None), None),
         (&web, good(), Some("no persistent volume")),
         (&scratch, good(), Some("ephemeral volume")),
-        (&db, prospects(false, None), Some("can reach its volumes")),
-        (&db, prospects(true, Some(&["db-1"])), Some("not Ready")),
+        (&db, replacement(false, None), Some("can reach its volumes")),
+        (&db, replacement(true, Some(&["db-1"])), Some("not Ready")),
         (
             &db,
-            prospects(true, None),
+            replacement(true, None),
             Some("would not create it again"),
         ),
         (
             &db,
-            good().map(|it| Prospects {
+            good().map(|it| ReplacementFacts {
                 are_webhooks_up: false,
                 ..it
             }),
@@ -143,26 +143,26 @@ fn a_healthy_machine_loses_only_the_pods_that_a_move_helps() {
         ),
         (&db, refused, Some("a right is missing")),
     ] {
-        let reason = reason_to_stay(pod, Stateful, Some(&prospects));
+        let reason = reason_to_stay(pod, Stateful, Some(&replacement));
         assert_eq!(reason.is_some(), words.is_some(), "{reason:?}");
         assert!(
             reason.unwrap_or("").contains(words.unwrap_or("")),
             "{reason:?}"
         );
-        assert!(reason_to_stay(pod, Nothing, Some(&prospects)).is_some());
+        assert!(reason_to_stay(pod, Nothing, Some(&replacement)).is_some());
         assert_eq!(reason_to_stay(pod, Replaceable, None), None);
     }
 }
 
 #[test]
 fn a_pod_leaves_a_healthy_machine_only_in_the_first_minute() {
-    let (db, prospects) = (
+    let (db, replacement) = (
         with_volume(pod("db", Controller::Other)),
-        prospects(true, None),
+        replacement(true, None),
     );
     let goes = |fenced_ago| {
         let fence = ec2_says(Stopped).marked(fenced_ago).fence();
-        stopped::reason_to_stay(&db, &fence, Some(&prospects), NOW).is_none()
+        stopped::reason_to_stay(&db, &fence, Some(&replacement), NOW).is_none()
     };
     assert!(goes(60) && !goes(61));
 }

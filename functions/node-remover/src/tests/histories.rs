@@ -20,15 +20,15 @@ use steward_core::{Cause, Failure, Requeue, Result};
 use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Deletion, PodFacts};
 
-use super::world::{NAMES, World, will_be_replaced};
-use crate::facts::{Facts, Hint, Namesakes, Registration, Volumes, Workloads};
+use super::world::{Model, NAMES, will_be_replaced};
+use crate::facts::{Facts, Namesakes, Registration, StateEvent, Volumes, Workloads};
 use crate::observe::Observe;
 use crate::plan::scene::WHEN_STOPPED;
 use crate::plan::{DeadMachine, Disposition, Fence, NameUse, Step, recheck_valid_for};
 use crate::reconcile::reconcile;
 
 #[derive(Clone, Debug)]
-enum Happening {
+enum Incident {
     Launch {
         name: usize,
     },
@@ -64,22 +64,22 @@ struct Conditions {
     steps: usize,
     has_backlog: bool,
     /// The search for namesakes fails, or finds one in another VPC.
-    doubts_names: bool,
+    may_have_namesakes: bool,
 }
 
 const FAIR: Conditions = Conditions {
     ec2_lag: 0,
     steps: usize::MAX,
     has_backlog: false,
-    doubts_names: false,
+    may_have_namesakes: false,
 };
 /// Enough for the longest way: the fence, two more taints, and the eviction.
 const ATTEMPTS: usize = 5;
 
 impl Conditions {
-    fn facts(self, world: &World, machine: usize, hint: Option<Hint>) -> Facts {
-        let mut facts = world.facts(machine, hint, self.ec2_lag);
-        if self.doubts_names {
+    fn facts(self, world: &Model, machine: usize, event: Option<StateEvent>) -> Facts {
+        let mut facts = world.facts(machine, event, self.ec2_lag);
+        if self.may_have_namesakes {
             facts.namesakes = Namesakes::Possible;
         }
         facts
@@ -88,7 +88,7 @@ impl Conditions {
 
 /// One attempt for one machine.
 struct Attempt<'a> {
-    world: RefCell<&'a mut World>,
+    world: RefCell<&'a mut Model>,
     machine: usize,
     facts: &'a Facts,
     settings: &'a NodeSettings,
@@ -102,24 +102,24 @@ struct Attempt<'a> {
     has_rechecked: Cell<bool>,
 }
 
-async fn happen(world: &mut World, happening: Happening) {
-    match happening {
-        Happening::Launch { name } => world.launch(name),
-        Happening::Step { machine, towards } => world.step(machine, towards),
-        Happening::Hang { machine } => world.hang(machine),
-        Happening::Wait { seconds } => world.wait(seconds),
-        Happening::CloudController => world.delete_terminated_nodes(),
-        Happening::Deliver { from_latest, run } if !world.events.is_empty() => {
+async fn apply_incident(world: &mut Model, incident: Incident) {
+    match incident {
+        Incident::Launch { name } => world.launch(name),
+        Incident::Step { machine, towards } => world.step(machine, towards),
+        Incident::Hang { machine } => world.hang(machine),
+        Incident::Wait { seconds } => world.wait(seconds),
+        Incident::CloudController => world.delete_terminated_nodes(),
+        Incident::Deliver { from_latest, run } if !world.events.is_empty() => {
             let count = world.events.len();
-            let (machine, hint) = world.events[count - 1 - from_latest % count];
-            let hint = Hint {
+            let (machine, event) = world.events[count - 1 - from_latest % count];
+            let event = StateEvent {
                 first_seen: world.now,
-                ..hint
+                ..event
             };
-            invoke(world, machine, Some(hint), run).await;
+            invoke(world, machine, Some(event), run).await;
         }
-        Happening::Deliver { .. } => {}
-        Happening::Sweep { run } => {
+        Incident::Deliver { .. } => {}
+        Incident::Sweep { run } => {
             for machine in 0..world.machines.len() {
                 invoke(world, machine, None, run).await;
             }
@@ -128,7 +128,7 @@ async fn happen(world: &mut World, happening: Happening) {
 }
 
 /// Has the driver reconcile the machine, for up to [`ATTEMPTS`] attempts.
-async fn invoke(world: &mut World, machine: usize, hint: Option<Hint>, run: Conditions) {
+async fn invoke(world: &mut Model, machine: usize, event: Option<StateEvent>, run: Conditions) {
     let retry = Retry::queued(Deadline::after(Duration::from_hours(1)), Duration::MAX);
     let driver = match run.has_backlog {
         true => Driver::new(retry, 1).with_backlog(),
@@ -137,12 +137,12 @@ async fn invoke(world: &mut World, machine: usize, hint: Option<Hint>, run: Cond
     let (settings, steps_left) = (world.settings.clone(), Cell::new(run.steps));
     let mut attempts = 0..ATTEMPTS;
     let result = driver.run(async |task| {
-        let facts = run.facts(world, machine, hint);
+        let facts = run.facts(world, machine, event);
         let has_node = matches!(
             facts.node_and_lease.registration,
             Registration::Own(_) | Registration::Empty { .. }
         );
-        if attempts.next().is_none() || (!has_node && facts.leftovers.is_empty()) {
+        if attempts.next().is_none() || (!has_node && facts.orphaned_attachments.is_empty()) {
             return Ok(Requeue::Done);
         }
         let attempt = Attempt {
@@ -179,8 +179,8 @@ impl Observe for Attempt<'_> {
             DeadMachine::Fenced(fence) => self
                 .node_stays
                 .set(fence.disposition == Disposition::KeepStopped),
-            DeadMachine::Orphaned(orphans) if orphans.name == NameUse::Vacant => {
-                workloads.vacancy = Some(world.vacancy(self.machine, self.run.ec2_lag));
+            DeadMachine::Orphaned(orphans) if orphans.name == NameUse::Unused => {
+                workloads.unused_name = Some(world.unused_name(self.machine, self.run.ec2_lag));
             }
             DeadMachine::Orphaned(_) => {}
         }
@@ -206,7 +206,7 @@ impl Observe for Attempt<'_> {
         Ok(Volumes {
             staying: world.pods_of(self.machine),
             attached: world.attached_to(self.machine),
-            held: Ok(Vec::new()),
+            in_use: Ok(Vec::new()),
             freed_at: None,
         })
     }
@@ -230,9 +230,9 @@ impl Executor for Attempt<'_> {
             | Step::AlreadyMarked { .. }
             | Step::Postpone { .. }
             | Step::ReleaseClaim(_) => {}
-            Step::Await { after, .. } => return Ok(Next::RequeueAfter(after)),
+            Step::Requeue { after, .. } => return Ok(Next::RequeueAfter(after)),
             Step::Recheck { .. } => {
-                let fresh = self.run.facts(&world, machine, self.facts.hint);
+                let fresh = self.run.facts(&world, machine, self.facts.event);
                 recheck_valid_for(self.facts, &fresh, self.settings, world.now)
                     .ok_or(Failure::new(Cause::Conflict, "changed"))?;
                 self.has_rechecked.set(true);
@@ -276,7 +276,7 @@ impl Attempt<'_> {
         let harms_its_user = match step {
             Step::Report(_)
             | Step::AlreadyMarked { .. }
-            | Step::Await { .. }
+            | Step::Requeue { .. }
             | Step::Postpone { .. }
             | Step::Recheck { .. } => false,
             Step::Mark { marks, .. } => {
@@ -347,9 +347,9 @@ impl Attempt<'_> {
 }
 
 /// The history, and then two sweeps that nothing disturbs.
-async fn play(world: &mut World, history: Vec<Happening>) {
-    for happening in history {
-        happen(world, happening).await;
+async fn play(world: &mut Model, history: Vec<Incident>) {
+    for incident in history {
+        apply_incident(world, incident).await;
     }
     // Long enough for a Lease to lapse, and for a forgotten instance's Node to count as old and
     // silent. The second sweep comes after the wait for volumes.
@@ -357,7 +357,7 @@ async fn play(world: &mut World, history: Vec<Happening>) {
         world.wait(seconds);
     }
     for _ in 0..2 {
-        happen(world, Happening::Sweep { run: FAIR }).await;
+        apply_incident(world, Incident::Sweep { run: FAIR }).await;
         world.wait(5 * 60);
     }
 }
@@ -366,26 +366,28 @@ fn any_conditions() -> impl Strategy<Value = Conditions> {
     let ec2_lag = select(&[0, 0, 1, 10, 60, 300][..]);
     let steps = prop_oneof![Just(usize::MAX), 1..24usize];
     let conditions = (ec2_lag, steps, any::<bool>(), prop::bool::weighted(0.2));
-    conditions.prop_map(|(ec2_lag, steps, has_backlog, doubts_names)| Conditions {
-        ec2_lag,
-        steps,
-        has_backlog,
-        doubts_names,
-    })
+    conditions.prop_map(
+        |(ec2_lag, steps, has_backlog, may_have_namesakes)| Conditions {
+            ec2_lag,
+            steps,
+            has_backlog,
+            may_have_namesakes,
+        },
+    )
 }
 
-fn any_happening() -> impl Strategy<Value = Happening> {
+fn any_incident() -> impl Strategy<Value = Incident> {
     let step = (any::<Index>(), select(&[Running, Stopped, Terminated][..]));
     let wait = select(&[1, 10, 30, 60, 700, 4000][..]);
     let delivery = (prop_oneof![0..2usize, 0..100usize], any_conditions());
     prop_oneof![
-        2 => (0..NAMES.len()).prop_map(|name| Happening::Launch { name }),
-        9 => step.prop_map(|(machine, towards)| Happening::Step { machine, towards }),
-        1 => any::<Index>().prop_map(|machine| Happening::Hang { machine }),
-        4 => wait.prop_map(|seconds| Happening::Wait { seconds }),
-        1 => Just(Happening::CloudController),
-        7 => delivery.prop_map(|(from_latest, run)| Happening::Deliver { from_latest, run }),
-        1 => any_conditions().prop_map(|run| Happening::Sweep { run }),
+        2 => (0..NAMES.len()).prop_map(|name| Incident::Launch { name }),
+        9 => step.prop_map(|(machine, towards)| Incident::Step { machine, towards }),
+        1 => any::<Index>().prop_map(|machine| Incident::Hang { machine }),
+        4 => wait.prop_map(|seconds| Incident::Wait { seconds }),
+        1 => Just(Incident::CloudController),
+        7 => delivery.prop_map(|(from_latest, run)| Incident::Deliver { from_latest, run }),
+        1 => any_conditions().prop_map(|run| Incident::Sweep { run }),
     ]
 }
 
@@ -396,11 +398,11 @@ proptest! {
     fn no_history_harms_a_running_machine_and_sweeps_clear_the_dead(
         stopped in select(&WHEN_STOPPED[..]),
         releases_claims in prop::bool::weighted(0.8),
-        history in prop::collection::vec(any_happening(), 0..120),
+        history in prop::collection::vec(any_incident(), 0..120),
     ) {
         let release_local_volumes = Vec::from_iter(releases_claims.then(String::new));
         let settings = NodeSettings { stopped, release_local_volumes, ..Default::default() };
-        let mut world = World::new(settings);
+        let mut world = Model::new(settings);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         runtime.unwrap().block_on(play(&mut world, history));
 

@@ -28,8 +28,8 @@ pub struct AwsSecret<'a> {
 
 async fn client(aws: &Aws, store: &SecretsManagerStore) -> Result<Client> {
     let client = aws.client(Client::new, &store.region, store.role.as_ref());
-    let blame = |failure| Parameter::TokenRoleArns.blame(failure);
-    client.await.map_err(blame)
+    let advise = |failure| Parameter::TokenRoleArns.advise(failure);
+    client.await.map_err(advise)
 }
 
 pub async fn read<'a>(

@@ -90,7 +90,7 @@ impl<'a> Need<'a> {
     pub fn network_path<T>(service: &str, call: impl Future<Output = Result<T>> + 'a) -> Self {
         let test = call.map(|reply| match reply {
             Err(failure) if failure.aws.is_none() => Err(failure),
-            _ => Ok("it answers"),
+            _ => Ok("the service answers"),
         });
         Self::new(format!("path to {service}"), test)
     }

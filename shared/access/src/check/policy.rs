@@ -25,7 +25,7 @@ pub struct AdmissionPolicy {
     pub prevents: &'static str,
 }
 
-/// A write that is only ever sent as a dry run.
+/// A write that is only ever sent as a server-side dry run.
 pub struct DryRunWrite {
     /// Also gives the request's method.
     pub right: Right,
@@ -57,7 +57,6 @@ impl DryRunWrite {
 }
 
 impl AdmissionPolicy {
-    /// The name of its step.
     pub fn step(&self) -> String {
         format!("policy {}", self.name)
     }
@@ -75,12 +74,12 @@ impl AdmissionPolicy {
 
     /// A refusal by anything but this policy is an error, since it says nothing of the policy.
     pub async fn try_write(&self, kube: &Kube, write: &DryRunWrite) -> Result<Admission> {
-        let ours = format!("ValidatingAdmissionPolicy '{}'", self.name);
+        let denial = format!("ValidatingAdmissionPolicy '{}'", self.name);
         let send = async {
             let request = write.request().map_err(kube::Error::HttpError)?;
             match kube.client.request_text(request).await {
                 Ok(_) => Ok(Admission::Allowed),
-                Err(kube::Error::Api(it)) if it.message.contains(&ours) => Ok(Admission::Denied),
+                Err(kube::Error::Api(it)) if it.message.contains(&denial) => Ok(Admission::Denied),
                 Err(error) => Err(error),
             }
         };
@@ -89,16 +88,16 @@ impl AdmissionPolicy {
 
     pub async fn expect_denial(&self, kube: &Kube, admission: Result<Admission>) -> StepResult {
         match admission {
-            Ok(Admission::Denied) => StepResult::passed("it denies a forbidden write"),
+            Ok(Admission::Denied) => StepResult::passed("the policy denies a forbidden write"),
             Ok(Admission::Allowed) => StepResult::Failed(self.not_enforced(kube).await),
-            Err(why) => StepResult::NotVerified(why.prefixed("it could not be tried")),
+            Err(why) => StepResult::NotVerified(why.prefixed("the policy could not be tested")),
         }
     }
 
     async fn not_enforced(&self, kube: &Kube) -> Failure {
         let (function, group) = (kube.function, group_of(kube.function));
         let why = format!(
-            "the admission policy {} does not hold {function}, which may {}",
+            "the admission policy {} does not restrict {function}, which may {}",
             self.name, self.prevents
         );
         let Some(user) = kube.whoami().await.ok().filter(|it| !it.is_in(&group)) else {

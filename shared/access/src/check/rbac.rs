@@ -1,4 +1,4 @@
-//! Asks a cluster who the function is, and which rights it holds. A review stores nothing.
+//! Asks a cluster who the function is, and which rights it has. A review stores nothing.
 
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
@@ -61,12 +61,12 @@ pub async fn rbac(
     user: &User,
     permissions: &[Permission<'_>],
 ) -> bool {
-    let mut lacking = Vec::new();
+    let mut missing = Vec::new();
     for permission in permissions {
         let subject = subject.clone().check(permission.action());
         match is_allowed(kube, permission).await {
             Ok(true) => step(context, subject, StepResult::passed("allowed")),
-            Ok(false) => lacking.push(permission),
+            Ok(false) => missing.push(permission),
             // The other reviews would only fail in the same way.
             Err(failure) => {
                 context.report.fail(subject, &failure);
@@ -75,18 +75,19 @@ pub async fn rbac(
         }
     }
     let group = group_of(kube.function);
-    // Rights may be bound to any group, so being outside ours is a fault only if some are lacking.
-    if lacking.is_empty() || user.is_in(&group) || user.is_service_account() {
-        for permission in &lacking {
+    // Rights may be bound to any group, so being outside the function's group is a fault only if
+    // some are missing.
+    if missing.is_empty() || user.is_in(&group) || user.is_service_account() {
+        for permission in &missing {
             let failure = permission.right.missing(kube.function, &permission.scope());
             let subject = subject.clone().check(permission.action());
             context.report.fail(subject, &failure);
         }
     } else {
         let mut failure = wrong_group(user, &group);
-        if lacking.len() < permissions.len() {
+        if missing.len() < permissions.len() {
             // Someone who binds a group of their own must learn what to add to it.
-            let each = lacking.iter().map(|it| it.action() + &it.scope());
+            let each = missing.iter().map(|it| it.action() + &it.scope());
             let each = each.collect::<Vec<_>>().join(", ");
             failure = failure.prefixed(format!("{} may not {each}", kube.function));
         }
@@ -97,7 +98,7 @@ pub async fn rbac(
         };
         context.report.fail(of_cluster.check("group"), &failure);
     }
-    lacking.is_empty()
+    missing.is_empty()
 }
 
 /// The failure of a user who lacks rights, and is not in the group that has them.
@@ -110,7 +111,6 @@ pub fn wrong_group(user: &User, wanted: &str) -> Failure {
     )
 }
 
-/// Whether the client's user holds the right.
 pub async fn is_allowed(kube: &Kube, permission: &Permission<'_>) -> Result<bool> {
     let right = permission.right;
     let (resource, subresource) = right

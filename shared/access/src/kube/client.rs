@@ -1,18 +1,21 @@
-//! The limits on calls to one API server: in time, in number, and after it has stopped answering.
+//! Calls to one API server, with timeouts, a concurrency limit and a circuit breaker.
 
+use std::fmt::Debug;
 use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::serde::de::DeserializeOwned;
+use kube::api::ListParams;
 use kube::config::AuthInfo;
 use kube::{Api, Client, Resource};
-use steward_core::failure::innermost;
+use steward_core::failure::{found, innermost};
 use steward_core::function::Function;
 use steward_core::rights::Right;
 use steward_core::{Cause, Failure, Result};
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
+use tokio::time::{self, Instant};
 
 use super::login::Caller;
 use super::refusal::refusal;
@@ -23,11 +26,11 @@ use crate::endpoint::Server;
 use crate::health::Health;
 use crate::kubeconfig::kubeconfig;
 
-/// Includes a call's retries, which otherwise can outlast the invocation.
-const CALL_LIMIT: Duration = Duration::from_secs(5);
+/// Includes a call's retries, which could otherwise use up the invocation.
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A write also waits for admission webhooks, whose backends may have died with the Node. Each may
 /// take 30 seconds to fail open, and the API server gives up on the whole after 34.
-const WRITE_LIMIT: Duration = Duration::from_secs(35);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
 /// For the whole process. A slow call releases its client's permit only if it gets one of these.
 static SLOW_CALLS: Semaphore = Semaphore::const_new(128);
 
@@ -35,7 +38,7 @@ static SLOW_CALLS: Semaphore = Semaphore::const_new(128);
 pub struct Kube {
     /// Who is calling, for field managers and error messages.
     pub function: Function,
-    /// Retries a throttled request, and a read that met a 503 or 504.
+    /// Retries a throttled request, and a read that got a 503 or 504.
     pub client: Client,
     /// Without retries, for evictions: there a 429 is a disruption budget's answer.
     pub single_shot: Client,
@@ -53,7 +56,7 @@ impl Kube {
         user: AuthInfo,
         caller: Caller,
     ) -> Result<Self> {
-        // The errors of this step can quote a key, so none is passed on.
+        // These errors can quote a key, so none is passed on.
         let unusable = || {
             let message = format!(
                 "the address, CA or credential for {} is malformed; replace it",
@@ -72,7 +75,6 @@ impl Kube {
         ))
     }
 
-    /// The same limits over clients that are made already.
     pub fn from_clients(
         function: Function,
         client: Client,
@@ -100,7 +102,6 @@ impl Kube {
         Api::all(self.client.clone())
     }
 
-    /// The objects of a kind in one namespace.
     pub fn within<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
         &self,
         namespace: &str,
@@ -108,24 +109,24 @@ impl Kube {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    /// Makes a request within the limits. A failure names the `right` that it needed.
+    /// Sends a request within the limits. A failure names the `right` that the request needed.
     pub async fn call<T>(
         &self,
         right: Right,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T> {
-        let limit = if right.stores() {
-            WRITE_LIMIT
+        let timeout = if right.stores() {
+            WRITE_TIMEOUT
         } else {
-            CALL_LIMIT
+            CALL_TIMEOUT
         };
-        self.call_within(limit, right, request).await
+        self.call_within(timeout, right, request).await
     }
 
-    /// The same with a timeout of its own, which starts when the call is sent.
+    /// Like [`call`](Self::call), with a timeout that starts when the request is sent.
     pub async fn call_within<T>(
         &self,
-        limit: Duration,
+        timeout: Duration,
         right: Right,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T> {
@@ -133,7 +134,13 @@ impl Kube {
         let permit = self.in_flight.acquire().await;
         let (call, probe) = match self.health.admit(queued_at).await {
             Ok(admitted) => admitted,
-            Err(cause) => return Err(no_answer(cause, right, "earlier calls got none either")),
+            Err(cause) => {
+                return Err(no_answer(
+                    cause,
+                    right,
+                    "earlier calls also went unanswered",
+                ));
+            }
         };
         let release_permit = async {
             drop(probe);
@@ -141,7 +148,7 @@ impl Kube {
             drop(permit);
             slow_permit
         };
-        let reply = when_slow(tokio::time::timeout(limit, request), release_permit).await;
+        let reply = when_slow(time::timeout(timeout, request), release_permit).await;
         let (cause, why) = match reply {
             Ok(Ok(value)) => {
                 self.health.record_answer(true);
@@ -161,11 +168,11 @@ impl Kube {
                 return Err(Failure::new(Cause::Unavailable, message));
             }
             // Missing a short timeout shows that the server is slow, not that it is out of reach.
-            Err(_) if limit < CALL_LIMIT => {
-                let message = format!("no answer in {limit:?}");
+            Err(_) if timeout < CALL_TIMEOUT => {
+                let message = format!("no answer in {timeout:?}");
                 return Err(Failure::new(Cause::OutOfTime, message));
             }
-            Err(_) => (Cause::Unavailable, format!("none in {limit:?}")),
+            Err(_) => (Cause::Unavailable, format!("timed out after {timeout:?}")),
             Ok(Err(error)) if never_connected(&error) => (Cause::NoNetworkPath, innermost(&error)),
             Ok(Err(error)) => (Cause::Unavailable, innermost(&error)),
         };
@@ -173,7 +180,27 @@ impl Kube {
         Err(no_answer(cause, right, &why))
     }
 
-    /// Logs in, and returns whom the cluster takes this credential for. Needs no RBAC of ours.
+    /// Returns `None` if the object doesn't exist.
+    pub async fn get<K: Clone + Debug + DeserializeOwned>(
+        &self,
+        right: Right,
+        api: Api<K>,
+        name: &str,
+    ) -> Result<Option<K>> {
+        found(self.call(right, api.get(name)).await)
+    }
+
+    /// Reads one page, which is the whole list unless `params` sets a limit.
+    pub async fn list<K: Clone + Debug + DeserializeOwned>(
+        &self,
+        right: Right,
+        api: Api<K>,
+        params: ListParams,
+    ) -> Result<Vec<K>> {
+        Ok(self.call(right, api.list(&params)).await?.items)
+    }
+
+    /// The user that the cluster authenticates this credential as. Needs no RBAC.
     pub async fn whoami(&self) -> Result<User> {
         const REVIEW: Right = Right::new("create", "authentication.k8s.io", "selfsubjectreviews");
         let reviews = self.all::<SelfSubjectReview>();
@@ -204,8 +231,8 @@ fn no_answer(cause: Cause, right: Right, why: &str) -> Failure {
     )
 }
 
-/// A write whose reply was lost may have been made all the same, and must then be recorded.
-/// `took_effect` reads the object to tell.
+/// A write whose reply was lost may have succeeded, and must then be recorded. `took_effect` reads
+/// the object to find out.
 pub async fn unless_it_took_effect(
     write: Result<()>,
     took_effect: impl AsyncFnOnce() -> Result<bool>,

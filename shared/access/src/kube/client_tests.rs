@@ -70,7 +70,7 @@ async fn delete(kube: &Kube, name: &str) -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_read_ends_after_five_seconds_and_a_write_outlasts_any_webhook() {
+async fn a_read_times_out_after_five_seconds_and_a_write_waits_for_any_webhook() {
     let (kube, started) = (connect().0, Instant::now());
     assert_eq!(get(&kube, "silent").await, Err(Cause::Unavailable));
     assert_eq!(started.elapsed(), 5 * SECOND);
@@ -78,7 +78,10 @@ async fn a_read_ends_after_five_seconds_and_a_write_outlasts_any_webhook() {
 
     let started = Instant::now();
     let failure = delete(&kube, "silent").await.unwrap_err();
-    assert_eq!(failure.message, "delete nodes got no answer: none in 35s");
+    assert_eq!(
+        failure.message,
+        "delete nodes got no answer: timed out after 35s"
+    );
     assert_eq!(started.elapsed(), 35 * SECOND);
 }
 
@@ -95,7 +98,7 @@ async fn a_lasting_throttle_is_named_and_no_write_is_sent_again_on_old_facts() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn sixteen_calls_are_in_flight_and_waiting_for_a_turn_uses_up_no_time_limit() {
+async fn sixteen_calls_are_in_flight_and_waiting_for_a_permit_uses_up_no_timeout() {
     let (kube, requests) = connect();
     let calls = join_all((0..160).map(|_| get(&kube, "busy")));
     let at_first = async {
@@ -108,7 +111,7 @@ async fn sixteen_calls_are_in_flight_and_waiting_for_a_turn_uses_up_no_time_limi
 }
 
 #[tokio::test(start_paused = true)]
-async fn slow_calls_give_their_turns_to_those_behind_them() {
+async fn slow_calls_release_their_permits() {
     let (kube, started) = (connect().0, Instant::now());
     let slow = join_all((0..16).map(|_| delete(&kube, "past-a-webhook")));
     let behind = async { (get(&kube, "well").await, started.elapsed()) };
@@ -141,7 +144,7 @@ async fn a_thousand_calls_to_a_hung_server_all_fail_within_three_timeouts() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_that_hang_beside_an_answered_one_are_not_held_against_the_server() {
+async fn calls_that_hang_beside_an_answered_call_do_not_count_against_the_server() {
     let (kube, _) = connect();
     let names = ["silent", "silent", "silent", "silent", "busy"];
     join_all(names.map(|name| get(&kube, name))).await;
@@ -158,7 +161,7 @@ async fn even_a_refusal_is_an_answer_and_starts_the_count_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn missing_a_short_limit_is_not_held_against_the_server() {
+async fn missing_a_short_timeout_does_not_count_against_the_server() {
     let (kube, started) = (connect().0, Instant::now());
     let nodes = kube.all::<Node>();
     for _ in 0..4 {

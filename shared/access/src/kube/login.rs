@@ -16,20 +16,13 @@ const MAP_THE_ROLES: &str = "To add all of a cluster's access entries at once, d
 /// Whose credential a client holds.
 pub enum Caller {
     /// The function, through the cluster's role or else as itself.
-    Iam {
-        /// Knows the function's own role.
-        aws: Rc<Aws>,
-        /// The cluster that is called.
-        cluster: Box<Cluster>,
-    },
-    /// A reader, with the token of a role.
+    Iam { aws: Rc<Aws>, cluster: Box<Cluster> },
+    /// A reader, with a token that this role has signed.
     Reader {
-        /// The role that signed it.
         role: Box<Role>,
-        /// The cluster that is called.
         cluster: Box<Cluster>,
     },
-    /// Someone else. Holds the explanation.
+    /// Someone else. Holds the explanation of a 401.
     Other(String),
 }
 
@@ -42,7 +35,7 @@ impl Caller {
         };
         let role = match &cluster.role {
             Some(role) => {
-                aws.doubt_session(role);
+                aws.invalidate_session(role);
                 Ok(role)
             }
             None => aws.own_role().await,
@@ -58,8 +51,7 @@ impl Caller {
     }
 }
 
-/// The failure of a role that a cluster doesn't know, with what to add in both authentication
-/// modes.
+/// For a role that the cluster doesn't know. It gives the fix for both authentication modes.
 fn unmapped(role: &Role, cluster: &Cluster, group: &str) -> Failure {
     let why = format!(
         "the cluster answered 401: it has no access entry for {arn}. Add one with \

@@ -1,4 +1,4 @@
-//! A Kubernetes client whose every call has a time limit, and whose every error names its fix.
+//! A Kubernetes client in which every call has a timeout, and every error names its fix.
 
 mod client;
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Sorts an API server's errors by cause.
+//! Classifies an API server's errors by cause.
 
 use kube::core::Status;
 use steward_core::function::Function;
@@ -9,15 +9,15 @@ use steward_core::{Cause, Failure};
 pub fn refusal(function: Function, right: Right, status: &Status) -> Failure {
     let Right { verb, resource, .. } = right;
     let cause = match status.code {
-        // An admission webhook's 403 has the same reason as RBAC's, so only the words tell.
+        // An admission webhook's 403 has the same reason as RBAC's, so only the message differs.
         403 if status.message.contains(&format!("cannot {verb} resource")) => {
             return right.missing(function, "");
         }
         // A proxy's 404 page has no such reason, and says nothing about the object.
         404 if status.reason == "NotFound" => Cause::NotFound,
         409 => Cause::Conflict,
-        // An unreachable webhook with `failurePolicy: Fail` gives a 500. Trying again won't help,
-        // so it counts as a refusal.
+        // An unreachable webhook with `failurePolicy: Fail` gives a 500. A retry won't help, so it
+        // counts as a refusal.
         500 if status.message.contains("failed calling webhook") => Cause::Rejected,
         404 | 410 | 429 | 500.. => Cause::Unavailable,
         _ => Cause::Rejected,
@@ -32,8 +32,8 @@ pub fn refusal(function: Function, right: Right, status: &Status) -> Failure {
             causes.map(|cause| &*cause.message).collect(),
         ),
     };
-    let said = [&[summary], &details[..]].concat().join(" ");
-    let message = format!("{verb} {resource} answered {}: {said}", status.code);
+    let explanation = [&[summary], &details[..]].concat().join(" ");
+    let message = format!("{verb} {resource} answered {}: {explanation}", status.code);
     // To an eviction, a 429 is a disruption budget's answer.
     if status.code == 429 && resource != EVICT_POD.resource {
         return Failure::throttle(message);

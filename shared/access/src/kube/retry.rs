@@ -1,4 +1,4 @@
-//! Which requests are sent again.
+//! Which requests are retried.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use tower::BoxError;
 use tower::retry::Policy;
 
-/// After this the server's last answer stands. It is under a call's limit, so that the answer is
-/// what gets reported, and short, since the facts behind a write age while it waits.
+/// Shorter than a call's timeout, so that the server's last answer is what gets reported. It is
+/// also short because the facts behind a write age while it waits.
 const RETRY_FOR: Duration = Duration::from_secs(4);
 
 /// The groups of the reviews, which are POSTs that only ask a question.
@@ -19,14 +19,14 @@ const REVIEWS: [&str; 2] = [
     "/apis/authorization.k8s.io/",
 ];
 
-/// kube's retries of 429, 503 and 504, except that a write is sent again only after a 429.
+/// kube's retries of 429, 503 and 504, except that a write is retried only after a 429.
 ///
-/// A 429 turns a request away unread, but a 503 or 504 may come after the write has landed. A
-/// second try would then get 409 or 404, and our own write would pass for someone else's.
+/// A 429 rejects a request unread, but a 503 or 504 may come after the write has succeeded. A retry
+/// would then get 409 or 404, and our own write would be mistaken for someone else's.
 #[derive(Clone)]
 pub struct SafeRetry(RetryPolicy);
 
-/// It goes with the request, since the policy that sees a first try is shared by them all.
+/// Stored in the request, since all first attempts share one policy.
 #[derive(Clone)]
 struct FirstSent(Instant);
 
@@ -48,9 +48,9 @@ impl<B> Policy<Request<Body>, Response<B>, BoxError> for SafeRetry {
         if is_write(request) && status != StatusCode::TOO_MANY_REQUESTS {
             return None;
         }
-        let last_try = request.extensions().get::<FirstSent>()?.0 + RETRY_FOR;
-        let pause = self.0.retry(request, result)?;
-        (pause.deadline() <= last_try).then_some(pause)
+        let last_attempt = request.extensions().get::<FirstSent>()?.0 + RETRY_FOR;
+        let delay = self.0.retry(request, result)?;
+        (delay.deadline() <= last_attempt).then_some(delay)
     }
 
     fn clone_request(&mut self, request: &Request<Body>) -> Option<Request<Body>> {
@@ -79,7 +79,7 @@ mod tests {
     const NODE: &str = "/api/v1/nodes/a";
 
     /// How often a request is sent to a server that answers `first`, and then 200.
-    async fn tries(method: &str, path: &str, first: u16) -> u32 {
+    async fn attempts(method: &str, path: &str, first: u16) -> u32 {
         let count = Cell::new(0);
         let server = service_fn(|_: Request<Body>| {
             count.update(|count| count + 1);
@@ -99,7 +99,7 @@ mod tests {
         for method in ["POST", "PUT", "PATCH", "DELETE"] {
             for (status, expected) in [(429, 2), (500, 1), (503, 1), (504, 1)] {
                 assert_eq!(
-                    tries(method, NODE, status).await,
+                    attempts(method, NODE, status).await,
                     expected,
                     "{method} {status}"
                 );
@@ -113,7 +113,7 @@ mod tests {
         for (method, path) in [("GET", NODE), ("POST", review)] {
             for (status, expected) in [(429, 2), (500, 1), (503, 2), (504, 2)] {
                 assert_eq!(
-                    tries(method, path, status).await,
+                    attempts(method, path, status).await,
                     expected,
                     "{method} {status}"
                 );

@@ -52,7 +52,7 @@ impl<C: Clone + Send + 'static> Pool<C> {
 }
 
 trait Closable: Send + Sync {
-    /// `None` if it is closed.
+    /// `None` if the pool is closed.
     fn last_used(&self) -> Option<Instant>;
     /// A call that is under way has its own copy of the client, and so is not disturbed.
     fn close(&self);

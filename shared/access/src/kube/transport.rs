@@ -15,20 +15,20 @@ use super::retry::SafeRetry;
 use super::sockets::{self, Pool, Socket};
 use crate::client_certificate::https_connector;
 
-/// Under a call's limit, so that a blocked path is told from a server that is slow to answer.
-const CONNECT_LIMIT: Duration = Duration::from_secs(4);
+/// Shorter than a call's timeout, which distinguishes a blocked path from a slow server.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The name did not resolve, or nothing accepted a connection at its address.
 #[derive(Debug, thiserror::Error)]
 #[error("no connection")]
 struct NoConnection(#[source] BoxError);
 
-/// What one process asks of one API server at a time, besides the calls that have proved slow.
+/// The most concurrent calls to one API server, not counting those that have proved slow.
 pub(super) const MAX_IN_FLIGHT: usize = 16;
 
 /// Two clients over the same connections.
 pub struct Clients {
-    /// Retries a throttled request, and a read that met a 503 or 504.
+    /// Retries a throttled request, and a read that got a 503 or 504.
     pub retrying: Client,
     pub single_shot: Client,
 }
@@ -62,7 +62,7 @@ async fn connect(server: Uri) -> Result<TokioIo<Socket>, NoConnection> {
     tcp.enforce_http(false);
     // Nagle's algorithm stalls a new connection for 40 ms: half of a cold start.
     tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CONNECT_LIMIT));
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let connected = tcp.oneshot(server).await;
     let stream = connected
         .map_err(|error| NoConnection(error.into()))?
@@ -70,7 +70,7 @@ async fn connect(server: Uri) -> Result<TokioIo<Socket>, NoConnection> {
     Ok(TokioIo::new(Socket { stream, _permit }))
 }
 
-/// Whether a request failed before it had a connection. A failed TLS handshake had one.
+/// Whether a request failed before it had a TCP connection. A failed TLS handshake doesn't count.
 pub fn never_connected(error: &(dyn Error + 'static)) -> bool {
     error.is::<NoConnection>() || error.source().is_some_and(never_connected)
 }

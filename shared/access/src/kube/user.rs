@@ -3,24 +3,22 @@
 /// A user, as the cluster's authenticator gives it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct User {
-    /// Its name.
     pub name: String,
-    /// Its groups, with those that Kubernetes adds.
+    /// Includes the groups that Kubernetes adds.
     pub groups: Vec<String>,
 }
 
 impl User {
-    /// Whether it is in the group.
     pub fn is_in(&self, group: &str) -> bool {
         self.groups.iter().any(|it| it == group)
     }
 
-    /// A ServiceAccount's groups are fixed, so it can be in none of ours.
+    /// A ServiceAccount's groups are fixed, so it can't be added to a function's group.
     pub fn is_service_account(&self) -> bool {
         self.name.starts_with("system:serviceaccount:")
     }
 
-    /// Who it is, for a person who looks for a mistyped group. Quotes show a stray space.
+    /// The name and groups, for finding a mistyped group. The quotes reveal a stray space.
     pub fn describe(&self) -> String {
         let groups = self
             .groups

@@ -23,7 +23,7 @@ pub struct Cluster {
     /// The groups of the entries that name the cluster.
     pub groups: Vec<String>,
     /// What the cluster's tags are matched against, once they are known.
-    pub selectors: Vec<Selector>,
+    pub selectors: Vec<TagSelector>,
 }
 
 impl Cluster {
@@ -39,7 +39,7 @@ impl Cluster {
 
     /// The groups that a cluster with these tags is in, or `None` if no entry selects it.
     pub fn groups_if_selected(&self, tags: &BTreeMap<String, String>) -> Option<Vec<String>> {
-        let selects = |selector: &&Selector| selector.matches(tags);
+        let selects = |selector: &&TagSelector| selector.matches(tags);
         let selectors: Vec<_> = self.selectors.iter().filter(selects).collect();
         let groups = selectors
             .iter()
@@ -59,13 +59,13 @@ impl fmt::Display for Cluster {
 
 /// One `clusters` entry that has `tags`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Selector {
+pub struct TagSelector {
     /// A cluster must have all of these.
     pub tags: BTreeMap<String, String>,
     pub group: Option<String>,
 }
 
-impl Selector {
+impl TagSelector {
     pub fn matches(&self, tags: &BTreeMap<String, String>) -> bool {
         let has_tag = |(key, value): (&String, &String)| tags.get(key) == Some(value);
         self.tags.iter().all(has_tag)
@@ -79,7 +79,7 @@ pub struct Discovery {
     /// `None` is the function's own role and account.
     pub role: Option<Role>,
     /// A cluster is selected if any of these matches it.
-    pub selectors: Vec<Selector>,
+    pub selectors: Vec<TagSelector>,
 }
 
 impl Discovery {

@@ -19,12 +19,12 @@ mod tests;
 mod tokens;
 mod values;
 
-pub use self::cluster::{Cluster, Discovery, Overrides, Selector};
+pub use self::cluster::{Cluster, Discovery, Overrides, TagSelector};
 pub use self::document::schema;
 pub use self::environment::Environment;
 pub use self::parse::MAX_BYTES;
 pub use self::resolve::resolve;
-pub use self::resolved::{Config, InUse, Trouble};
+pub use self::resolved::{Config, ConfigProblem, InUse};
 pub use self::settings::{
     DrainSettings, HealSettings, MAX_DRAIN_DEADLINE, MAX_VOLUME_WAIT, NodeSettings, PodsStay,
     Settings, WhenKarpenter, WhenRebalance, WhenStopped, WhenToHeal,

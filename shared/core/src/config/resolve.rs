@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use super::cluster::{Cluster, Discovery, EntryScope, Selector};
+use super::cluster::{Cluster, Discovery, EntryScope, TagSelector};
 use super::document::{ClusterEntry, Document, Text};
 use super::environment::Environment;
 use super::faults::{Faults, Section};
@@ -210,7 +210,7 @@ impl Resolver<'_> {
                 if regions.is_empty() {
                     regions.push(self.home.clone());
                 }
-                let selector = Selector {
+                let selector = TagSelector {
                     tags,
                     group: entry.group,
                 };
@@ -249,7 +249,7 @@ impl Resolver<'_> {
         }
     }
 
-    fn add_discovery(&mut self, region: Region, role: &Option<Role>, selector: Selector) {
+    fn add_discovery(&mut self, region: Region, role: &Option<Role>, selector: TagSelector) {
         let discoveries = &mut self.config.discoveries;
         let is_same = |known: &&mut Discovery| known.region == region && known.role == *role;
         match discoveries.iter_mut().find(is_same) {

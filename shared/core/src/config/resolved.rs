@@ -98,7 +98,7 @@ impl Config {
 
 /// What is wrong with the current document, when the function can run anyway.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Trouble {
+pub enum ConfigProblem {
     /// The document is in use, since its faults are in sections that this function does not need.
     Tolerated(Failure),
     /// An earlier config is in use.
@@ -109,7 +109,7 @@ pub enum Trouble {
 #[derive(Clone, Debug)]
 pub struct InUse {
     pub config: Rc<Config>,
-    pub trouble: Option<Trouble>,
+    pub problem: Option<ConfigProblem>,
     /// Whether `config` came from a document with an unknown top-level key, and may lack a section.
     is_partial: bool,
 }
@@ -119,7 +119,7 @@ impl InUse {
     pub fn kept(mut self, failure: Failure) -> Self {
         Rc::make_mut(&mut self.config).are_node_settings_in_doubt = true;
         Self {
-            trouble: Some(Trouble::Kept(failure)),
+            problem: Some(ConfigProblem::Kept(failure)),
             ..self
         }
     }
@@ -134,7 +134,7 @@ impl InUse {
         let Some(mut failure) = faults.failure() else {
             return Ok(Self {
                 config: config.into(),
-                trouble: None,
+                problem: None,
                 is_partial,
             });
         };
@@ -161,7 +161,7 @@ impl InUse {
                 }
                 Ok(Self {
                     config: config.into(),
-                    trouble: Some(Trouble::Tolerated(failure)),
+                    problem: Some(ConfigProblem::Tolerated(failure)),
                     is_partial,
                 })
             }

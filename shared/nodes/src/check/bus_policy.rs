@@ -27,13 +27,13 @@ pub fn admits(policy: &Value, account: &str) -> Match {
 fn covers(statement: &Value, account: &str) -> Match {
     let is_put = |it: &Value| matches!(it.as_str(), Some("events:PutEvents" | "events:*" | "*"));
     // IAM stores an account's ID as the ARN of its root.
-    let is_theirs = |it: &str| {
+    let is_account = |it: &str| {
         it == "*" || it == account || Arn::parse(it).is_some_and(|arn| arn.account == account)
     };
     let principal = &statement["Principal"];
     let principals = as_list(principal.get("AWS").unwrap_or(principal));
     if !as_list(&statement["Action"]).iter().any(is_put)
-        || !principals.iter().filter_map(Value::as_str).any(is_theirs)
+        || !principals.iter().filter_map(Value::as_str).any(is_account)
     {
         return Match::No;
     }

@@ -12,7 +12,7 @@ use aws_sdk_eventbridge::Client;
 use aws_sdk_eventbridge::types::RuleState;
 use serde_json::Value;
 use steward_access::Context;
-use steward_access::aws::Aws;
+use steward_access::aws::{Aws, paginate};
 use steward_access::aws_error::aws_failure;
 use steward_access::check::{Need, StepResult};
 use steward_access::fleet::Connection;
@@ -167,9 +167,9 @@ fn list(kinds: &[&EventKind]) -> String {
 
 fn evaluate_bus_policy(policy: &Value, account: &str) -> StepResult {
     match admits(policy, account) {
-        Match::Yes => StepResult::passed(format!("it admits {account}")),
+        Match::Yes => StepResult::passed(format!("the bus admits {account}")),
         Match::Maybe => StepResult::not_verified(format!(
-            "whether it admits {account} rests on a condition, such as its organization, that only \
+            "whether the bus admits {account} depends on a condition, such as its organization, that only \
              a real event would test"
         )),
         Match::No => {
@@ -185,8 +185,8 @@ fn evaluate_bus_policy(policy: &Value, account: &str) -> StepResult {
 async fn read_rules(aws: &Aws, cluster: &Cluster, bus: &str) -> Result<Vec<ForwardingRule>> {
     let (region, role) = (&cluster.region, cluster.role.as_ref());
     let client = aws.client(Client::new, region, role).await?;
-    let (mut rules, mut next_token) = (Vec::new(), None);
-    loop {
+    let mut rules = Vec::new();
+    paginate(async |next_token| {
         let request = client.list_rule_names_by_target().target_arn(bus);
         let page = request.set_next_token(next_token).send().await;
         let page = page.map_err(|error| aws_failure("events:ListRuleNamesByTarget", error))?;
@@ -199,11 +199,10 @@ async fn read_rules(aws: &Aws, cluster: &Cluster, bus: &str) -> Result<Vec<Forwa
                 pattern: parse_json(rule.event_pattern())?,
             });
         }
-        next_token = page.next_token.filter(|token| !token.is_empty());
-        if next_token.is_none() {
-            return Ok(rules);
-        }
-    }
+        Ok(page.next_token)
+    })
+    .await?;
+    Ok(rules)
 }
 
 async fn read_bus_policy(aws: &Aws) -> Result<Value> {

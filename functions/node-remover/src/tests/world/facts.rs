@@ -9,12 +9,12 @@ use steward_nodes::marks::taint;
 use steward_nodes::node::Readiness;
 use steward_nodes::pods::{Controller, PodFacts};
 
-use super::{World, instance_id, is_address};
+use super::{Model, instance_id, is_address};
 use crate::facts::*;
 
 const FORGOTTEN_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
-impl World {
+impl Model {
     pub fn is_in_use(&self, name: usize) -> bool {
         self.machines
             .iter()
@@ -44,7 +44,7 @@ impl World {
         self.machines[id.unwrap()].latest().state
     }
 
-    pub fn facts(&self, machine: usize, hint: Option<Hint>, ec2_lag: i64) -> Facts {
+    pub fn facts(&self, machine: usize, event: Option<StateEvent>, ec2_lag: i64) -> Facts {
         let node = self.nodes.get(&self.machines[machine].name);
         let registration = match node {
             Some(node) if node.facts.empty_for.is_some() => Registration::Empty {
@@ -56,17 +56,18 @@ impl World {
             None => Registration::Gone,
         };
         let is_gone = matches!(registration, Registration::Gone | Registration::Replaced);
-        let mut leftovers = self.attached_to(machine);
-        leftovers.retain(|attachment| is_gone && attachment.instance == instance_id(machine));
+        let mut orphaned_attachments = self.attached_to(machine);
+        orphaned_attachments
+            .retain(|attachment| is_gone && attachment.instance == instance_id(machine));
         let duration = SignedDuration::from_secs(40);
         let lease = node.map(|node| Lease {
             renewed: node.renewed,
             duration,
         });
-        let visibility = hint.is_none().then(|| Visibility {
+        let visibility = event.is_none().then(|| Visibility {
             region: "us-east-1".parse().unwrap(),
-            sees_some: true,
-            misses_a_ready_one: false,
+            knows_some_instances: true,
+            misses_a_ready_node: false,
             is_within_limit: true,
         });
         let instance = self.ec2(machine, ec2_lag);
@@ -77,16 +78,16 @@ impl World {
                 read_at: self.now,
             },
             namesakes: match is_address(self.machines[machine].name)
-                && self.rivals(machine, ec2_lag).is_empty()
+                && self.other_instances(machine, ec2_lag).is_empty()
             {
                 true => Namesakes::RuledOut,
                 false => Namesakes::Possible,
             },
             has_live_peer: self.has_live_peer(machine, ec2_lag),
             instance,
-            hint,
+            event,
             visibility,
-            leftovers,
+            orphaned_attachments,
             stopped_webhook: None,
             was_removed: false,
         }
@@ -110,16 +111,16 @@ impl World {
                 own_claims: vec![String::new()],
             })),
         });
-        let prospects = Prospects {
-            has_sound_claims: true,
+        let replacement = ReplacementFacts {
+            has_usable_claims: true,
             has_destination: true,
             are_webhooks_up: true,
             replicas: Some(Replicas::default()),
         };
         Workloads {
-            prospects: pods
+            replacements: pods
                 .iter()
-                .map(|pod| (pod.uid.clone(), Ok(prospects.clone())))
+                .map(|pod| (pod.uid.clone(), Ok(replacement.clone())))
                 .collect(),
             local_data: local_data.collect(),
             pods,
@@ -127,15 +128,15 @@ impl World {
         }
     }
 
-    pub fn vacancy(&self, machine: usize, ec2_lag: i64) -> Vacancy {
-        Vacancy {
+    pub fn unused_name(&self, machine: usize, ec2_lag: i64) -> UnusedName {
+        UnusedName {
             attachments: self.attached_to(machine),
-            rivals: Ok(self.rivals(machine, ec2_lag)),
+            other_instances: Ok(self.other_instances(machine, ec2_lag)),
         }
     }
 
-    fn rivals(&self, machine: usize, ec2_lag: i64) -> Vec<InstanceId> {
-        let is_rival = |id: &usize| {
+    fn other_instances(&self, machine: usize, ec2_lag: i64) -> Vec<InstanceId> {
+        let may_use_name = |id: &usize| {
             let is_namesake =
                 *id != machine && self.machines[*id].name == self.machines[machine].name;
             is_namesake
@@ -143,8 +144,8 @@ impl World {
                     .ec2(*id, ec2_lag)
                     .is_some_and(|instance| instance.state != Terminated)
         };
-        let rivals = (0..self.machines.len()).filter(is_rival);
-        rivals.filter_map(instance_id).collect()
+        let other_instances = (0..self.machines.len()).filter(may_use_name);
+        other_instances.filter_map(instance_id).collect()
     }
 
     pub fn pods_of(&self, machine: usize) -> Vec<PodFacts> {

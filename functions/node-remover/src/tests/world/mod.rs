@@ -20,7 +20,7 @@ use steward_nodes::node::{NamedAfter, NodeFacts, Readiness};
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 use steward_nodes::silence::GRACE;
 
-use crate::facts::Hint;
+use crate::facts::StateEvent;
 use crate::plan::scene::{pod, tolerating, with_volume};
 
 const BOOT: SignedDuration = SignedDuration::from_secs(20);
@@ -59,12 +59,12 @@ pub struct Registered {
 }
 
 #[derive(Default)]
-pub struct World {
+pub struct Model {
     pub now: Timestamp,
     pub settings: NodeSettings,
     pub machines: Vec<Machine>,
     pub nodes: BTreeMap<usize, Registered>,
-    pub events: Vec<(usize, Hint)>,
+    pub events: Vec<(usize, StateEvent)>,
     /// With the name of its Node.
     pods: Vec<(usize, PodFacts)>,
     attachments: Vec<Attachment>,
@@ -114,7 +114,7 @@ fn instance_id(machine: usize) -> Option<InstanceId> {
 }
 
 /// What happens by itself.
-impl World {
+impl Model {
     pub fn new(settings: NodeSettings) -> Self {
         Self {
             settings,
@@ -271,7 +271,7 @@ impl World {
         machine.was_alone &= state != Pending;
         self.events.push((
             id,
-            Hint {
+            StateEvent {
                 state,
                 time: self.now,
                 first_seen: self.now,
@@ -298,7 +298,7 @@ fn is_address(name: usize) -> bool {
 }
 
 /// What the remover does.
-impl World {
+impl Model {
     /// The `NoExecute` taint has Kubernetes begin to delete the pods that don't tolerate it.
     pub fn mark(&mut self, machine: usize, marks: Marks) {
         for (node, pod) in &mut self.pods {

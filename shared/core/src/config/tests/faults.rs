@@ -37,15 +37,15 @@ pub(super) fn assert_stops(stopped: &[Function], documents: &[&str]) {
                 "{document} stopped {function}: {failure}"
             ),
             Ok(InUse {
-                config, trouble, ..
+                config, problem, ..
             }) => {
                 assert!(
                     !stopped.contains(&function),
                     "{document} did not stop {function}"
                 );
                 assert!(
-                    matches!(trouble, Some(Trouble::Tolerated(_))),
-                    "{document}: {trouble:?}"
+                    matches!(problem, Some(ConfigProblem::Tolerated(_))),
+                    "{document}: {problem:?}"
                 );
                 assert_eq!(config.nodes.restrained, None, "{document}");
             }
@@ -137,7 +137,8 @@ fn a_warm_process_applies_an_edit_whose_faults_are_anothers() {
     );
     let refresher = after(TokenRefresher, &edits).unwrap();
     assert!(
-        matches!(refresher.trouble, Some(Trouble::Kept(_))) && refresher.config.tokens.len() == 1
+        matches!(refresher.problem, Some(ConfigProblem::Kept(_)))
+            && refresher.config.tokens.len() == 1
     );
 }
 
@@ -161,7 +162,7 @@ fn an_unknown_key_restrains_the_remover_until_it_is_fixed() {
     }
     let fixed = after(NodeRemover, &[good, typo, good]).unwrap();
     assert_eq!(
-        (fixed.config, fixed.trouble),
+        (fixed.config, fixed.problem),
         (after(NodeRemover, &[good]).unwrap().config, None)
     );
 }

@@ -11,7 +11,7 @@ use steward_nodes::pods::{Controller, Deletion, PodFacts};
 use super::scene::*;
 use super::step::{Orphans, PodPlans};
 use super::{DeadMachine, NameUse, Step, node, recheck_valid_for, removal};
-use crate::facts::{Namesakes, Registration, Vacancy, Volumes, Workloads};
+use crate::facts::{Namesakes, Registration, UnusedName, Volumes, Workloads};
 use steward_core::plan::PlanStep;
 
 fn volume(name: &str) -> Attachment {
@@ -41,7 +41,7 @@ fn outline(steps: &[Step]) -> String {
     let names = |pods: &[PodFacts]| Vec::from_iter(pods.iter().map(|pod| &*pod.name)).join(" ");
     let describe = |step: &Step| match step {
         Step::Report(entry) | Step::AlreadyMarked { entry, .. } => format!("{:?}", entry.outcome),
-        Step::Await { after, .. } => format!("await {after:?}"),
+        Step::Requeue { after, .. } => format!("await {after:?}"),
         Step::Recheck { .. } => "recheck".into(),
         Step::Mark { entry, .. } => format!("mark {:?}", entry.outcome),
         Step::DeletePods { pods, .. } => format!(
@@ -73,11 +73,11 @@ fn pod_steps(scene: &Scene, pods: Vec<PodFacts>) -> String {
 }
 
 fn removal_steps(scene: &Scene, staying: &[PodFacts], attached: &[Attachment]) -> String {
-    let held = Ok(staying.iter().flat_map(|pod| pod.claims.clone()).collect());
+    let in_use = Ok(staying.iter().flat_map(|pod| pod.claims.clone()).collect());
     let volumes = Volumes {
         attached: attached.to_vec(),
         staying: staying.to_vec(),
-        held,
+        in_use,
         freed_at: None,
     };
     outline(&removal(&scene.fence(), &volumes, &scene.settings, NOW).steps)
@@ -85,20 +85,20 @@ fn removal_steps(scene: &Scene, staying: &[PodFacts], attached: &[Attachment]) -
 
 fn after_a_lost_race(
     name: NameUse,
-    rivals: Result<Vec<InstanceId>, Failure>,
+    other_instances: Result<Vec<InstanceId>, Failure>,
     pods: Vec<PodFacts>,
 ) -> String {
     let orphans = Orphans {
-        leftovers: vec![volume("db")],
+        attachments: vec![volume("db")],
         name,
         was_removed_by_us: false,
     };
-    let vacancy = Vacancy {
+    let unused_name = UnusedName {
         attachments: vec![volume("db")],
-        rivals,
+        other_instances,
     };
     let workloads = Workloads {
-        vacancy: Some(vacancy).filter(|_| name == NameUse::Vacant),
+        unused_name: Some(unused_name).filter(|_| name == NameUse::Unused),
         ..workloads(pods)
     };
     let dead = DeadMachine::Orphaned(orphans);
@@ -127,14 +127,14 @@ fn ec2_is_asked_again_only_if_it_may_be_lagging_or_a_race_would_cost_something()
 #[test]
 fn an_event_that_ec2_has_not_confirmed_in_two_minutes_is_left_to_the_sweep() {
     let mut scene = ec2_says(None).event(Terminated, 200);
-    scene.hint.as_mut().unwrap().first_seen = ago(120);
+    scene.event.as_mut().unwrap().first_seen = ago(120);
     let (plan, _) = scene.node_plan();
     assert_eq!(outline(&plan.steps), "Kept, LeftToSweep");
     assert_eq!(plan.requeue, Requeue::Done);
 }
 
 #[test]
-fn a_stop_is_looked_at_again_for_half_a_minute() {
+fn a_stop_is_polled_for_half_a_minute() {
     let steps = |scene: Scene| outline(&scene.node_plan().0.steps);
     let stopped = ec2_says(Stopped).event(Stopped, 100);
     assert_eq!(steps(stopped.clone()), "mark Fenced, await 10s");
@@ -201,7 +201,7 @@ fn a_daemon_sets_volume_is_not_waited_for_and_is_freed_after_the_node() {
         &[volume("agent")],
     );
     assert_eq!(steps, "recheck, remove Removed, await 25ms");
-    let freed = after_a_lost_race(NameUse::Vacant, Ok(Vec::new()), vec![agent]);
+    let freed = after_a_lost_race(NameUse::Unused, Ok(Vec::new()), vec![agent]);
     assert_eq!(
         freed,
         "recheck, recheck, delete agent, empty node, detach db | "
@@ -237,7 +237,7 @@ fn a_volume_that_was_freed_long_after_the_fence_still_gets_a_moment_to_detach() 
     let plan = |just_freed| {
         let volumes = Volumes {
             attached: vec![volume("db")],
-            held: Ok(Vec::new()),
+            in_use: Ok(Vec::new()),
             staying: tolerant.to_vec(),
             freed_at: bool::then_some(just_freed, NOW),
         };
@@ -281,23 +281,23 @@ fn a_finalizer_gets_ten_minutes_and_the_delete_is_not_repeated() {
 
 #[test]
 fn an_empty_node_is_made_only_if_nobody_else_may_use_the_name() {
-    let plan = |name, rivals| after_a_lost_race(name, rivals, vec![db(), web()]);
+    let plan = |name, other_instances| after_a_lost_race(name, other_instances, vec![db(), web()]);
     let (none, one) = (
         Ok(Vec::new()),
         Ok(Vec::from_iter(InstanceId::parse("i-0123abcd"))),
     );
     let unknown = Err(Failure::new(Cause::Unavailable, "throttled"));
     assert_eq!(
-        plan(NameUse::Vacant, none.clone()),
+        plan(NameUse::Unused, none.clone()),
         "recheck, RaceLost, recheck, delete db, empty node, detach db | recheck, delete web"
     );
-    for (name, rivals) in [(NameUse::Vacant, one), (NameUse::Vacant, unknown)] {
+    for (name, other_instances) in [(NameUse::Unused, one), (NameUse::Unused, unknown)] {
         assert_eq!(
-            plan(name, rivals),
+            plan(name, other_instances),
             "recheck, RaceLost, recheck, delete db, NoEmptyNode, detach db | recheck, delete web"
         );
     }
-    assert_eq!(plan(NameUse::InDoubt, none.clone()), " | Kept");
+    assert_eq!(plan(NameUse::Unknown, none.clone()), " | Kept");
     assert_eq!(plan(NameUse::Taken, none), "RaceLost, detach db | ");
 }
 
@@ -312,15 +312,15 @@ fn a_lease_that_outlives_the_death_shows_that_the_name_is_in_use() {
         orphans.name
     };
     let died = ec2_says(Terminated).event(Terminated, 20);
-    assert_eq!(name(died.clone().renewed(21)), NameUse::Vacant);
+    assert_eq!(name(died.clone().renewed(21)), NameUse::Unused);
     let just_died = ec2_says(Terminated).event(Terminated, 0);
-    assert_eq!(name(just_died.clone().renewed(1)), NameUse::Vacant);
+    assert_eq!(name(just_died.clone().renewed(1)), NameUse::Unused);
     let with_namesake = just_died.with(|it| it.namesakes = Namesakes::Possible);
-    assert_eq!(name(with_namesake.clone().renewed(14)), NameUse::InDoubt);
-    assert_eq!(name(with_namesake.renewed(15)), NameUse::Vacant);
+    assert_eq!(name(with_namesake.clone().renewed(14)), NameUse::Unknown);
+    assert_eq!(name(with_namesake.renewed(15)), NameUse::Unused);
     assert_eq!(name(died.clone().renewed(1)), NameUse::Taken);
-    assert_eq!(name(died.clone().sweep().renewed(1)), NameUse::InDoubt);
-    assert_eq!(name(died.sweep().renewed(60)), NameUse::Vacant);
+    assert_eq!(name(died.clone().sweep().renewed(1)), NameUse::Unknown);
+    assert_eq!(name(died.sweep().renewed(60)), NameUse::Unused);
 }
 
 #[test]
