@@ -75,7 +75,7 @@ impl<'a> Batch<'a> {
                 .await;
         }
         // Whichever Node has the next attempt then asks EC2 for all.
-        self.instances.want(&facts.instance_id, None);
+        self.instances.enqueue(&facts.instance_id, None);
         facts.is_stale |= facts.failure.is_none();
         facts.failure.clone().map_or(Ok(true), Err)
     }

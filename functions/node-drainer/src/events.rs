@@ -20,7 +20,7 @@ use steward_core::{Outcome, Requeue, Result};
 use steward_nodes::cluster::{ClusterCache, IndexedCluster};
 use steward_nodes::delivery::Delivery;
 use steward_nodes::event::Kind;
-use steward_nodes::instances::Accounts;
+use steward_nodes::instances::InstanceReaders;
 use steward_nodes::message::Message;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::owners::PossibleOwners;
@@ -51,7 +51,7 @@ pub async fn handle(
             context,
             hooks,
             fits,
-            accounts: Accounts::default(),
+            accounts: InstanceReaders::default(),
             started_early: RefCell::default(),
         };
         // Only later passes need the hooks' timeouts, so this one doesn't wait for them.
@@ -73,7 +73,7 @@ struct Pass<'a> {
     context: &'a Context<'a>,
     hooks: &'a Hooks,
     fits: &'a FitCache,
-    accounts: Accounts,
+    accounts: InstanceReaders,
     /// The positions of the messages whose heartbeats came before any cluster was asked.
     started_early: RefCell<HashSet<usize>>,
 }
@@ -178,7 +178,7 @@ impl Pass<'_> {
         if let Routed::Reconciled(finished) = result.routed {
             return finished;
         }
-        let owners = PossibleOwners::among(self.context, &message.event, &result.unasked);
+        let owners = PossibleOwners::among(self.context, &message.event, &result.unreachable);
         let subject = owners.subject(self.context, message);
         let possible = owners.settings(self.context);
         match self.start(message, subject, &possible).await {

@@ -9,7 +9,7 @@ use aws_sdk_autoscaling::types::LifecycleHook;
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use steward_access::Context;
-use steward_access::aws_error::aws_failure;
+use steward_access::aws::aws_failure;
 use steward_core::{Cause, Failure, Result};
 use steward_nodes::event::{Event, Hook};
 use steward_nodes::message::Message;

@@ -6,14 +6,14 @@ use aws_sdk_ec2::types::{EventCode, Filter, InstanceStatusEvent};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use kube::api::ListParams;
-use steward_access::aws_error::aws_failure;
+use steward_access::aws::aws_failure;
 use steward_access::kube::Kube;
 use steward_core::instance::InstanceId;
 use steward_core::marks::Exclusion;
 use steward_core::{Cause, Failure, Result};
 use steward_nodes::attachments;
 use steward_nodes::cluster::IndexedCluster;
-use steward_nodes::ec2::Described;
+use steward_nodes::ec2::Descriptions;
 use steward_nodes::index::Key;
 use steward_nodes::instances::Instances;
 use steward_nodes::message::Message;
@@ -58,7 +58,7 @@ pub async fn node_again(kube: &Kube, node: &NodeFacts) -> Result<NodeFacts> {
     same.ok_or_else(|| Failure::new(Cause::NotFound, "the Node has just been deleted"))
 }
 
-pub async fn instances(ec2: &Instances, nodes: impl Iterator<Item = &NodeFacts>) -> Described {
+pub async fn instances(ec2: &Instances, nodes: impl Iterator<Item = &NodeFacts>) -> Descriptions {
     let wanted = nodes.filter_map(|node| Some((node.instance.clone()?, node.zone.clone())));
     ec2.get_all(&wanted.collect()).await
 }
@@ -80,7 +80,7 @@ pub async fn volumes_to_detach(
     if attached.is_empty() {
         return Ok(Vec::new());
     }
-    let held = attachments::volumes_held_by(kube, staying).await?;
+    let held = attachments::volumes_used_by(kube, staying).await?;
     let volumes = attached.into_iter().map(|attachment| attachment.volume);
     Ok(volumes.filter(|volume| !held.contains(volume)).collect())
 }

@@ -15,7 +15,7 @@ use steward_core::marks::Advisory;
 use steward_core::names::{Region, Role};
 use steward_core::{Outcome, Requeue, Result};
 use steward_nodes::cluster::{ClusterCache, IndexedCluster, for_each_cluster};
-use steward_nodes::instances::{Accounts, Instances};
+use steward_nodes::instances::{InstanceReaders, Instances};
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
 use tokio::sync::OnceCell;
@@ -33,7 +33,10 @@ const MAX_WAIT: Duration = Duration::from_secs(45);
 type EventsByAccount = HashMap<(Region, Option<Role>), Rc<OnceCell<Result<ScheduledEvents>>>>;
 
 pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, fits: &FitCache) {
-    let (accounts, all_events) = (Accounts::default(), RefCell::new(EventsByAccount::new()));
+    let (accounts, all_events) = (
+        InstanceReaders::default(),
+        RefCell::new(EventsByAccount::new()),
+    );
     let retry = Retry::scheduled(context.deadline, Duration::ZERO);
     let sweep_cluster = async |cluster: &IndexedCluster| {
         let own = &cluster.connection.cluster;

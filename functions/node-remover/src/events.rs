@@ -23,7 +23,7 @@ use steward_core::{Requeue, Result};
 use steward_nodes::cluster::ClusterCache;
 use steward_nodes::delivery::Delivery;
 use steward_nodes::event::{Event, Kind};
-use steward_nodes::instances::Accounts;
+use steward_nodes::instances::InstanceReaders;
 use steward_nodes::message::Message;
 use steward_nodes::owners::PossibleOwners;
 use steward_nodes::route::{ClusterReply, RouteResult, Routed, route};
@@ -47,7 +47,7 @@ pub async fn handle(
 ) -> Result<Reply> {
     let is_state_change = |event: &Event| matches!(event.kind, Kind::StateChange(_));
     let (delivery, messages) = Delivery::read(context, payload, is_state_change)?;
-    let (accounts, clock) = (Accounts::default(), context.fleet.clock);
+    let (accounts, clock) = (InstanceReaders::default(), context.fleet.clock);
     let routed = route(
         context,
         clusters,
@@ -129,15 +129,17 @@ fn conclude(context: &Context<'_>, message: &Message, result: RouteResult) -> Re
     let entry = match result.routed {
         Routed::Reconciled(result) => return result,
         Routed::OutOfTime(failure) => return Err(failure),
-        Routed::InDoubt(failure) if result.is_owner_known => return Err(failure),
-        Routed::InDoubt(failure) => plan::message::without_owner(Some(failure), message.age(now))?,
+        Routed::Unreachable(failure) if result.is_owner_known => return Err(failure),
+        Routed::Unreachable(failure) => {
+            plan::message::without_owner(Some(failure), message.age(now))?
+        }
         Routed::Unowned => plan::message::without_owner(None, message.age(now))?,
         Routed::NotOnboarded => match plan::message::not_onboarded(message, now) {
             ControlFlow::Break(entry) => entry,
             ControlFlow::Continue(delay) => return Ok(Requeue::After(delay)),
         },
     };
-    let owners = PossibleOwners::among(context, &message.event, &result.unasked);
+    let owners = PossibleOwners::among(context, &message.event, &result.unreachable);
     let subject = owners.subject(context, message);
     context.report.add(subject, entry.outcome, entry.reason);
     Ok(Requeue::Done)

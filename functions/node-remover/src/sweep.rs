@@ -15,8 +15,8 @@ use steward_core::metric::Metric;
 use steward_core::{Outcome, Result};
 use steward_nodes::attachments::Attachment;
 use steward_nodes::cluster::{ClusterCache, IndexedCluster, OPENED_AT_ONCE, for_each_cluster};
-use steward_nodes::ec2::{Described, Wanted};
-use steward_nodes::instances::Accounts;
+use steward_nodes::ec2::{Descriptions, InstanceZones};
+use steward_nodes::instances::InstanceReaders;
 use steward_nodes::node::{NodeFacts, Readiness};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -54,8 +54,8 @@ struct Sweep<'a> {
     node_permits: Arc<Semaphore>,
     /// The long calls about every Node have readers of their own, so that no recheck queues behind
     /// them.
-    scans: Accounts,
-    checks: Accounts,
+    scans: InstanceReaders,
+    checks: InstanceReaders,
     deletions: UnknownDeletions,
 }
 
@@ -69,8 +69,8 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache) {
         },
         cluster_permits: Semaphore::new(CONCURRENCY),
         node_permits: Semaphore::new(NODES_AT_ONCE_IN_FLEET).into(),
-        scans: Accounts::default(),
-        checks: Accounts::default(),
+        scans: InstanceReaders::default(),
+        checks: InstanceReaders::default(),
         deletions: UnknownDeletions::default(),
     };
     let visited = for_each_cluster(
@@ -112,7 +112,7 @@ impl Sweep<'_> {
         let instances = self.checks.instances_of(cluster);
         // The first call about a target then answers for the others that are terminated.
         for (_, instance) in &candidates {
-            instances.want(instance, None);
+            instances.enqueue(instance, None);
         }
         let allowance = self.deletions.allowance(
             context.config.nodes.max_unknown_deletions,
@@ -150,10 +150,10 @@ impl Sweep<'_> {
         cluster: &IndexedCluster,
         nodes: &HashMap<String, ListedNode>,
         permit: &mut Option<SemaphorePermit<'_>>,
-    ) -> Described {
+    ) -> Descriptions {
         let with_zone = |node: &ListedNode| (node.instance.clone(), node.zone.clone());
-        let mut wanted: Wanted = nodes.values().map(with_zone).collect();
-        let (instances, mut described) = (self.scans.instances_of(cluster), Described::new());
+        let mut wanted: InstanceZones = nodes.values().map(with_zone).collect();
+        let (instances, mut described) = (self.scans.instances_of(cluster), Descriptions::new());
         let ask = self.retry.while_throttled(async || {
             described.extend(instances.get_all(&wanted).await);
             wanted.retain(|id, _| described[id].as_ref().is_err_and(|it| it.is_throttle));
@@ -172,7 +172,7 @@ impl Sweep<'_> {
 fn visibility(
     cluster: &IndexedCluster,
     nodes: &HashMap<String, ListedNode>,
-    described: &Described,
+    described: &Descriptions,
 ) -> Visibility {
     let is_seen = |node: &ListedNode| matches!(described[&node.instance], Ok(Some(_)));
     let is_missed = |node: &ListedNode| node.is_established_and_ready && !is_seen(node);
@@ -184,7 +184,7 @@ fn visibility(
     }
 }
 
-fn dead_or_marked(nodes: HashMap<String, ListedNode>, described: &Described) -> Candidates {
+fn dead_or_marked(nodes: HashMap<String, ListedNode>, described: &Descriptions) -> Candidates {
     let is_candidate = |node: &ListedNode| match &described[&node.instance] {
         Ok(instance) => node.is_marked || !instance.is_some_and(|it| it.state.is_alive()),
         // Nothing can be done about a Node of which EC2 says nothing, as in a disrupted zone.
@@ -200,7 +200,7 @@ fn report_silence(
     context: &Context<'_>,
     cluster: &IndexedCluster,
     nodes: &HashMap<String, ListedNode>,
-    instances: &Described,
+    instances: &Descriptions,
 ) {
     let may_run = nodes.iter().filter_map(|(name, node)| {
         let is_known_to_run = match &instances[&node.instance] {

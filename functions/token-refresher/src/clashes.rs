@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use steward_access::Context;
-use steward_access::endpoint::Lookup;
+use steward_access::fleet::endpoint::Lookup;
 use steward_core::Result;
 use steward_core::config::Cluster;
 

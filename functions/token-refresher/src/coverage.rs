@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use steward_access::Context;
-use steward_access::deadline::Deadline;
-use steward_access::endpoint::Lookup;
 use steward_access::fleet::Connection;
-use steward_access::visit::Member;
+use steward_access::fleet::endpoint::Lookup;
+use steward_access::fleet::visit::Member;
+use steward_access::time::Deadline;
 use steward_core::Failure;
 use steward_core::config::{Cluster, Discovery, TokenRule};
 use steward_core::report::Subject;

@@ -6,9 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{AuthInfo, Kubeconfig};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
-use steward_access::eks_token::Token;
-use steward_access::endpoint::Server;
-use steward_access::kubeconfig::{bearer, kubeconfig};
+use steward_access::aws::token::Token;
+use steward_access::kube::config::{Server, bearer, kubeconfig};
 use steward_core::config::Format;
 use steward_core::{Cause, Failure, Result};
 

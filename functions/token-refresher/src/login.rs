@@ -2,11 +2,11 @@
 //! does both too.
 
 use steward_access::Context;
-use steward_access::eks_token::{self, Token};
-use steward_access::endpoint::Login;
+use steward_access::aws::token::{self, Token};
 use steward_access::fleet::Connection;
+use steward_access::fleet::endpoint::Login;
+use steward_access::kube::config::bearer;
 use steward_access::kube::{Caller, Kube, User, https};
-use steward_access::kubeconfig::bearer;
 use steward_core::config::Identity;
 use steward_core::names::Role;
 use steward_core::{Cause, Failure, Result};
@@ -43,7 +43,7 @@ async fn sign(context: &Context<'_>, source: &Connection, role: &Role) -> Result
     }
     let credentials = aws.credentials_to_publish(role).await?;
     let region = &source.cluster.region;
-    eks_token::sign(&credentials, region, audience, context.now())
+    token::sign(&credentials, region, audience, context.now())
 }
 
 /// Fails only if the cluster refuses the token. Readers may reach a cluster that we can't.

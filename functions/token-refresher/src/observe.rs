@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 use steward_access::Context;
-use steward_access::endpoint::Lookup;
 use steward_access::fleet::Connection;
+use steward_access::fleet::endpoint::Lookup;
 use steward_core::config::{Cluster, KubernetesStore, Store};
 use steward_core::{Cause, Failure, Result};
 

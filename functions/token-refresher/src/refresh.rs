@@ -11,8 +11,8 @@ use futures::future::{join, join_all};
 use jiff::Timestamp;
 use steward_access::Context;
 use steward_access::driver::{Driver, Retry};
+use steward_access::fleet::visit::visit;
 use steward_access::fleet::{CONCURRENCY, Connection};
-use steward_access::visit::visit;
 use steward_core::config::{Cluster, ROLE_TOKEN_LIFETIME, TokenRule};
 use steward_core::metric::Metric;
 use steward_core::report::Subject;
@@ -185,8 +185,8 @@ mod tests {
     use std::cell::RefCell;
     use std::future::pending;
 
-    use steward_access::deadline::Deadline;
     use steward_access::driver::when_slow;
+    use steward_access::time::Deadline;
     use steward_core::Requeue;
     use steward_core::config::ClusterRef;
 

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use steward_access::Context;
 use steward_access::fleet::CONCURRENCY;
-use steward_access::visit::visit;
+use steward_access::fleet::visit::visit;
 use steward_core::config::Cluster;
 
 use crate::apply::Pacer;

@@ -1,7 +1,7 @@
 //! One destination of one cluster's token, as plain data.
 
-use steward_access::eks_token::Token;
-use steward_access::endpoint::Endpoint;
+use steward_access::aws::token::Token;
+use steward_access::fleet::endpoint::Endpoint;
 use steward_core::Result;
 use steward_core::config::{Cluster, Destination, Format, Identity, Store, expand};
 use steward_core::report::Subject;

@@ -9,8 +9,7 @@ use steward_core::failure::found;
 use steward_core::names::Region;
 use steward_core::{Cause, Failure, Result};
 
-use crate::aws::{Aws, SdkConfig};
-use crate::aws_error::aws_failure;
+use crate::aws::{Aws, SdkConfig, aws_failure};
 
 const REREAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
 

@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 use steward_core::config::{Cluster, Config, Discovery, Settings};
-use steward_core::dry_run::DryRun;
+use steward_core::plan::DryRun;
 use steward_core::report::Subject;
 use steward_core::{Failure, Outcome, Result};
 
-use crate::deadline::Deadline;
-use crate::endpoint::Lookup;
+use crate::fleet::endpoint::Lookup;
 use crate::fleet::{Connection, Fleet};
 use crate::reporter::Reporter;
+use crate::time::Deadline;
 
 pub struct Context<'a> {
     /// The config as of the start of the invocation.

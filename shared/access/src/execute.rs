@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use steward_core::dry_run::DryRun;
-use steward_core::plan::{Plan, PlanStep};
+use steward_core::plan::{DryRun, Plan, PlanStep};
 use steward_core::{Requeue, Result};
 
 /// What follows a step that has succeeded.

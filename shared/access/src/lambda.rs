@@ -7,23 +7,22 @@ use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use steward_core::config::{ConfigProblem, Environment};
-use steward_core::dry_run::DryRun;
 use steward_core::function::Function;
 use steward_core::metric::Metric;
 use steward_core::notification::Coverage;
 use steward_core::payload::{Payload, Request};
+use steward_core::plan::DryRun;
 use steward_core::report::Subject;
 use steward_core::{Outcome, Result};
 use tracing::Instrument;
 
 use crate::aws::Aws;
-use crate::clock::Clock;
 use crate::config_source::ConfigSource;
 use crate::context::Context;
-use crate::deadline::{Deadline, RESERVE};
 use crate::fleet::Fleet;
 use crate::notifier::Notifier;
 use crate::reporter::Reporter;
+use crate::time::{Clock, Deadline, RESERVE};
 use crate::{check, telemetry};
 
 /// The last part of the deadline's reserve, which not even notifications may use.

@@ -17,11 +17,10 @@ use steward_core::notification::{
 };
 use steward_core::{Cause, Failure, Result, marks};
 
-use crate::aws::Aws;
-use crate::aws_error::aws_failure;
+use crate::aws::{Aws, aws_failure};
 use crate::check::{self, Need};
 use crate::context::Context;
-use crate::deadline::Deadline;
+use crate::time::Deadline;
 
 /// For all the calls of one invocation. A batch's reply, and so the next batch, waits for them.
 const TIMEOUT: Duration = Duration::from_millis(1500);

@@ -1,14 +1,13 @@
 //! The plain values that every part of eks-steward shares.
 //!
-//! A function is told what to do by a [`payload`] and the [`config`]. It reads and writes with the
-//! [`rights`] that it has, and keeps what it must remember in [`marks`] on Nodes or in a
-//! [`ledger`]. It gives each thing that it did or found an [`outcome`], which become its
-//! [`report`] and any [`notification`], and says by a [`requeue`] when to look again.
+//! A function is told what to do by a [`payload`] and the [`config`]. It makes a [`plan`], reads
+//! and writes with the [`rights`] that it has, and keeps its state in [`marks`] on Nodes or in a
+//! [`ledger`]. Each thing that it did or found has an [`outcome`], and these become its [`report`]
+//! and any [`notification`].
 //!
 //! This crate has no runtime, SDK or client, so nothing in it can wait, or make a call.
 
 pub mod config;
-pub mod dry_run;
 pub mod failure;
 pub mod function;
 pub mod instance;
@@ -21,11 +20,10 @@ pub mod outcome;
 pub mod payload;
 pub mod plan;
 pub mod report;
-pub mod requeue;
 pub mod rights;
 pub mod text;
 pub mod trouble;
 
 pub use failure::{Cause, Failure, Result};
 pub use outcome::Outcome;
-pub use requeue::Requeue;
+pub use plan::Requeue;

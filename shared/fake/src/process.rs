@@ -5,15 +5,14 @@ use std::time::Duration;
 use serde_json::Value;
 use steward_access::Context;
 use steward_access::aws::Aws;
-use steward_access::clock::Clock;
 use steward_access::config_source::ConfigSource;
-use steward_access::deadline::Deadline;
 use steward_access::fleet::Fleet;
 use steward_access::lambda::{Handler, Reply};
 use steward_access::reporter::Reporter;
+use steward_access::time::{Clock, Deadline};
 use steward_core::config::Environment;
-use steward_core::dry_run::DryRun;
 use steward_core::payload::Payload;
+use steward_core::plan::DryRun;
 use steward_core::report::Item;
 
 use crate::api_server;

@@ -112,7 +112,7 @@ pub async fn claim(
 }
 
 /// The names of the PersistentVolumes that these pods keep attached. A finished pod keeps none.
-pub async fn volumes_held_by(
+pub async fn volumes_used_by(
     kube: &Kube,
     pods: impl IntoIterator<Item = &PodFacts>,
 ) -> Result<Vec<String>> {

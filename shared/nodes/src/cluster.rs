@@ -8,11 +8,11 @@ use futures::StreamExt;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use steward_access::Context;
 use steward_access::fleet::Connection;
+use steward_access::fleet::visit::visit;
 use steward_access::kube::Kube;
-use steward_access::visit::visit;
 use steward_core::config::{Cluster, Discovery, Settings};
-use steward_core::dry_run::DryRun;
 use steward_core::instance::InstanceId;
+use steward_core::plan::DryRun;
 use steward_core::report::Subject;
 use steward_core::{Failure, Result};
 
@@ -79,7 +79,7 @@ pub async fn for_each_cluster(
 }
 
 /// Reports a cluster that a scheduled run could not serve, or a discovery that failed.
-pub fn report_failure(context: &Context<'_>, cluster: &Cluster, failure: &Failure) {
+fn report_failure(context: &Context<'_>, cluster: &Cluster, failure: &Failure) {
     note_if_dry(context, cluster);
     if context.fleet.is_not_onboarded(cluster, failure) {
         context.report_not_onboarded(cluster, failure);

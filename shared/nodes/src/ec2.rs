@@ -8,10 +8,9 @@ pub use aws_sdk_ec2::Client;
 use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
 use aws_sdk_ec2::types::{self, Filter, InstanceStateName};
 use jiff::Timestamp;
-use steward_access::aws::{Aws, paginate};
-use steward_access::aws_error::aws_failure;
-use steward_access::deadline::Deadline;
+use steward_access::aws::{Aws, aws_failure, paginate};
 use steward_access::driver::Retry;
+use steward_access::time::Deadline;
 use steward_core::config::Cluster;
 use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::{Cause, Failure, Result};
@@ -26,13 +25,13 @@ pub const MAX_IDS_PER_CALL: usize = 200;
 const RETRY_FOR: Duration = Duration::from_secs(5);
 
 /// Instances to describe, each with its zone if its Node gives one.
-pub type Wanted = BTreeMap<InstanceId, Option<String>>;
+pub type InstanceZones = BTreeMap<InstanceId, Option<String>>;
 /// The result for each instance. `Ok(None)` means that EC2 doesn't know it.
-pub type Described<T = Instance> = HashMap<InstanceId, Result<Option<T>>>;
+pub type Descriptions<T = Instance> = HashMap<InstanceId, Result<Option<T>>>;
 /// Extracts what a caller needs from an instance's basic facts or its full description.
-pub type Keep<'a, T> = &'a dyn Fn(Instance, &types::Instance) -> T;
+pub type Extract<'a, T> = &'a dyn Fn(Instance, &types::Instance) -> T;
 
-pub const USUAL: Keep<'static, Instance> = &|instance, _| instance;
+pub const BASIC_FACTS: Extract<'static, Instance> = &|instance, _| instance;
 
 pub async fn client(aws: &Aws, cluster: &Cluster) -> Result<Client> {
     aws.client(Client::new, &cluster.region, cluster.role.as_ref())
@@ -43,9 +42,9 @@ pub async fn client(aws: &Aws, cluster: &Cluster) -> Result<Client> {
 pub async fn by_filter<T>(
     ec2: &Client,
     ids: &[&InstanceId],
-    keep: Keep<'_, T>,
+    extract: Extract<'_, T>,
 ) -> Result<HashMap<InstanceId, T>> {
-    matching(ec2, "instance-id", to_strings(ids), keep).await
+    matching(ec2, "instance-id", to_strings(ids), extract).await
 }
 
 /// While a zone is disrupted, EC2 answers only the calls that name instances of other zones by ID.
@@ -57,11 +56,15 @@ pub fn may_be_zonal_outage(failure: &Failure) -> bool {
 pub async fn by_id<T: Clone>(
     ec2: &Client,
     mut ids: Vec<&InstanceId>,
-    keep: Keep<'_, T>,
-) -> Described<T> {
-    let mut described = Described::new();
+    extract: Extract<'_, T>,
+) -> Descriptions<T> {
+    let mut described = Descriptions::new();
     while !ids.is_empty() {
-        let found = send(request(ec2).set_instance_ids(Some(to_strings(&ids))), keep).await;
+        let found = send(
+            request(ec2).set_instance_ids(Some(to_strings(&ids))),
+            extract,
+        )
+        .await;
         let unknown = found.as_ref().err().map(unknown_ids).unwrap_or_default();
         let (not_found, others): (Vec<_>, Vec<_>) = ids.iter().partition(|id| unknown.contains(id));
         if not_found.is_empty() {
@@ -96,7 +99,7 @@ fn unknown_ids(failure: &Failure) -> BTreeSet<InstanceId> {
 pub fn answers<T: Clone>(
     ids: &[&InstanceId],
     found: &Result<HashMap<InstanceId, T>>,
-) -> Described<T> {
+) -> Descriptions<T> {
     let answer = |id| Ok(found.as_ref().map_err(Clone::clone)?.get(id).cloned());
     ids.iter().map(|&id| (id.clone(), answer(id))).collect()
 }
@@ -108,7 +111,7 @@ fn to_strings(ids: &[&InstanceId]) -> Vec<String> {
 /// The instances whose kubelets could register a Node of this name, as far as EC2 can tell.
 pub async fn namesakes(ec2: &Client, node: &str) -> Result<HashMap<InstanceId, Instance>> {
     let (filter, value) = name_filter(node);
-    Box::pin(matching(ec2, filter, vec![value], USUAL)).await
+    Box::pin(matching(ec2, filter, vec![value], BASIC_FACTS)).await
 }
 
 /// A custom Node name is usually also the instance's `Name` tag.
@@ -126,12 +129,12 @@ pub async fn with_addresses(
     ec2: &Client,
     addresses: &[Ipv4Addr],
 ) -> Result<Vec<(InstanceId, Ipv4Addr)>> {
-    let keep = |instance: Instance, described: &types::Instance| {
+    let extract = |instance: Instance, described: &types::Instance| {
         let address = described.private_ip_address()?.parse().ok();
         address.filter(|_| instance.state != State::Terminated)
     };
     let values = addresses.iter().map(ToString::to_string).collect();
-    let found = Box::pin(matching(ec2, ADDRESS_FILTER, values, &keep)).await?;
+    let found = Box::pin(matching(ec2, ADDRESS_FILTER, values, &extract)).await?;
     let with_address = |(id, address): (_, Option<_>)| Some((id, address?));
     Ok(found.into_iter().filter_map(with_address).collect())
 }
@@ -140,13 +143,13 @@ async fn matching<T>(
     ec2: &Client,
     name: &str,
     values: Vec<String>,
-    keep: Keep<'_, T>,
+    extract: Extract<'_, T>,
 ) -> Result<HashMap<InstanceId, T>> {
     let filter = Filter::builder()
         .name(name)
         .set_values(Some(values))
         .build();
-    send(request(ec2).filters(filter), keep).await
+    send(request(ec2).filters(filter), extract).await
 }
 
 fn request(ec2: &Client) -> DescribeInstancesFluentBuilder {
@@ -156,7 +159,7 @@ fn request(ec2: &Client) -> DescribeInstancesFluentBuilder {
 
 async fn send<T>(
     request: DescribeInstancesFluentBuilder,
-    keep: Keep<'_, T>,
+    extract: Extract<'_, T>,
 ) -> Result<HashMap<InstanceId, T>> {
     let mut instances = HashMap::new();
     paginate(async |token| {
@@ -175,7 +178,7 @@ async fn send<T>(
             // Omitting the instance would mean that EC2 doesn't know it.
             let why = "EC2 returned an instance in no known state";
             let (id, instance) = read(described).ok_or(Failure::new(Cause::Unavailable, why))?;
-            instances.insert(id, keep(instance, described));
+            instances.insert(id, extract(instance, described));
         }
         Ok(page.next_token)
     })
@@ -186,7 +189,7 @@ async fn send<T>(
 /// Tests the IAM permission and the network path.
 pub async fn probe(aws: &Aws, cluster: &Cluster) -> Result<()> {
     let (ec2, no_instance) = (client(aws, cluster).await?, "i-00000000000000000".into());
-    matching(&ec2, "instance-id", vec![no_instance], USUAL).await?;
+    matching(&ec2, "instance-id", vec![no_instance], BASIC_FACTS).await?;
     Ok(())
 }
 

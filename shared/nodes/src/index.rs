@@ -16,16 +16,14 @@ use jiff::{SignedDuration, Timestamp};
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use steward_access::clock::Clock;
 use steward_access::fleet::CONCURRENCY;
 use steward_access::kube::Kube;
+use steward_access::time::Clock;
 use steward_core::Result;
 use steward_core::instance::InstanceId;
 use steward_core::rights::Right;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
-
-use crate::pages;
 
 /// A page is held whole, so this bounds memory: about 2 MiB for Nodes with 30 images each.
 const PAGE_SIZE: u32 = 250;
@@ -164,7 +162,7 @@ impl<K: Indexed> Index<K> {
         let complete_at = self.clock.now();
         let mut entries = Entries::default();
         let params = ListParams::default().limit(PAGE_SIZE);
-        let version = pages::for_each(kube, K::LIST, kube.all(), params, |object| {
+        let version = kube.for_each(K::LIST, kube.all(), params, |object| {
             entries.put(&object);
             visit(object);
         });

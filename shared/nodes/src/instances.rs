@@ -14,34 +14,36 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::cluster::IndexedCluster;
-use crate::ec2::{self, Described, Keep, Wanted};
+use crate::ec2::{self, Descriptions, Extract, InstanceZones};
 
 /// Describes the instances without sharing calls, for a caller that reads them only once.
-pub async fn describe(ec2: &ec2::Client, wanted: &Wanted) -> Described {
-    describe_as(ec2, wanted, ec2::USUAL).await
+pub async fn describe(ec2: &ec2::Client, wanted: &InstanceZones) -> Descriptions {
+    describe_as(ec2, wanted, ec2::BASIC_FACTS).await
 }
 
 /// Like [`describe`], for a caller that needs more than the basic facts.
 pub async fn describe_as<T: Clone>(
     ec2: &ec2::Client,
-    wanted: &Wanted,
-    keep: Keep<'_, T>,
-) -> Described<T> {
-    InstanceReader::new(ec2.clone(), keep).get_all(wanted).await
+    wanted: &InstanceZones,
+    extract: Extract<'_, T>,
+) -> Descriptions<T> {
+    InstanceReader::new(ec2.clone(), extract)
+        .get_all(wanted)
+        .await
 }
 
 /// The [`Instances`] of each region and role, for one invocation.
 #[derive(Default)]
-pub struct Accounts(RefCell<HashMap<RegionAndRole, Rc<Instances>>>);
+pub struct InstanceReaders(RefCell<HashMap<RegionAndRole, Rc<Instances>>>);
 
 type RegionAndRole = (Region, Option<Role>);
 
-impl Accounts {
+impl InstanceReaders {
     pub fn instances_of(&self, opened: &IndexedCluster) -> Rc<Instances> {
         let cluster = &opened.connection.cluster;
         let mut all = self.0.borrow_mut();
         let own = all.entry((cluster.region.clone(), cluster.role.clone()));
-        own.or_insert_with(|| Instances::new(opened.ec2.clone(), ec2::USUAL).into())
+        own.or_insert_with(|| Instances::new(opened.ec2.clone(), ec2::BASIC_FACTS).into())
             .clone()
     }
 }
@@ -50,10 +52,10 @@ pub type Instances = InstanceReader<'static, Instance>;
 
 pub struct InstanceReader<'a, T> {
     client: ec2::Client,
-    keep: Keep<'a, T>,
+    extract: Extract<'a, T>,
     answers: RefCell<HashMap<InstanceId, CachedAnswer<T>>>,
     /// The instances that the next call will describe.
-    wanted: RefCell<Wanted>,
+    queued: RefCell<InstanceZones>,
     zones: RefCell<HashMap<InstanceId, String>>,
     /// A call has failed in the way that all do while a zone is disrupted. Each zone then gets its
     /// own calls, so that no answer ages while it waits for the zone that hangs.
@@ -69,13 +71,13 @@ struct CachedAnswer<T> {
 }
 
 impl<'a, T: Clone> InstanceReader<'a, T> {
-    fn new(client: ec2::Client, keep: Keep<'a, T>) -> Self {
-        let (answers, wanted, zones, is_disrupted, calling, calling_zone) = Default::default();
+    fn new(client: ec2::Client, extract: Extract<'a, T>) -> Self {
+        let (answers, queued, zones, is_disrupted, calling, calling_zone) = Default::default();
         Self {
             client,
-            keep,
+            extract,
             answers,
-            wanted,
+            queued,
             zones,
             is_disrupted,
             calling,
@@ -84,12 +86,12 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
     }
 
     /// Adds the instance to the next call. Its zone matters while another zone is disrupted.
-    pub fn want(&self, id: &InstanceId, zone: Option<&str>) {
+    pub fn enqueue(&self, id: &InstanceId, zone: Option<&str>) {
         let mut zones = self.zones.borrow_mut();
         zones.extend(zone.map(|zone| (id.clone(), zone.to_owned())));
         if !self.is_terminated(id) {
             let zone = zones.get(id).cloned();
-            self.wanted.borrow_mut().insert(id.clone(), zone);
+            self.queued.borrow_mut().insert(id.clone(), zone);
         }
     }
 
@@ -97,7 +99,7 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
     /// terminated, since that state is final.
     pub async fn prefetch(&self, ids: impl IntoIterator<Item = &InstanceId>) {
         let ids: Vec<_> = ids.into_iter().collect();
-        ids.iter().for_each(|id| self.want(id, None));
+        ids.iter().for_each(|id| self.enqueue(id, None));
         let _only_caller = self.calling.lock().await;
         let unanswered = ids.into_iter().find(|id| !self.is_terminated(id));
         if let Some(id) = unanswered.filter(|_| !self.is_disrupted.get()) {
@@ -111,18 +113,18 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
             if let Some(answer) = self.answer(id, since) {
                 return answer;
             }
-            self.want(id, None);
+            self.enqueue(id, None);
             when_slow(self.join_next_call(id, since), async {}).await;
         }
     }
 
-    pub async fn get_all(&self, wanted: &Wanted) -> Described<T> {
+    pub async fn get_all(&self, wanted: &InstanceZones) -> Descriptions<T> {
         let (since, mut by_zone) = (Instant::now(), BTreeMap::<_, Vec<_>>::new());
         for (id, zone) in wanted {
-            self.want(id, zone.as_deref());
+            self.enqueue(id, zone.as_deref());
             by_zone.entry(zone).or_default().push(id);
         }
-        let described = RefCell::new(Described::new());
+        let described = RefCell::new(Descriptions::new());
         let zones = by_zone.into_values().map(async |ids| {
             for id in ids {
                 let answer = self.get(id, since).await;
@@ -162,24 +164,24 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
     fn answer(&self, id: &InstanceId, since: Instant) -> Option<Result<Option<T>>> {
         let answers = self.answers.borrow();
         let CachedAnswer { at, instance } = answers.get(id)?;
-        let without_state = || Ok(instance.clone()?.map(|(_, kept)| kept));
+        let without_state = || Ok(instance.clone()?.map(|(_, extracted)| extracted));
         (*at >= since || self.is_terminated(id)).then(without_state)
     }
 
     /// Describes `own`, and as many queued instances as fit in the call: those of `only_zone`, or
     /// else any.
     async fn call(&self, own: &InstanceId, only_zone: Option<&Option<String>>) {
-        let (wanted, sent) = (self.take_wanted(own, only_zone), Instant::now());
+        let (wanted, sent) = (self.dequeue(own, only_zone), Instant::now());
         let ids: Vec<_> = wanted.keys().collect();
-        let keep = |instance: Instance, all: &_| (instance.state, (self.keep)(instance, all));
+        let extract = |instance: Instance, all: &_| (instance.state, (self.extract)(instance, all));
         // The SDK's futures are large, and every step that may call EC2 would otherwise hold one.
         let described = if only_zone.is_some() {
-            Box::pin(ec2::by_id(&self.client, ids, &keep)).await
+            Box::pin(ec2::by_id(&self.client, ids, &extract)).await
         } else {
-            let found = Box::pin(ec2::by_filter(&self.client, &ids, &keep)).await;
+            let found = Box::pin(ec2::by_filter(&self.client, &ids, &extract)).await;
             if found.as_ref().is_err_and(ec2::may_be_zonal_outage) {
                 self.is_disrupted.set(true);
-                return wanted.keys().for_each(|id| self.want(id, None));
+                return wanted.keys().for_each(|id| self.enqueue(id, None));
             }
             ec2::answers(&ids, &found)
         };
@@ -194,8 +196,8 @@ impl<'a, T: Clone> InstanceReader<'a, T> {
         }
     }
 
-    fn take_wanted(&self, own: &InstanceId, only_zone: Option<&Option<String>>) -> Wanted {
-        let mut wanted = self.wanted.borrow_mut();
+    fn dequeue(&self, own: &InstanceId, only_zone: Option<&Option<String>>) -> InstanceZones {
+        let mut wanted = self.queued.borrow_mut();
         let own = (own.clone(), wanted.remove(own).flatten());
         let others = wanted.extract_if(.., |_, zone| only_zone.is_none_or(|only| only == zone));
         let all = [own].into_iter().chain(others);

@@ -10,7 +10,7 @@ use steward_core::Result;
 
 use steward_core::rights::{GET_LEASE, LEASE_NAMESPACE, LIST_LEASES};
 
-use crate::{pages, wire};
+use crate::wire;
 
 /// A Lease is about 700 bytes.
 const PAGE_SIZE: u32 = 1000;
@@ -43,7 +43,7 @@ pub async fn all(kube: &Kube) -> Result<HashMap<String, Lease>> {
     let params = ListParams::default().limit(PAGE_SIZE);
     let mut leases = HashMap::new();
     let visit = |object| leases.extend(heartbeat(&object).map(|lease| (object.name_any(), lease)));
-    pages::for_each(kube, LIST_LEASES, api, params, visit).await?;
+    kube.for_each(LIST_LEASES, api, params, visit).await?;
     Ok(leases)
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A [`delivery`] is the [`message`]s of one invocation, each with an [`event`] about an instance.
 //! Events name no cluster, so [`route`] offers them to every [`cluster`] that might own them, and
-//! each looks them up in its [`index`]. Until one has it, its settings are those of its possible
+//! each searches its [`index`]. Until the owner is found, an event has the settings of its possible
 //! [`owners`].
 //!
 //! A function then reads facts through [`node`], [`lease`], [`pods`], [`attachments`] and [`ec2`].
@@ -22,7 +22,6 @@ pub mod marks;
 pub mod message;
 pub mod node;
 pub mod owners;
-pub mod pages;
 pub mod pods;
 mod provider_id;
 pub mod route;

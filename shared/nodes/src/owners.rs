@@ -2,7 +2,7 @@
 //! under. An event names no cluster, yet some things are decided before its own is found.
 
 use steward_access::Context;
-use steward_access::endpoint::Lookup;
+use steward_access::fleet::endpoint::Lookup;
 use steward_core::config::{Cluster, Discovery, Settings};
 use steward_core::report::Subject;
 
@@ -37,12 +37,12 @@ impl PossibleOwners {
     }
 
     /// After a search: the clusters that could not be asked, if it names any.
-    pub fn among(context: &Context<'_>, event: &Event, unasked: &[Cluster]) -> Self {
-        if unasked.is_empty() {
+    pub fn among(context: &Context<'_>, event: &Event, unreachable: &[Cluster]) -> Self {
+        if unreachable.is_empty() {
             return Self::of(context, event);
         }
         let with_settings = |cluster: &Cluster| (cluster.clone(), best_known(context, cluster));
-        Self(unasked.iter().map(with_settings).collect())
+        Self(unreachable.iter().map(with_settings).collect())
     }
 
     /// The settings of them all, or else the top level's.

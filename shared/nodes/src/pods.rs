@@ -11,8 +11,8 @@ use steward_access::kube::Kube;
 use steward_core::Result;
 use steward_core::rights::LIST_PODS;
 
+use crate::placement;
 use crate::wire::{Pod, PodStatus};
-use crate::{pages, placement};
 
 /// The priority of `system-cluster-critical`, which no user-defined class can reach.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -266,7 +266,7 @@ pub async fn on_node(kube: &Kube, node: &str, params: ListParams) -> Result<Vec<
         .fields(&format!("spec.nodeName={node}"))
         .limit(PAGE_SIZE);
     let (mut pods, mut finished) = (Vec::new(), 0);
-    pages::for_each(kube, LIST_PODS, kube.all::<Pod>(), params, |pod| {
+    kube.for_each(LIST_PODS, kube.all::<Pod>(), params, |pod| {
         let pod = PodFacts::from(pod);
         let is_inactive = pod.is_done() && !pod.disrupted && pod.deletion == Deletion::NotAsked;
         finished += usize::from(is_inactive);

@@ -9,8 +9,8 @@ use std::time::Duration;
 use futures::future::maybe_done;
 use futures::{FutureExt, StreamExt};
 use steward_access::Context;
-use steward_access::deadline::Deadline;
-use steward_access::visit::visit;
+use steward_access::fleet::visit::visit;
+use steward_access::time::Deadline;
 use steward_core::config::{Cluster, Discovery};
 use steward_core::report::Subject;
 use steward_core::{Cause, Failure, Outcome, Requeue, Result};
@@ -54,7 +54,7 @@ pub enum Routed {
     /// Every cluster has answered, and none owns the instance.
     Unowned,
     /// No cluster that answered owns the instance, and another was unreachable.
-    InDoubt(Failure),
+    Unreachable(Failure),
     /// As above, but every unreachable cluster is merely not onboarded, which is no failure.
     NotOnboarded,
     /// The deadline passed. The owner, if any, may have been reconciling the instance.
@@ -64,7 +64,7 @@ pub enum Routed {
 pub struct RouteResult {
     pub routed: Routed,
     /// The clusters that might own the instance, but were unreachable.
-    pub unasked: Vec<Cluster>,
+    pub unreachable: Vec<Cluster>,
     /// One of those clusters has the instance in its index.
     pub is_owner_known: bool,
 }
@@ -124,7 +124,7 @@ pub async fn route<'m, L>(
     let ownerless = out_of_time.map_or(Routed::Unowned, Routed::OutOfTime);
     let result = |message| RouteResult {
         routed: result_of(message, &reconciled).map_or(ownerless.clone(), Routed::Reconciled),
-        unasked: Vec::new(),
+        unreachable: Vec::new(),
         is_owner_known: false,
     };
     let mut results: Vec<_> = messages.iter().map(result).collect();
@@ -135,7 +135,7 @@ pub async fn route<'m, L>(
 }
 
 /// An instance that has registered twice has two Nodes, and its message waits for both.
-pub fn result_of(
+fn result_of(
     message: &Message,
     reconciled: &[(usize, Result<Requeue>)],
 ) -> Option<Result<Requeue>> {
@@ -265,10 +265,10 @@ impl<'m> Router<'_, 'm> {
             if is_settled || !exists || !may_own(cluster, &message.event) {
                 continue;
             }
-            result.unasked.push(cluster.clone());
+            result.unreachable.push(cluster.clone());
             result.is_owner_known |= cache.has_indexed(cluster, &message.event.instance);
             if !is_not_onboarded {
-                result.routed = Routed::InDoubt(failure.clone());
+                result.routed = Routed::Unreachable(failure.clone());
                 outcome = Outcome::ClusterFailed(failure.cause);
             } else if result.routed == Routed::Unowned {
                 result.routed = Routed::NotOnboarded;

@@ -10,12 +10,12 @@ pub const GRACE: SignedDuration = SignedDuration::from_secs(40);
 
 /// The running Nodes of a cluster or a zone. It prints as "2 of 5".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Count {
+pub struct NodeCount {
     pub silent: usize,
     pub running: usize,
 }
 
-impl fmt::Display for Count {
+impl fmt::Display for NodeCount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {}", self.silent, self.running)
     }
@@ -24,8 +24,8 @@ impl fmt::Display for Count {
 #[derive(Debug, Default)]
 pub struct Tally<'a> {
     /// All zones together, and the Nodes that name no zone.
-    pub cluster: Count,
-    zones: BTreeMap<&'a str, Count>,
+    pub cluster: NodeCount,
+    zones: BTreeMap<&'a str, NodeCount>,
 }
 
 impl<'a> Tally<'a> {
@@ -39,7 +39,7 @@ impl<'a> Tally<'a> {
 
     /// The zones in which two or more Nodes are silent, and are most of those there. Machines
     /// rarely hang together, so such a zone is more likely cut off.
-    pub fn dark_zones(&self) -> BTreeMap<&'a str, Count> {
+    pub fn dark_zones(&self) -> BTreeMap<&'a str, NodeCount> {
         let mut zones = self.zones.clone();
         zones.retain(|_, count| count.silent >= 2 && 2 * count.silent > count.running);
         zones

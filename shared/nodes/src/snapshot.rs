@@ -15,8 +15,6 @@ use steward_core::Result;
 use steward_core::rights::{self, Right};
 use steward_placement::{Builder, Snapshot};
 
-use crate::pages;
-
 /// A page of pods is then some 5 MB.
 const PAGE_SIZE: u32 = 500;
 
@@ -41,7 +39,7 @@ where
 {
     let params = ListParams::default().limit(PAGE_SIZE);
     let visit = |item: Partial<K, Part>| visit(item.part);
-    pages::for_each(kube, right, kube.all(), params, visit).await?;
+    kube.for_each(right, kube.all(), params, visit).await?;
     Ok(())
 }
 

@@ -6,11 +6,9 @@ use aws_lambda_events::sqs::SqsMessage;
 use aws_sdk_sqs::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 use aws_sdk_sqs::config::timeout::TimeoutConfig;
 use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry as Entry;
-use steward_access::aws::{Aws, SdkConfig};
-use steward_access::aws_error::aws_failure;
-use steward_access::deadline::{Deadline, RESERVE};
+use steward_access::aws::{Aws, SdkConfig, aws_failure, public_url};
 use steward_access::driver::Retry;
-use steward_access::public_url;
+use steward_access::time::{Deadline, RESERVE};
 use steward_core::names::{Arn, Region};
 use steward_core::{Cause, Failure, Result};
 

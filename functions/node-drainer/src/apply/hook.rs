@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use steward_access::Context;
-use steward_access::aws_error::aws_failure;
+use steward_access::aws::aws_failure;
 use steward_access::driver::Retry;
 use steward_access::execute::{Executor, Next, execute};
 use steward_core::Result;
-use steward_core::dry_run::DryRun;
+use steward_core::plan::DryRun;
 use steward_core::report::Subject;
 use steward_nodes::event::Hook;
 use steward_nodes::journal::Entry;

@@ -14,9 +14,9 @@ use steward_access::driver::Retry;
 use steward_access::fleet::Connection;
 use steward_core::rights::LIST_NODES;
 use steward_core::{Cause, Failure, Result};
+use steward_nodes::ec2;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::wire::Node;
-use steward_nodes::{ec2, pages};
 
 const PAGE_SIZE: u32 = 250;
 const GROUP_TAG: &str = "aws:autoscaling:groupName";
@@ -131,16 +131,17 @@ async fn read_hooks(context: &Context<'_>, connection: &Connection) -> Result<Ho
 }
 
 async fn self_managed_groups(context: &Context<'_>, it: &Connection) -> Result<BTreeSet<String>> {
-    let mut wanted = ec2::Wanted::new();
+    let mut wanted = ec2::InstanceZones::new();
     let params = ListParams::default().limit(PAGE_SIZE);
-    pages::for_each(&it.kube, LIST_NODES, it.kube.all(), params, |node: Node| {
-        let node = NodeFacts::from(&node);
-        // Karpenter launches its instances outside any group, so EC2 needn't be asked.
-        if let Some(instance) = node.instance.filter(|_| !node.ignored && !node.karpenter) {
-            wanted.insert(instance, node.zone);
-        }
-    })
-    .await?;
+    it.kube
+        .for_each(LIST_NODES, it.kube.all(), params, |node: Node| {
+            let node = NodeFacts::from(&node);
+            // Karpenter launches its instances outside any group, so EC2 needn't be asked.
+            if let Some(instance) = node.instance.filter(|_| !node.ignored && !node.karpenter) {
+                wanted.insert(instance, node.zone);
+            }
+        })
+        .await?;
     let ec2 = ec2::client(&context.fleet.aws, &it.cluster).await?;
     let described =
         steward_nodes::instances::describe_as(&ec2, &wanted, &|_, it| self_managed_group(it)).await;

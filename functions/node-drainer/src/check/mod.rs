@@ -3,7 +3,7 @@
 mod hooks;
 
 use steward_access::Context;
-use steward_access::aws_error::aws_failure;
+use steward_access::aws::aws_failure;
 use steward_access::check::{self, Checklist, ClusterNeeds, Need};
 use steward_access::fleet::Connection;
 use steward_core::config::WhenRebalance;

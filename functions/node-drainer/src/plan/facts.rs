@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use steward_core::config::DrainSettings;
 use steward_core::instance::{Instance, InstanceId};
 use steward_core::{Failure, Result};
-use steward_nodes::ec2::Described;
+use steward_nodes::ec2::Descriptions;
 use steward_nodes::node::NodeFacts;
 
 use super::decide::{Decision, decide};
@@ -47,7 +47,7 @@ pub enum CapStatus {
 }
 
 impl Facts {
-    pub fn new(signal: Signal, node: NodeFacts, id: &InstanceId, described: &Described) -> Self {
+    pub fn new(signal: Signal, node: NodeFacts, id: &InstanceId, described: &Descriptions) -> Self {
         Self {
             signal,
             node,

@@ -158,7 +158,7 @@ pub fn after_drain(
                 false => Ok(vec![report(Outcome::NoticeLapsed, why)].into()),
             };
         }
-        Routed::Reconciled(Err(why)) | Routed::InDoubt(why) | Routed::OutOfTime(why)
+        Routed::Reconciled(Err(why)) | Routed::Unreachable(why) | Routed::OutOfTime(why)
             if !is_overdue =>
         {
             return Err(why);
@@ -376,7 +376,7 @@ mod tests {
 
     #[test]
     fn a_failing_hook_is_retried_then_completed_and_at_last_let_go() {
-        for drain in [Routed::InDoubt(down()), Routed::Reconciled(Err(down()))] {
+        for drain in [Routed::Unreachable(down()), Routed::Reconciled(Err(down()))] {
             let after = |minutes: i64| ends(terminate_hook(), drain.clone(), minutes * MINUTE);
             assert_eq!(
                 [14, 15, 21].map(after),
@@ -452,7 +452,7 @@ mod tests {
             "DrainTimedOut"
         );
         assert_eq!(
-            ends(Kind::SpotWarning, Routed::InDoubt(down()), 2 * MINUTE),
+            ends(Kind::SpotWarning, Routed::Unreachable(down()), 2 * MINUTE),
             "NoticeLapsed"
         );
     }

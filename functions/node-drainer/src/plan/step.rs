@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use steward_core::dry_run::Effect;
 use steward_core::marks::Marks;
-use steward_core::plan::{Plan, PlanStep};
+use steward_core::plan::{Effect, Plan, PlanStep};
 use steward_core::{Failure, Outcome};
 use steward_nodes::event::Hook;
 use steward_nodes::journal::Entry;

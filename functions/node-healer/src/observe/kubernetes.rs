@@ -15,7 +15,7 @@ use steward_core::{Cause, Failure, Result, marks};
 use steward_nodes::lease::{self, Lease};
 use steward_nodes::node::{NodeFacts, Readiness};
 use steward_nodes::placement::VolumeAffinity;
-use steward_nodes::{pages, wire};
+use steward_nodes::wire;
 
 use crate::facts::NodeSummary;
 
@@ -51,7 +51,7 @@ pub async fn nodes(kube: &Kube, leases: &HashMap<String, Lease>) -> Result<Vec<N
 async fn for_each_node(kube: &Kube, mut visit: impl FnMut(NodeFacts)) -> Result<()> {
     let params = ListParams::default().limit(PAGE_SIZE);
     let visit = |node: wire::Node| visit((&node).into());
-    pages::for_each(kube, LIST_NODES, kube.all(), params, visit).await?;
+    kube.for_each(LIST_NODES, kube.all(), params, visit).await?;
     Ok(())
 }
 
@@ -113,7 +113,8 @@ pub async fn local_volumes(
         }
     };
     let params = ListParams::default().limit(PAGE_SIZE);
-    pages::for_each(kube, LIST_VOLUMES, kube.all(), params, visit).await?;
+    kube.for_each(LIST_VOLUMES, kube.all(), params, visit)
+        .await?;
 
     if pinned.keys().any(|(_, it)| !it.is_on_node_disk()) {
         let drop_shared = |other: NodeFacts| {

@@ -10,7 +10,7 @@ use aws_sdk_ec2::types::{
 };
 use futures::future::{join_all, try_join};
 use jiff::Timestamp;
-use steward_access::aws_error::aws_failure;
+use steward_access::aws::aws_failure;
 use steward_core::instance::{Instance, InstanceId, State};
 use steward_core::{Cause, Failure, Result};
 use steward_nodes::cluster::IndexedCluster;
@@ -28,7 +28,7 @@ const DESCRIBE_STATUS: &str = "ec2:DescribeInstanceStatus";
 
 pub async fn describe(
     cluster: &IndexedCluster,
-    wanted: &ec2::Wanted,
+    wanted: &ec2::InstanceZones,
 ) -> BTreeMap<InstanceId, Result<Option<Machine>>> {
     let own = &cluster.connection.cluster;
     let read = |instance: Instance, described: &types::Instance| {

@@ -10,7 +10,7 @@ use steward_core::ledger::Ledger;
 use steward_core::plan::Plan;
 use steward_core::report::Subject;
 use steward_core::{Outcome, Requeue};
-use steward_nodes::ec2::Wanted;
+use steward_nodes::ec2::InstanceZones;
 use steward_nodes::journal::Entry;
 use steward_nodes::silence::GRACE;
 
@@ -165,7 +165,7 @@ pub fn needs_nodes(facts: &Facts, now: Timestamp) -> bool {
     facts.oldest_lease.is_some_and(|it| has_lapsed(it, now))
 }
 
-pub fn needs_machines(facts: &Facts, now: Timestamp) -> Wanted {
+pub fn needs_machines(facts: &Facts, now: Timestamp) -> InstanceZones {
     let going_down = in_progress(&facts.ledger).into_iter().map(|id| (id, None));
     let silent = silent_nodes(facts, now).map(NodeSummary::instance_and_zone);
     going_down.chain(silent).collect()

@@ -8,7 +8,7 @@ use steward_core::config::HealSettings;
 use steward_core::ledger::{Hold, Ledger};
 use steward_nodes::journal::Entry;
 use steward_nodes::lease::Lease;
-use steward_nodes::silence::{Count, Tally};
+use steward_nodes::silence::{NodeCount, Tally};
 
 use crate::facts::{Facts, NodeSummary};
 
@@ -38,8 +38,8 @@ pub fn recently_back(
 
 /// The holds that are in force, each with the count that shows it.
 pub struct Outages<'a> {
-    cluster: Option<Count>,
-    zones: BTreeMap<&'a str, Count>,
+    cluster: Option<NodeCount>,
+    zones: BTreeMap<&'a str, NodeCount>,
 }
 
 impl<'a> Outages<'a> {
@@ -76,7 +76,7 @@ impl<'a> Outages<'a> {
                 tally.add(node.zone.as_deref(), is_silent(node));
             }
         }
-        let Count { silent, running } = tally.cluster;
+        let NodeCount { silent, running } = tally.cluster;
         let is_one_beside_a_healthy_one = silent == 1 && running > 1;
         let is_too_many = 100 * silent > settings.max_silent_percent * running;
         Self {

@@ -8,7 +8,7 @@ mod pods;
 
 use steward_access::driver::Task;
 use steward_access::execute::{Executor, Next};
-use steward_core::dry_run::DryRun;
+use steward_core::plan::DryRun;
 use steward_core::{Cause, Outcome, Result};
 use steward_nodes::journal::{Entry, Journal};
 use steward_nodes::node::{self, NodeFacts};

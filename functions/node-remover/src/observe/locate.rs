@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 
 use futures::future::{join, join_all};
 use jiff::Timestamp;
-use steward_access::clock::Clock;
+use steward_access::time::Clock;
 use steward_core::instance::{InstanceId, State};
 use steward_core::{Failure, Result};
 use steward_nodes::cluster::IndexedCluster;

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use steward_access::deadline::Deadline;
 use steward_access::shared_read::SharedRead;
+use steward_access::time::Deadline;
 use steward_core::instance::InstanceId;
 use steward_nodes::ec2;
 use steward_nodes::node::NamedAfter;

@@ -13,7 +13,7 @@ use steward_access::shared_read::SharedRead;
 use steward_core::config::NodeSettings;
 use steward_core::marks::PodScope;
 use steward_core::{Cause, Result};
-use steward_nodes::attachments::volumes_held_by;
+use steward_nodes::attachments::volumes_used_by;
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::instances::Instances;
 use steward_nodes::node::NodeFacts;
@@ -145,7 +145,7 @@ impl<'a> Observer<'a> {
             Trigger::Sweep(..) => None,
         };
         let zone = node_and_lease.own_node().and_then(|it| it.zone.as_deref());
-        cx.instances.want(&target.instance, zone);
+        cx.instances.enqueue(&target.instance, zone);
         let instance = cx.instances.get(&target.instance, read.finished);
         let (instance, holders) = join(instance, OptionFuture::from(search)).await;
         let mut facts = Facts {
@@ -303,7 +303,7 @@ impl Observe for Observer<'_> {
             &staying[..]
         };
         Ok(Volumes {
-            in_use: volumes_held_by(self.kube(), users).await,
+            in_use: volumes_used_by(self.kube(), users).await,
             staying,
             attached,
             freed_at: self.progress.freed_at.get(),

@@ -83,7 +83,7 @@ impl Peers {
 /// A failure counts only if no peer is running, since it may be limited to one disrupted zone.
 async fn any_is_running(cx: ReadContext<'_>, peers: &[&Peer]) -> Result<bool> {
     for peer in peers {
-        cx.instances.want(&peer.instance, peer.zone.as_deref());
+        cx.instances.enqueue(&peer.instance, peer.zone.as_deref());
     }
     let mut result = Ok(false);
     for peer in peers {

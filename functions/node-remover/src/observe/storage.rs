@@ -8,11 +8,11 @@ use steward_access::kube::Kube;
 use steward_core::Result;
 
 use steward_core::rights::{GET_VOLUME, LIST_NODES};
+use steward_nodes::attachments;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::placement::VolumeAffinity;
 use steward_nodes::pods::PodFacts;
 use steward_nodes::wire::Node;
-use steward_nodes::{attachments, pages};
 
 use crate::facts::LocalVolume;
 
@@ -83,7 +83,7 @@ async fn is_pinned(
         ..ListParams::default().limit(PAGE_SIZE)
     };
     let (own_uid, mut has_other_node) = (node.map(|node| node.uid.clone()), false);
-    pages::for_each(kube, LIST_NODES, kube.all(), params, |other: Node| {
+    kube.for_each(LIST_NODES, kube.all(), params, |other: Node| {
         has_other_node |=
             other.uid() != own_uid && affinity.admits(&other.name_any(), other.labels());
     })

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use steward_core::config::NodeSettings;
-use steward_core::dry_run::Effect;
 use steward_core::instance::{Instance, State};
 use steward_core::marks::{OwnTaint, PodScope};
+use steward_core::plan::Effect;
 use steward_core::{Outcome, Requeue};
 use steward_nodes::journal::Entry;
 use steward_nodes::node::{NodeFacts, Readiness};

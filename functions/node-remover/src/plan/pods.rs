@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use steward_core::config::NodeSettings;
-use steward_core::dry_run::Effect;
 use steward_core::marks::OwnTaint;
+use steward_core::plan::Effect;
 use steward_core::{Cause, Outcome, Result};
 use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};

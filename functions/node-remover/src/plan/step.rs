@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use steward_core::dry_run::Effect;
 use steward_core::marks::{Marks, PodScope};
-use steward_core::plan::PlanStep;
+use steward_core::plan::{Effect, PlanStep};
 use steward_core::{Cause, Failure, Outcome};
 use steward_nodes::attachments::Attachment;
 use steward_nodes::journal::Entry;

@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use steward_access::Context;
 use steward_access::execute::{Executor, Next};
-use steward_core::dry_run::DryRun;
+use steward_core::plan::DryRun;
 use steward_core::{Outcome, Result};
 
 pub use self::mint::{Minter, REQUEST_TOKEN, token_request};

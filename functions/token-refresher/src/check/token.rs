@@ -9,8 +9,8 @@ use k8s_openapi::api::authorization::v1::{
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::PostParams;
 use steward_access::Context;
+use steward_access::aws::token::Token;
 use steward_access::check::{self, Need, Permission, StepResult};
-use steward_access::eks_token::Token;
 use steward_access::fleet::Connection;
 use steward_access::kube::{Kube, User};
 use steward_core::Result;

@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
 use steward_access::Context;
-use steward_access::deadline::Deadline;
-use steward_access::endpoint::Lookup;
+use steward_access::fleet::endpoint::Lookup;
+use steward_access::time::Deadline;
 use steward_core::Result;
 use steward_core::config::{Cluster, Config, Discovery, Store};
 

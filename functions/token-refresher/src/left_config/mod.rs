@@ -10,7 +10,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use steward_access::Context;
 use steward_access::fleet::CONCURRENCY;
-use steward_access::visit::visit;
+use steward_access::fleet::visit::visit;
 use steward_core::config::Cluster;
 use steward_core::report::Subject;
 use steward_core::{Cause, Failure, Outcome};

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::iter;
 
-use steward_access::endpoint::Endpoint;
+use steward_access::fleet::endpoint::Endpoint;
 use steward_core::config::{self, Cluster, Destination, Discovery, Identity, TokenRule};
 use steward_core::{Cause, Failure, Result};
 

@@ -2,7 +2,7 @@
 //! runs agree.
 
 use jiff::{SignedDuration, Timestamp};
-use steward_access::eks_token::Token;
+use steward_access::aws::token::Token;
 use steward_core::config::{
     Destination, Identity, MIN_SECRETS_MANAGER_PERIOD, RENEWAL_MARGIN, Store,
 };

@@ -1,8 +1,9 @@
 //! Plain values for the plans' tests.
 
 use jiff::{SignedDuration, Timestamp};
-use steward_access::eks_token::Token;
-use steward_access::endpoint::{Endpoint, Login, Server};
+use steward_access::aws::token::Token;
+use steward_access::fleet::endpoint::{Endpoint, Login};
+use steward_access::kube::config::Server;
 use steward_core::config::{
     Cluster, Destination, Identity, KubernetesStore, SecretsManagerStore, Store, TokenRule,
 };

@@ -1,10 +1,9 @@
 //! What to do about one destination: leave it, write it, or refuse.
 
 use jiff::Timestamp;
-use steward_access::eks_token::Token;
+use steward_access::aws::token::Token;
 use steward_core::config::{Cluster, Identity, RENEWAL_MARGIN};
-use steward_core::dry_run::Effect;
-use steward_core::plan::PlanStep;
+use steward_core::plan::{Effect, PlanStep};
 use steward_core::{Cause, Failure, Outcome};
 
 use super::due::{Decision, decide};

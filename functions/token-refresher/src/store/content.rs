@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
-use steward_access::eks_token::Token;
+use steward_access::aws::token::Token;
 use steward_core::{Cause, Failure, Result};
 
 use crate::target::Target;

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use steward_access::eks_token::Token;
+use steward_access::aws::token::Token;
 use steward_access::fleet::Connection;
 use steward_core::config::{DEFAULT_KUBERNETES_NAME, DEFAULT_NAMESPACE, Format, KubernetesStore};
 use steward_core::failure::found;

@@ -3,10 +3,8 @@
 use aws_sdk_secretsmanager::Client;
 use aws_sdk_secretsmanager::operation::describe_secret::DescribeSecretOutput;
 use jiff::Timestamp;
-use steward_access::aws::Aws;
-use steward_access::aws_error::aws_failure;
-use steward_access::eks_token::Token;
-use steward_access::iam_advice::Parameter;
+use steward_access::aws::token::Token;
+use steward_access::aws::{Aws, Parameter, aws_failure};
 use steward_core::config::{Format, SecretsManagerStore};
 use steward_core::failure::found;
 use steward_core::{Cause, Failure, Result};

@@ -11,8 +11,8 @@ use std::collections::{BTreeSet, HashMap};
 use aws_sdk_secretsmanager::Client;
 use aws_sdk_secretsmanager::operation::describe_secret::DescribeSecretOutput;
 use jiff::Timestamp;
-use steward_access::aws_error::aws_failure;
-use steward_access::eks_token::Token;
+use steward_access::aws::aws_failure;
+use steward_access::aws::token::Token;
 use steward_core::Result;
 
 use super::content::{Content, DIGEST_LENGTH, digest};

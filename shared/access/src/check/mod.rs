@@ -15,8 +15,8 @@ use steward_core::rights::Right;
 use steward_core::{Cause, Failure};
 
 use crate::context::Context;
+use crate::fleet::visit::visit;
 use crate::fleet::{CONCURRENCY, Connection};
-use crate::visit::visit;
 pub use need::{Need, StepResult, step};
 pub use policy::{Admission, AdmissionPolicy, DryRunWrite};
 pub use rbac::{Permission, is_allowed, login, rbac, wrong_group};

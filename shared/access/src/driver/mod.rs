@@ -59,9 +59,9 @@ pub struct Driver {
 /// Counts of tasks.
 #[derive(Clone, Copy, Default)]
 struct Activity {
-    /// Those that hold back the phases after theirs.
+    /// Tasks by phase. Each blocks the phases after its own.
     in_phase: [usize; MAX_PHASES],
-    /// Those in an attempt, or waiting for a permit to start one.
+    /// Tasks that are in an attempt, or waiting for a permit to start one.
     running: usize,
     stalled: usize,
 }
@@ -174,7 +174,7 @@ impl Driver {
     }
 }
 
-/// One object's place in its driver.
+/// One object's state in its driver.
 pub struct Task {
     driver: Driver,
     status: Cell<Status>,

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use tower::retry::backoff::{Backoff, ExponentialBackoff, ExponentialBackoffMaker, MakeBackoff};
 use tower::util::rng::HasherRng;
 
-use crate::deadline::Deadline;
+use crate::time::Deadline;
 
 /// The delay doubles from [`Requeue::SOONEST`], so these take 1.6 seconds in all. That is longer
 /// than Secrets Manager's reads usually lag behind its writes.

@@ -7,7 +7,7 @@ use steward_core::{Cause, Failure, Requeue, Result};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Driver, Retry, Task, YIELD, when_slow};
-use crate::deadline::Deadline;
+use crate::time::Deadline;
 
 const SECOND: Duration = Duration::from_secs(1);
 const DONE: Result<Requeue> = Ok(Requeue::Done);

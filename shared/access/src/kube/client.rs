@@ -17,14 +17,12 @@ use steward_core::{Cause, Failure, Result};
 use tokio::sync::Semaphore;
 use tokio::time::{self, Instant};
 
-use super::login::Caller;
-use super::refusal::refusal;
+use super::Health;
+use super::config::{Server, kubeconfig};
+use super::error::{no_answer, refusal};
+use super::login::{Caller, User};
 use super::transport::{Clients, MAX_IN_FLIGHT, never_connected};
-use super::user::User;
 use crate::driver::when_slow;
-use crate::endpoint::Server;
-use crate::health::Health;
-use crate::kubeconfig::kubeconfig;
 
 /// Includes a call's retries, which could otherwise use up the invocation.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -200,6 +198,25 @@ impl Kube {
         Ok(self.call(right, api.list(&params)).await?.items)
     }
 
+    /// Calls `visit` with every object, a page at a time, so that memory doesn't grow with the
+    /// cluster. `params` gives the page size. Returns the list's `resourceVersion`.
+    pub async fn for_each<K: Clone + Debug + DeserializeOwned>(
+        &self,
+        right: Right,
+        api: Api<K>,
+        mut params: ListParams,
+        mut visit: impl FnMut(K),
+    ) -> Result<Option<String>> {
+        loop {
+            let page = self.call(right, api.list(&params)).await?;
+            page.items.into_iter().for_each(&mut visit);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
     /// The user that the cluster authenticates this credential as. Needs no RBAC.
     pub async fn whoami(&self) -> Result<User> {
         const REVIEW: Right = Right::new("create", "authentication.k8s.io", "selfsubjectreviews");
@@ -217,18 +234,6 @@ impl Kube {
             groups: user.groups.unwrap_or_default(),
         })
     }
-}
-
-fn no_answer(cause: Cause, right: Right, why: &str) -> Failure {
-    let message = format!("{} {} got no answer: {why}", right.verb, right.resource);
-    let failure = Failure::new(cause, message);
-    if cause != Cause::NoNetworkPath {
-        return failure;
-    }
-    failure.with_fix(
-        "A private endpoint needs the function in its VPC, with port 443 open to the control \
-         plane: set SubnetIds and SecurityGroupIds",
-    )
 }
 
 /// A write whose reply was lost may have succeeded, and must then be recorded. `took_effect` reads

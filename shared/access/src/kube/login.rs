@@ -1,4 +1,5 @@
-//! Explains a 401, which says nothing of whose credential was refused or how to fix that.
+//! Who a client logs in as, and the explanation of a 401, which by itself says neither whose
+//! credential was refused nor how to fix that.
 
 use std::rc::Rc;
 
@@ -64,4 +65,36 @@ fn unmapped(role: &Role, cluster: &Cluster, group: &str) -> Failure {
         plain = role.arn_without_path(),
     );
     Failure::new(Cause::LoginRefused, why).with_fix(MAP_THE_ROLES)
+}
+
+/// A user, as the cluster's authenticator gives it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct User {
+    pub name: String,
+    /// Includes the groups that Kubernetes adds.
+    pub groups: Vec<String>,
+}
+
+impl User {
+    pub fn is_in(&self, group: &str) -> bool {
+        self.groups.iter().any(|it| it == group)
+    }
+
+    /// A ServiceAccount's groups are fixed, so it can't be added to a function's group.
+    pub fn is_service_account(&self) -> bool {
+        self.name.starts_with("system:serviceaccount:")
+    }
+
+    /// The name and groups, for finding a mistyped group. The quotes reveal a stray space.
+    pub fn describe(&self) -> String {
+        let groups = self
+            .groups
+            .iter()
+            .filter(|it| *it != "system:authenticated");
+        match &groups.map(|it| format!("{it:?}")).collect::<Vec<_>>()[..] {
+            [] => format!("{} in no group", self.name),
+            [only] => format!("{} in the group {only}", self.name),
+            several => format!("{} in the groups {}", self.name, several.join(", ")),
+        }
+    }
 }

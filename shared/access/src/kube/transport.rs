@@ -11,9 +11,9 @@ use kube::client::{Body, ConfigExt};
 use tower::retry::Retry;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
+use super::certificate::https_connector;
 use super::retry::SafeRetry;
 use super::sockets::{self, Pool, Socket};
-use crate::client_certificate::https_connector;
 
 /// Shorter than a call's timeout, which distinguishes a blocked path from a slow server.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);

@@ -5,7 +5,7 @@ mod forwarding;
 mod pattern;
 
 use steward_access::Context;
-use steward_access::aws_error::aws_failure;
+use steward_access::aws::aws_failure;
 use steward_access::check::Need;
 use steward_access::fleet::Connection;
 

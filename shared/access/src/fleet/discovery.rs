@@ -3,14 +3,15 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
+use aws_sdk_eks::Client;
 use jiff::Timestamp;
 use steward_core::Result;
 use steward_core::config::Discovery;
 
-use crate::aws::Aws;
-use crate::connection::REUSE_FOR;
-use crate::deadline::Deadline;
-use crate::eks;
+use super::connection::REUSE_FOR;
+use crate::aws::{Aws, aws_failure, paginate};
+use crate::driver::Retry;
+use crate::time::Deadline;
 
 /// The last complete list of each discovery, and its time. A partial list would make clusters
 /// vanish.
@@ -43,11 +44,30 @@ impl ClusterLists {
             return Ok(Vec::new());
         }
         let known: HashSet<_> = self.known(discovery).into_iter().flatten().collect();
-        let mut names = eks::list(discovery, aws, deadline).await?;
+        let mut names = list(discovery, aws, deadline).await?;
         self.0
             .borrow_mut()
             .insert(discovery.clone(), (now, names.clone()));
         names.retain(|name| !known.contains(name));
         Ok(names)
     }
+}
+
+/// Each page is retried separately, since a long list might never finish without being throttled.
+async fn list(discovery: &Discovery, aws: &Aws, deadline: Deadline) -> Result<Vec<String>> {
+    let (region, role) = (&discovery.region, discovery.role.as_ref());
+    let mut names = Vec::new();
+    paginate(async |token| {
+        let page = Retry::until(deadline).while_throttled(async || {
+            let client = aws.client(Client::new, region, role).await?;
+            let request = client.list_clusters().set_next_token(token.clone());
+            let reply = request.send().await;
+            reply.map_err(|error| aws_failure("eks:ListClusters", error))
+        });
+        let page = page.await?;
+        names.extend(page.clusters.unwrap_or_default());
+        Ok(page.next_token)
+    })
+    .await?;
+    Ok(names)
 }

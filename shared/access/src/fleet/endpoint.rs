@@ -1,42 +1,55 @@
-//! Lists and describes EKS clusters.
+//! Where a cluster is and how to log in, and how DescribeCluster's reply gives that.
 
 use std::collections::BTreeMap;
 
 use aws_sdk_eks::Client;
 use aws_sdk_eks::types::{self, ClusterStatus};
-use steward_core::config::{Cluster, Discovery};
+use kube::config::AuthInfo;
+use steward_core::config::Cluster;
 use steward_core::failure::found;
 use steward_core::names::Arn;
 use steward_core::{Cause, Failure, Result};
 
-use crate::aws::{Aws, paginate};
-use crate::aws_error::aws_failure;
-use crate::deadline::Deadline;
-use crate::driver::Retry;
-use crate::endpoint::{Endpoint, Login, Lookup, Server, decode_ca};
+use crate::aws::{Aws, aws_failure};
+use crate::kube::config::{Server, decode_ca};
+
+#[derive(Clone)]
+pub enum Login {
+    /// With a token that its IAM role signs.
+    Eks {
+        /// What the token is signed for: the cluster's name, or on some Outposts its ID.
+        audience: String,
+    },
+    /// With the credential in the cluster's `kubeconfigSecret`.
+    Kubeconfig(Box<AuthInfo>),
+}
+
+#[derive(Clone)]
+pub struct Endpoint {
+    /// The cluster's ARN, or for a self-managed one `self-managed:REGION:ACCOUNT:cluster/NAME`.
+    pub id: String,
+    /// The account of the cluster and its instances.
+    pub account: String,
+    /// The config's groups that include the cluster.
+    pub groups: Vec<String>,
+    pub server: Server,
+    pub login: Login,
+}
+
+/// The result of describing a cluster, or of connecting to it.
+#[derive(Clone)]
+pub enum Lookup<T> {
+    /// The config selects the cluster, and it is ready.
+    Active(T),
+    /// The cluster is being created or deleted. Holds its status.
+    Inactive(String),
+    /// Discovery listed the cluster, but it has been deleted or lacks the tags.
+    Unselected,
+}
 
 pub type Tags = BTreeMap<String, String>;
 
-/// Each page is retried separately, since a long list might never finish without being throttled.
-pub async fn list(discovery: &Discovery, aws: &Aws, deadline: Deadline) -> Result<Vec<String>> {
-    let (region, role) = (&discovery.region, discovery.role.as_ref());
-    let mut names = Vec::new();
-    paginate(async |token| {
-        let page = Retry::until(deadline).while_throttled(async || {
-            let client = aws.client(Client::new, region, role).await?;
-            let request = client.list_clusters().set_next_token(token.clone());
-            let reply = request.send().await;
-            reply.map_err(|error| aws_failure("eks:ListClusters", error))
-        });
-        let page = page.await?;
-        names.extend(page.clusters.unwrap_or_default());
-        Ok(page.next_token)
-    })
-    .await?;
-    Ok(names)
-}
-
-pub async fn describe(cluster: &Cluster, aws: &Aws) -> Result<(Lookup<Endpoint>, Tags)> {
+pub async fn describe_eks(cluster: &Cluster, aws: &Aws) -> Result<(Lookup<Endpoint>, Tags)> {
     let (region, role) = (&cluster.region, cluster.role.as_ref());
     let client = aws.client(Client::new, region, role).await?;
     let reply = client.describe_cluster().name(&cluster.name).send().await;

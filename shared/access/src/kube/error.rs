@@ -1,4 +1,4 @@
-//! Classifies an API server's errors by cause.
+//! Describes a failed call to an API server, and classifies it by cause.
 
 use kube::core::Status;
 use steward_core::function::Function;
@@ -39,4 +39,16 @@ pub fn refusal(function: Function, right: Right, status: &Status) -> Failure {
         return Failure::throttle(message);
     }
     Failure::new(cause, message)
+}
+
+pub fn no_answer(cause: Cause, right: Right, why: &str) -> Failure {
+    let message = format!("{} {} got no answer: {why}", right.verb, right.resource);
+    let failure = Failure::new(cause, message);
+    if cause != Cause::NoNetworkPath {
+        return failure;
+    }
+    failure.with_fix(
+        "A private endpoint needs the function in its VPC, with port 443 open to the control \
+         plane: set SubnetIds and SecurityGroupIds",
+    )
 }

@@ -24,9 +24,9 @@ use steward_core::function::Function;
 use steward_core::names::{Arn, Region, Role};
 use steward_core::{Cause, Failure, Result};
 
-use crate::aws_error::aws_failure;
-use crate::iam_advice::Parameter;
-use crate::session::Session;
+use super::error::aws_failure;
+use super::iam_advice::Parameter;
+use super::session::Session;
 
 /// Long enough for a lost packet to be resent. Every attempt of a call can fail to connect within
 /// the call's timeout, which distinguishes a missing network path from a server that hangs.

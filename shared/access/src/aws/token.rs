@@ -13,7 +13,7 @@ use steward_core::config::ROLE_TOKEN_LIFETIME;
 use steward_core::names::Region;
 use steward_core::{Cause, Failure, Result};
 
-use crate::public_url;
+use super::public_url;
 
 /// EKS refuses a longer token.
 const MAX_BYTES: usize = 4096;

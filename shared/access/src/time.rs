@@ -1,10 +1,10 @@
-//! The one time budget of an invocation.
+//! An invocation's deadline, and the wall clock.
 
 use std::time::{Duration, SystemTime};
 
-use tokio::time::{Instant, timeout_at};
-
+use jiff::Timestamp;
 use steward_core::{Cause, Failure, Result};
+use tokio::time::{Instant, timeout_at};
 
 /// Kept back from Lambda's own deadline, for rescheduling messages and replying.
 pub const RESERVE: Duration = Duration::from_secs(3);
@@ -71,6 +71,19 @@ fn time_left(deadline: SystemTime, now: SystemTime) -> Duration {
         now
     };
     deadline.duration_since(start).unwrap_or_default()
+}
+
+/// The wall clock, which a test can replace. Unlike a timer, it also runs while Lambda has the
+/// process frozen.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock(pub fn() -> Timestamp);
+
+impl Clock {
+    pub const SYSTEM: Self = Self(Timestamp::now);
+
+    pub fn now(self) -> Timestamp {
+        self.0()
+    }
 }
 
 #[cfg(test)]

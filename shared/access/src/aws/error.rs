@@ -11,7 +11,7 @@ use hyper_util::client::legacy;
 use steward_core::failure::{AwsError, innermost};
 use steward_core::{Cause, Failure};
 
-use crate::iam_advice;
+use super::iam_advice;
 
 /// Linux's `EMFILE`.
 const TOO_MANY_OPEN_FILES: i32 = 24;

@@ -4,6 +4,12 @@
 //! that the process has never described waits in a queue. A known cluster's last description is
 //! used while EKS is busy.
 
+mod connection;
+mod discovery;
+pub mod endpoint;
+mod self_managed;
+pub mod visit;
+
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -17,18 +23,15 @@ use steward_core::names::{Region, Role};
 use steward_core::{Cause, Failure, Result};
 use tokio::sync::{Mutex, Semaphore};
 
-use crate::aws::Aws;
-use crate::clock::Clock;
-pub use crate::connection::Connection;
-use crate::connection::{ClusterDescription, REUSE_FOR, describe};
-use crate::deadline::Deadline;
-use crate::discovery::ClusterLists;
+pub use self::connection::Connection;
+use self::connection::{ClusterDescription, REUSE_FOR, describe};
+use self::discovery::ClusterLists;
+use self::endpoint::{Endpoint, Login, Lookup};
+use crate::aws::{Aws, token};
 use crate::driver::{Retry, when_slow};
-use crate::eks_token;
-use crate::endpoint::{Endpoint, Login, Lookup};
-use crate::health::Health;
-use crate::kube::{Caller, Kube, Transport};
-use crate::kubeconfig::bearer;
+use crate::kube::config::bearer;
+use crate::kube::{Caller, Health, Kube, Transport};
+use crate::time::{Clock, Deadline};
 
 /// How many clusters are worked on at once.
 pub const CONCURRENCY: usize = 32;
@@ -87,8 +90,8 @@ pub struct Fleet {
     pub aws: Rc<Aws>,
     pub clock: Clock,
     generation: Cell<u64>,
-    pub(crate) deadline: Cell<Deadline>,
-    pub(crate) cluster_lists: ClusterLists,
+    deadline: Cell<Deadline>,
+    cluster_lists: ClusterLists,
     clusters: RefCell<HashMap<Cluster, Rc<ClusterRecord>>>,
     regions: RefCell<HashMap<RegionKey, Rc<RegionRecord>>>,
     describing: Semaphore,
@@ -357,7 +360,7 @@ impl Fleet {
             Login::Eks { audience } => {
                 let credentials = self.aws.credentials(cluster.role.as_ref()).await?;
                 let now = self.clock.now();
-                let token = eks_token::sign(&credentials, &cluster.region, audience, now)?;
+                let token = token::sign(&credentials, &cluster.region, audience, now)?;
                 let caller = Caller::Iam {
                     aws: self.aws.clone(),
                     cluster: cluster.clone().into(),

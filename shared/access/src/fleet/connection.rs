@@ -6,11 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use steward_core::config::Cluster;
 use steward_core::{Cause, Failure, Result};
 
+use super::endpoint::{Endpoint, Lookup, Tags, describe_eks};
+use super::self_managed;
 use crate::aws::Aws;
-use crate::eks::{self, Tags};
-use crate::endpoint::{Endpoint, Lookup};
 use crate::kube::Kube;
-use crate::self_managed;
 
 /// How long a cluster list, an endpoint and our own token are reused. Measured on the wall clock,
 /// which also runs while Lambda has the process frozen.
@@ -35,7 +34,7 @@ pub(crate) async fn describe(
             let endpoint = self_managed::read_kubeconfig(cluster, secret, &config).await?;
             (Lookup::Active(endpoint), Tags::new())
         }
-        None => eks::describe(cluster, aws).await?,
+        None => describe_eks(cluster, aws).await?,
     };
     Ok(ClusterDescription {
         at: now,

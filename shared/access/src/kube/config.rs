@@ -3,7 +3,16 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{AuthInfo, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
 
-use crate::endpoint::Server;
+/// An API server's address, and how to verify its certificate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    /// Like `https://HOST:PORT`.
+    pub url: String,
+    /// May be a bundle.
+    pub ca_pem: String,
+    /// The name in its certificate, if that is not the URL's host.
+    pub tls_name: Option<String>,
+}
 
 /// A kubeconfig with one cluster, user and context, all called `name`.
 pub fn kubeconfig(name: &str, server: &Server, user: AuthInfo) -> Kubeconfig {
@@ -48,4 +57,9 @@ pub fn bearer(token: &secrecy::SecretString) -> AuthInfo {
         token: Some(token.clone()),
         ..AuthInfo::default()
     }
+}
+
+/// The PEM text of a CA, which EKS and kubeconfigs both give in base64.
+pub(crate) fn decode_ca(base64: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(base64).ok()?).ok()
 }

@@ -8,10 +8,10 @@ use steward_core::failure::found;
 use steward_core::names::Arn;
 use steward_core::{Cause, Failure, Result};
 
-use crate::aws_error::aws_failure;
-use crate::client_certificate;
-use crate::endpoint::{Endpoint, Login, Server, decode_ca};
-use crate::iam_advice::Parameter;
+use super::endpoint::{Endpoint, Login};
+use crate::aws::{Parameter, aws_failure};
+use crate::kube::certificate;
+use crate::kube::config::{Server, decode_ca};
 
 pub async fn read_kubeconfig(cluster: &Cluster, secret: &str, aws: &SdkConfig) -> Result<Endpoint> {
     let reply = aws_sdk_secretsmanager::Client::new(aws)
@@ -120,7 +120,7 @@ fn parse_kubeconfig(text: &str) -> Result<(Server, AuthInfo), String> {
     if let Some((_, why)) = refusals.into_iter().find(|(refused, _)| *refused) {
         return Err(why.into());
     }
-    if client_certificate::read(&credential)?.is_none() && credential.token.is_none() {
+    if certificate::read(&credential)?.is_none() && credential.token.is_none() {
         return Err("has neither a token nor a client certificate and key; add one".into());
     }
     let ca = without_line_breaks(cluster.certificate_authority_data.as_deref());

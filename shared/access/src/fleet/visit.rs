@@ -6,8 +6,8 @@ use futures::stream::{self, Stream, StreamExt};
 use steward_core::config::{Cluster, Config, Discovery};
 use steward_core::{Failure, Result};
 
-use crate::deadline::Deadline;
-use crate::fleet::{CONCURRENCY, Fleet};
+use super::{CONCURRENCY, Fleet};
+use crate::time::Deadline;
 
 /// More clusters than a fleet has, so that all those that are known together are sorted together.
 const SORTED_AT_ONCE: usize = 4096;
