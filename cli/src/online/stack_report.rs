@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use steward_core::Outcome;
 use steward_core::report::{Item, Report};
 
 use super::cluster::{ClusterSelector, Id, is_selected};
@@ -54,7 +55,7 @@ pub struct ItemCounts {
 
 impl ItemCounts {
     pub fn count(&mut self, finding: &Finding) {
-        self.passed += usize::from(finding.item.outcome == "ok");
+        self.passed += usize::from(finding.is(Outcome::CheckPassed));
         self.changes += usize::from(finding.is_change());
         self.attention += usize::from(finding.needs_a_person());
         self.failed += usize::from(finding.is_failure());
@@ -82,6 +83,11 @@ impl Finding {
         }
     }
 
+    /// Compares the published name, which several outcomes may share.
+    pub fn is(&self, outcome: Outcome) -> bool {
+        self.item.outcome == outcome.traits().name
+    }
+
     pub fn is_failure(&self) -> bool {
         self.item.cause.is_some()
     }
@@ -92,7 +98,7 @@ impl Finding {
     }
 
     pub fn is_change(&self) -> bool {
-        self.item.outcome.starts_with("would-")
+        Outcome::is_dry_run_name(&self.item.outcome)
     }
 
     fn one_cluster(&self) -> Option<&Id> {

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use steward_access::Context;
 use steward_access::aws::aws_failure;
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 use steward_nodes::event::{Event, Hook};
 use steward_nodes::message::Message;
 
@@ -102,7 +102,7 @@ pub async fn describe(
         .describe_lifecycle_hooks()
         .set_lifecycle_hook_names(names);
     let reply = request.auto_scaling_group_name(group).send().await;
-    let reply = reply.map_err(|error| aws_failure("autoscaling:DescribeLifecycleHooks", error))?;
+    let reply = reply.map_err(|error| aws_failure(iam::DESCRIBE_LIFECYCLE_HOOKS, error))?;
     Ok(reply.lifecycle_hooks.unwrap_or_default())
 }
 

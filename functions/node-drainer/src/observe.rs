@@ -10,7 +10,7 @@ use steward_access::aws::aws_failure;
 use steward_access::kube::Kube;
 use steward_core::instance::InstanceId;
 use steward_core::marks::Exclusion;
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 use steward_nodes::attachments;
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::ec2::Descriptions;
@@ -137,7 +137,7 @@ pub async fn scheduled_events(ec2: &aws_sdk_ec2::Client) -> Result<ScheduledEven
         .include_managed_resources(true);
     let pages = request.into_paginator().page_size(1000);
     let statuses = Box::pin(pages.items().send().try_collect()).await;
-    let statuses = statuses.map_err(|error| aws_failure("ec2:DescribeInstanceStatus", error))?;
+    let statuses = statuses.map_err(|error| aws_failure(iam::DESCRIBE_INSTANCE_STATUS, error))?;
     let scheduled = statuses.iter().filter_map(|status| {
         let events: Vec<_> = status.events().iter().filter_map(pending).collect();
         let id = InstanceId::parse(status.instance_id()?)?;

@@ -17,7 +17,7 @@ use steward_core::ledger::{self, Ledger};
 use steward_core::plan::DryRun;
 use steward_core::report::Subject;
 use steward_core::rights::PATCH_LEDGER;
-use steward_core::{Outcome, Requeue, Result, marks};
+use steward_core::{Outcome, Requeue, Result, iam, marks};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::journal::{Entry, Journal};
 
@@ -113,12 +113,12 @@ async fn call_ec2(ec2: &Client, instance: &InstanceId, method: Method) -> Result
         Method::Stop => {
             let request = ec2.stop_instances().instance_ids(instance.to_string());
             let reply = request.skip_os_shutdown(true).send().await;
-            reply.map_err(|error| aws_failure("ec2:StopInstances", error))?;
+            reply.map_err(|error| aws_failure(iam::STOP_INSTANCES, error))?;
         }
         Method::Terminate => {
             let request = ec2.terminate_instances().instance_ids(instance.to_string());
             let reply = request.skip_os_shutdown(true).send().await;
-            reply.map_err(|error| aws_failure("ec2:TerminateInstances", error))?;
+            reply.map_err(|error| aws_failure(iam::TERMINATE_INSTANCES, error))?;
         }
     }
     Ok(())

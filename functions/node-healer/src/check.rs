@@ -7,7 +7,7 @@ use steward_access::Context;
 use steward_access::check::{Checklist, ClusterNeeds, Need, StepResult};
 use steward_access::fleet::Connection;
 use steward_core::config::Cluster;
-use steward_core::rights;
+use steward_core::{iam, rights};
 use steward_nodes::check::describe_instances;
 use steward_nodes::ec2;
 
@@ -40,7 +40,7 @@ impl Checklist for HealerChecklist {
         ClusterNeeds {
             before_login: vec![
                 describe_instances(context, connection),
-                Need::iam_read("ec2:DescribeInstanceStatus", read_status),
+                Need::iam_read(iam::DESCRIBE_INSTANCE_STATUS, read_status),
             ],
             rights: rights::HEALER.to_vec(),
             after_login: vec![Need::new("ledger", read_ledger)],
@@ -50,9 +50,9 @@ impl Checklist for HealerChecklist {
     /// These are granted only for a cluster's own instances, so only a real call would test them.
     fn stack_needs<'a>(&'a self, _: &'a Context<'_>) -> Vec<Need<'a>> {
         vec![
-            Need::iam_write("ec2:DescribeInstanceAttribute"),
-            Need::iam_write("ec2:StopInstances"),
-            Need::iam_write("ec2:TerminateInstances"),
+            Need::iam_write(iam::DESCRIBE_INSTANCE_ATTRIBUTE),
+            Need::iam_write(iam::STOP_INSTANCES),
+            Need::iam_write(iam::TERMINATE_INSTANCES),
         ]
     }
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use steward_core::config::{Config, ConfigProblem, Environment, InUse, resolve};
 use steward_core::failure::found;
 use steward_core::names::Region;
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 
 use crate::aws::{Aws, SdkConfig, aws_failure};
 
@@ -90,7 +90,7 @@ async fn read_parameter(sdk: &SdkConfig, name: &str, region: &Region) -> Result<
         .with_decryption(true)
         .send()
         .await;
-    let reply = found(reply.map_err(|error| aws_failure("ssm:GetParameter", error)))?;
+    let reply = found(reply.map_err(|error| aws_failure(iam::GET_PARAMETER, error)))?;
     reply
         .and_then(|reply| reply.parameter?.value)
         .ok_or_else(|| {

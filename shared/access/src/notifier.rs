@@ -15,7 +15,7 @@ use steward_core::function::Function;
 use steward_core::notification::{
     Coverage, Notification, PendingItems, SOURCE, SentRecord, decide,
 };
-use steward_core::{Cause, Failure, Result, marks};
+use steward_core::{Cause, Failure, Result, iam, marks};
 
 use crate::aws::{Aws, aws_failure};
 use crate::check::{self, Need};
@@ -111,7 +111,7 @@ impl Notifier {
     /// A missing or unreadable record counts as empty, which at worst repeats a notification.
     async fn read_record(&self) -> Result<SentRecord> {
         let reply = self.ssm.get_parameter().name(&self.parameter).send().await;
-        let reply = reply.map_err(|error| aws_failure("ssm:GetParameter", error));
+        let reply = reply.map_err(|error| aws_failure(iam::GET_PARAMETER, error));
         let reply = found(reply.map_err(with_notifications_fix))?;
         let record = reply.and_then(|reply| marks::load(reply.parameter()?.value()?));
         Ok(record.unwrap_or_default())
@@ -126,7 +126,7 @@ impl Notifier {
             .overwrite(true)
             .send()
             .await;
-        reply.map_err(|error| aws_failure("ssm:PutParameter", error))?;
+        reply.map_err(|error| aws_failure(iam::PUT_PARAMETER, error))?;
         Ok(())
     }
 
@@ -148,7 +148,7 @@ impl Notifier {
     async fn put_events(&self, entries: Vec<PutEventsRequestEntry>) -> Result<()> {
         let request = self.bus.put_events().set_entries(Some(entries));
         let reply = request.send().await;
-        let reply = reply.map_err(|error| aws_failure("events:PutEvents", error))?;
+        let reply = reply.map_err(|error| aws_failure(iam::PUT_EVENTS, error))?;
         // The call succeeds even if an entry fails.
         let Some(code) = reply.entries().iter().find_map(|entry| entry.error_code()) else {
             return Ok(());
@@ -175,7 +175,7 @@ impl Notifier {
         let needs = vec![
             Need::new("notifications: parameter", read),
             Need::new("notifications: event bus", probe),
-            Need::iam_write("ssm:PutParameter"),
+            Need::iam_write(iam::PUT_PARAMETER),
         ];
         check::test_stack(context, needs).await;
     }

@@ -8,7 +8,6 @@ use steward_core::config::Cluster;
 use steward_core::metric::Metric;
 use steward_core::notification::PendingItems;
 use steward_core::report::{Item, Report, Subject};
-use steward_core::trouble::trouble;
 use steward_core::{Cause, Failure, Outcome};
 
 /// Lambda's limit on a reply is 6 MB, and an error's report is escaped once more. The second half
@@ -87,7 +86,7 @@ impl Reporter {
         if let Some(pending) = &mut *self.pending.borrow_mut() {
             pending.add(outcome, &item);
         }
-        if let (Some(cluster), Some(kind)) = (&item.subject.cluster, trouble(outcome)) {
+        if let (Some(cluster), Some(kind)) = (&item.subject.cluster, outcome.traits().trouble) {
             self.troubles.borrow_mut().insert((cluster.clone(), kind));
         }
         for metric in outcome.traits().metrics {

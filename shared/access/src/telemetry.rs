@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::json;
-use steward_core::metric::Metric;
-use steward_core::trouble;
+use steward_core::metric::{CLUSTER_TROUBLE, Metric};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -46,7 +45,7 @@ pub fn emit(stack: &str, metrics: &BTreeMap<Metric, i64>, now: Timestamp) {
 /// A line has one value for each dimension, so each cluster's trouble takes a line of its own.
 pub fn emit_trouble(stack: &str, cluster: &str, kind: &str, now: Timestamp) {
     let dimensions = [("Stack", stack), ("Cluster", cluster), ("Trouble", kind)];
-    print_metrics(&dimensions, vec![(trouble::METRIC.into(), "Count", 1)], now);
+    print_metrics(&dimensions, vec![(CLUSTER_TROUBLE.into(), "Count", 1)], now);
 }
 
 /// Each metric is a name, a unit and a value. They are printed rather than logged, so that no log

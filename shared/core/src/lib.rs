@@ -10,6 +10,7 @@
 pub mod config;
 pub mod failure;
 pub mod function;
+pub mod iam;
 pub mod instance;
 pub mod ledger;
 pub mod marks;
@@ -22,7 +23,6 @@ pub mod plan;
 pub mod report;
 pub mod rights;
 pub mod text;
-pub mod trouble;
 
 pub use failure::{Cause, Failure, Result};
 pub use outcome::Outcome;

@@ -1,7 +1,10 @@
 //! The CloudWatch metrics.
 
+/// It exists only while a cluster is in trouble, so a healthy fleet pays nothing for it.
+pub const CLUSTER_TROUBLE: &str = "ClusterTrouble";
+
 /// The metrics of a whole stack. Each has the one dimension `Stack`, so that their cost doesn't
-/// grow with the fleet. [`crate::trouble`] has the metric that names a cluster. The variants' names
+/// grow with the fleet. Only [`CLUSTER_TROUBLE`] names a cluster. The variants' names
 /// are published, and alarms and dashboards depend on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Metric {

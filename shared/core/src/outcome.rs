@@ -1,191 +1,248 @@
-//! Everything that a function can report. An outcome's log level, metrics and Kubernetes Event all
-//! follow from one table here, so no caller chooses them.
+//! Everything that a function can report. An outcome's log level, metrics, Kubernetes Event and
+//! notification all follow from its row of the table here, so no caller chooses them.
 
+use self::Notify::*;
 use crate::failure::Cause;
 use crate::metric::Metric::{self, *};
+use crate::notification::RENEWAL_REASON;
 
-/// What was done or found. Several share a published name, and differ in what else they set off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Outcome {
+/// A row is an outcome and its traits, followed by its `DryRun` and `Already` forms if it has any.
+macro_rules! outcomes {
+    ($($(#[$doc:meta])* $name:ident => $traits:expr $(, $form:ident => $of_form:expr)*;)*) => {
+        /// What was done or found. Several share a published name, and differ in their effects.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Outcome {
+            Failed(Cause),
+            /// A cluster could not be served.
+            ClusterFailed(Cause),
+            /// What a dry run reports in place of the outcome.
+            DryRun(&'static Outcome),
+            /// An earlier reconcile had the outcome, so nothing new was done.
+            Already(&'static Outcome),
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Outcome {
+            const FORMS: &[Self] = &[$($(Self::$form(&Self::$name),)*)*];
+
+            pub fn traits(self) -> Traits {
+                match self {
+                    Self::Failed(cause) => failure(cause),
+                    Self::ClusterFailed(cause) => failure(cause).counts(&[ClustersUnreachable]),
+                    $(Self::$name => $traits,)*
+                    $($(Self::$form(Self::$name) => $of_form,)*)*
+                    Self::DryRun(outcome) | Self::Already(outcome) => outcome.traits(),
+                }
+            }
+        }
+    };
+}
+
+outcomes! {
     // Any function
-    /// Something went wrong.
-    Failed(Cause),
-    /// A cluster could not be served.
-    ClusterFailed(Cause),
-    /// A cluster could not be asked, and another owned every instance in question.
-    Unreachable,
+
+    /// A cluster could not be queried, and another owned every instance in question. No event had
+    /// to wait for it, and the sweep notifies it with its cause.
+    Unreachable => attention("unreachable").counts(&[ClustersUnreachable]).trouble("failing")
+        .notify(Never);
     /// A cluster that only its tags select refuses our login.
-    NotOnboarded,
+    NotOnboarded => attention("not-onboarded").counts(&[ClustersNotOnboarded])
+        .trouble("not-onboarded");
     /// A cluster is being created or deleted.
-    ClusterSkipped,
+    ClusterSkipped => finding("skipped");
     /// A `tags` entry selects no cluster.
-    NothingFound,
+    NothingFound => finding("nothing-found");
     /// The config is bad, and an earlier one is in use.
-    ConfigKept,
+    ConfigKept => attention("config-kept").counts(&[ConfigErrors]);
     /// The config has a fault in a part that this function doesn't need.
-    ConfigFault,
+    ConfigFault => attention("config-fault").counts(&[ConfigErrors]);
     /// A step of `check` passed.
-    CheckPassed,
-    /// Something could not be found out, as when `check` would need a write.
-    NotVerified,
+    CheckPassed => finding("ok");
+    /// Something could not be verified, as when `check` would need a write.
+    NotVerified => finding("not-verified");
 
     // The Node functions
+
     /// The event is of a kind that this function doesn't handle.
-    NotOurs,
+    NotOurs => finding("not-ours");
     /// No cluster has a Node for the instance.
-    NoNode,
-    /// The Node is fine as it is.
-    Kept,
+    NoNode => finding("no-node");
+    /// The Node needs no change.
+    Kept => finding("kept");
     /// The Node is left as it is until a person decides.
-    Stuck,
+    Stuck => attention("kept").counts(&[NodesStuck]).event("Stuck").trouble("stuck");
     /// The Node has been deleted, and nothing is left to do.
-    Gone,
-    /// Something that we have set going has yet to end.
-    Waiting,
-    /// Our marks were lifted.
-    Restored,
+    Gone => finding("gone");
+    /// Work that we have started has yet to end.
+    Waiting => finding("waiting");
+    /// Our marks were removed.
+    Restored => change("restored").counts(&[NodesRestored]).event("Restored"),
+        DryRun => preview("would-restore"),
+        Already => finding("kept");
+    /// A pod stays on purpose: on a stopped machine, or through a drain ahead of time.
+    PodLeft => finding("pod-left").event("PodsLeft"),
+        Already => routine("pod-left");
 
     // node-remover
+
     /// A cluster's Nodes were compared with EC2.
-    Swept,
+    Swept => finding("swept");
     /// The Node names no EC2 instance.
-    NodeSkipped,
-    /// An event was given up on.
-    LeftToSweep,
-    /// The time at which a machine was first seen off was written down.
-    Noted,
+    NodeSkipped => routine("skipped");
+    /// An event is retried no more.
+    LeftToSweep => finding("left-to-sweep");
+    /// The time at which a machine was first seen off was recorded on its Node.
+    Noted => change("noted").event("SeenDead"),
+        DryRun => preview("would-note"),
+        Already => finding("waiting");
     /// New pods are now kept off a machine that is going down.
-    Tainted,
-    /// They already were.
-    StillTainted,
+    Tainted => change("cordoned").counts(&[NodesCordoned]).event("Cordoned"),
+        DryRun => preview("would-cordon"),
+        Already => finding("cordoned");
     /// Another machine is using the Node, which is now marked so.
-    Held,
-    /// It already was.
-    StillHeld,
-    /// The Node got the out-of-service taint.
-    Fenced,
-    /// It already had it.
-    StillFenced,
+    Held => change("held").needs_attention().counts(&[NodesHeld]).event("Held").trouble("held"),
+        DryRun => preview("would-hold").needs_attention().counts(&[NodesHeld]).trouble("held"),
+        Already => attention("held").counts(&[NodesHeld]).trouble("held");
+    /// The Node got the out-of-service taint, and will be deleted next.
+    Fenced => change("fenced").counts(&[NodesFenced]).event("Fenced"),
+        DryRun => preview("would-remove"),
+        Already => routine("fenced");
+    /// A stopped machine's Node got the out-of-service taint, and stays.
+    FencedAndKept => change("fenced").counts(&[NodesFenced]).event("Fenced"),
+        DryRun => preview("would-fence"),
+        Already => routine("fenced");
     /// A pod was failed, with the condition `DisruptionTarget`.
-    PodDisrupted,
+    PodDisrupted => change("pod-disrupted");
     /// A pod was force-deleted.
-    PodDeleted,
-    /// A pod stays on purpose: on a stopped machine, or through a drain ahead of time.
-    PodLeft,
-    /// It was left before.
-    PodStillLeft,
+    PodDeleted => change("pod-deleted").counts(&[PodsDeleted]).event("PodsDeleted"),
+        DryRun => preview("would-delete-pod");
     /// A pod that should go could not be deleted.
-    PodKept,
-    /// The work went on without a step that the cluster doesn't allow.
-    RightMissing,
+    PodKept => attention("pod-kept").counts(&[NodesStuck]).event("PodKept").trouble("stuck");
+    /// The work continued without a step that the cluster doesn't allow.
+    RightMissing => attention("right-missing").event("RightMissing");
     /// A VolumeAttachment was deleted.
-    VolumeFreed,
+    VolumeFreed => change("volume-freed").event("VolumeFreed");
     /// Someone else deleted the Node before it was fenced.
-    RaceLost,
-    /// An empty Node was created, to free a deleted one's volumes.
-    EmptyNodeCreated,
-    /// It was deleted again.
-    EmptyNodeDeleted,
-    /// None was created, since another machine may use its name.
-    NoEmptyNode,
-    /// A machine has adopted one.
-    AdoptedEmptyNode,
+    RaceLost => finding("race-lost").counts(&[RacesLost]).event("RaceLost"),
+        DryRun => preview("would-free");
+    /// An empty Node was created, to free a deleted Node's volumes.
+    EmptyNodeCreated => change("empty-node-created").event("EmptyNodeCreated");
+    EmptyNodeDeleted => change("empty-node-deleted").event("EmptyNodeDeleted"),
+        DryRun => preview("would-remove");
+    /// No empty Node was created, since another machine may use its name.
+    NoEmptyNode => finding("no-empty-node");
+    /// A machine has adopted our empty Node.
+    AdoptedEmptyNode => attention("held").counts(&[NodesHeld]).event("Held").trouble("held");
     /// A pod can't come back, since its volume was local to the dead machine.
-    VolumeLost,
-    /// Such a volume's claim was deleted.
-    ClaimReleased,
+    VolumeLost => attention("volume-lost").counts(&[NodesStuck]).event("VolumeLost")
+        .trouble("stuck");
+    /// A lost volume's claim was deleted.
+    ClaimReleased => change("claim-released").event("ClaimReleased"),
+        DryRun => preview("would-release-claim");
     /// The Node was deleted.
-    Removed,
-    /// It was deleted though volumes had not detached in time.
-    RemovedWithVolumes,
-    /// It was deleted, and a finalizer keeps it for now.
-    Finalizing,
-    /// A finalizer has kept it for too long.
-    FinalizerStuck,
+    Removed => change("removed").counts(&[NodesRemoved]).event("Removed"),
+        DryRun => preview("would-remove");
+    /// The Node was deleted though volumes had not detached in time.
+    RemovedWithVolumes => change("removed").needs_attention().counts(&[NodesRemoved, NodesStuck])
+        .event("Removed").trouble("stuck"),
+        DryRun => preview("would-remove");
+    /// The Node was deleted, and a finalizer keeps it for now.
+    Finalizing => change("waiting").counts(&[NodesRemoved]).event("Removed"),
+        DryRun => preview("would-remove");
+    /// A finalizer has kept the Node for too long.
+    FinalizerStuck => attention("waiting").counts(&[NodesStuck]).event("Stuck").trouble("stuck");
     /// The Node has long been silent, while EC2 says that its machine runs.
-    Silent,
-    /// So have most of its zone's.
-    ZoneDark,
+    Silent => attention("silent").counts(&[NodesSilent]).trouble("silent");
+    /// Most of a zone's Nodes are silent.
+    ZoneDark => attention("zone-dark").counts(&[ZonesDark]).trouble("zone-dark");
 
     // node-healer
+
     /// A cluster has nothing to heal.
-    Quiet,
+    Quiet => routine("quiet");
     /// A guard keeps a machine from being switched off.
-    HeldBack,
-    /// EC2 was told to stop or terminate a hung machine.
-    SwitchedOff,
-    /// It has taken too long to do so.
-    StillStopping,
+    HeldBack => attention("held-back").counts(&[HealsHeldBack]).trouble("held-back");
+    /// EC2 was asked to stop or terminate a hung machine.
+    SwitchedOff => change("switched-off").needs_attention().counts(&[MachinesSwitchedOff])
+        .event("SwitchedOff").trouble("switched-off"),
+        DryRun => preview("would-switch-off").needs_attention();
+    /// A machine that was switched off has taken too long to go down.
+    StillStopping => attention("still-stopping").counts(&[MachinesStillStopping])
+        .trouble("still-stopping");
 
     // node-drainer
-    /// EC2 has scheduled an event for its instance, which is not due for a drain.
-    Maintenance,
+
+    /// EC2 has scheduled an event for the instance, which is not due for a drain.
+    Maintenance => finding("maintenance");
     /// A Node that still serves pods was put back into its load balancers.
-    Included,
+    Included => change("included").event("Included");
     /// The Node was cordoned for a drain.
-    Cordoned,
-    /// It was cordoned briefly, to keep other Nodes' pods from moving to it.
-    CordonedOnStandby,
+    Cordoned => change("cordoned").counts(&[NodesCordoned]).event("Draining"),
+        DryRun => preview("would-drain");
+    /// The Node was cordoned briefly, to keep other Nodes' pods from moving to it.
+    CordonedOnStandby => change("cordoned").event("Cordoned"),
+        DryRun => preview("would-cordon");
     /// A pod will still be on its Node when EC2 stops or retires the machine.
-    PodMeetsStop,
+    PodMeetsStop => attention("pod-left").counts(&[DrainsTimedOut]).event("PodsLeft")
+        .trouble("timed-out");
     /// The cap keeps a Node from being drained, and its stop or retirement is near.
-    NodeMeetsStop,
-    /// A pod was evicted.
-    PodEvicted,
-    /// The Node's pods are gone and their volumes detached.
-    Drained,
+    NodeMeetsStop => attention("waiting").counts(&[DrainsTimedOut]).event("DrainTimedOut")
+        .trouble("timed-out");
+    PodEvicted => change("pod-evicted").counts(&[PodsEvicted]).event("PodsEvicted"),
+        DryRun => preview("would-evict-pod");
+    /// The Node's pods are gone and their volumes detached. It repeats while the machine stays up.
+    Drained => finding("drained").counts(&[NodesDrained]).event("Drained").notify(Once);
     /// The machine goes, or has gone, before its drain has ended.
-    DrainTimedOut,
-    /// A notice ran out while a cluster was down. Most such instances have no Node.
-    NoticeLapsed,
+    DrainTimedOut => attention("timed-out").counts(&[DrainsTimedOut]).event("DrainTimedOut")
+        .trouble("timed-out");
+    /// A notice expired while a cluster was down. Most such instances have no Node.
+    NoticeLapsed => finding("timed-out");
     /// The lifecycle action had already ended.
-    HookEnded,
-    /// The lifecycle action was completed.
-    HookCompleted,
+    HookEnded => finding("ended");
+    HookCompleted => change("completed");
 
     // token-refresher
-    /// A token was published.
-    Written,
-    /// The published token is not due.
-    Fresh,
-    /// A secret is older than its `kmsKey` setting, which therefore doesn't apply.
-    DefaultKey,
-    /// A destination of ours is no longer in the config, so its token will lapse.
-    LeftConfig,
-    /// Two Secrets give one Argo CD the same name for a cluster.
-    DuplicateName,
 
-    // A dry run, in place of a change
-    /// For [`Self::Restored`].
-    WouldRestore,
-    /// For [`Self::Noted`].
-    WouldNote,
-    /// For [`Self::Tainted`] and [`Self::CordonedOnStandby`].
-    WouldTaint,
-    /// For [`Self::Held`]. It needs a person all the same.
-    WouldHold,
-    /// For [`Self::Fenced`].
-    WouldFence,
-    /// For [`Self::PodDeleted`].
-    WouldDeletePod,
-    /// For [`Self::ClaimReleased`].
-    WouldReleaseClaim,
-    /// For [`Self::RaceLost`].
-    WouldFree,
-    /// For [`Self::Removed`], and the fence before it.
-    WouldRemove,
-    /// For [`Self::Cordoned`].
-    WouldDrain,
-    /// For [`Self::PodEvicted`].
-    WouldEvictPod,
-    /// For [`Self::SwitchedOff`].
-    WouldSwitchOff,
-    /// For [`Self::Written`].
-    WouldWrite,
+    /// A token was published. It repeats on every run if someone keeps undoing it.
+    Written => change("written").notify(OnceUnless(RENEWAL_REASON)),
+        DryRun => preview("would-write");
+    /// The published token is not due.
+    Fresh => routine("fresh");
+    /// A secret is older than its `kmsKey` setting, which therefore doesn't apply.
+    DefaultKey => attention("default-key");
+    /// A destination of ours is no longer in the config, so its token will expire.
+    LeftConfig => attention("left-config").trouble("left-config");
+    /// Two Secrets give one Argo CD the same name for a cluster.
+    DuplicateName => attention("duplicate-name");
+}
+
+impl Outcome {
+    /// The outcome's `DryRun` form, or the outcome itself if its row has none.
+    pub fn in_dry_run(self) -> Self {
+        let original = match self {
+            Self::Already(outcome) => *outcome,
+            _ => self,
+        };
+        let is_its_form = |form: &Self| matches!(form, Self::DryRun(it) if **it == original);
+        let mut forms = Self::FORMS.iter().copied();
+        forms.find(is_its_form).unwrap_or(self)
+    }
+
+    /// Tests the prefix and not the table, since the command may be older than the stack.
+    pub fn is_dry_run_name(name: &str) -> bool {
+        name.starts_with("would-")
+    }
+
+    pub fn cause(self) -> Option<Cause> {
+        match self {
+            Self::Failed(cause) | Self::ClusterFailed(cause) => Some(cause),
+            _ => None,
+        }
+    }
 }
 
 /// What follows from an outcome.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Traits {
     /// The published name: a report's `outcome`, and a log line's `message`.
     pub name: &'static str,
@@ -195,144 +252,31 @@ pub struct Traits {
     pub attention: bool,
     /// It is so on every run, and would only fill the log.
     pub routine: bool,
-    /// The metrics that count it.
     pub metrics: &'static [Metric],
     /// The `reason` of the Event that it leaves on its Node.
     pub event: Option<&'static str>,
+    /// The dimension `Trouble` of the metric `ClusterTrouble`, for an outcome that feeds an alarm.
+    pub trouble: Option<&'static str>,
+    pub notify: Notify,
 }
 
-impl Outcome {
-    /// Its row of the table.
-    pub fn traits(self) -> Traits {
-        match self {
-            Self::Failed(cause) => failure(cause),
-            Self::ClusterFailed(cause) => failure(cause).counts(&[ClustersUnreachable]),
-            Self::Unreachable => attention("unreachable").counts(&[ClustersUnreachable]),
-            Self::NotOnboarded => attention("not-onboarded").counts(&[ClustersNotOnboarded]),
-            Self::ClusterSkipped => finding("skipped"),
-            Self::NothingFound => finding("nothing-found"),
-            Self::ConfigKept => attention("config-kept").counts(&[ConfigErrors]),
-            Self::ConfigFault => attention("config-fault").counts(&[ConfigErrors]),
-            Self::CheckPassed => finding("ok"),
-            Self::NotVerified => finding("not-verified"),
-            Self::NotOurs => finding("not-ours"),
-            Self::NoNode => finding("no-node"),
-            Self::Kept => finding("kept"),
-            Self::Stuck => attention("kept").counts(&[NodesStuck]).event("Stuck"),
-            Self::Gone => finding("gone"),
-            Self::Waiting => finding("waiting"),
-            Self::Restored => change("restored")
-                .counts(&[NodesRestored])
-                .event("Restored"),
-            Self::Swept => finding("swept"),
-            Self::NodeSkipped => routine("skipped"),
-            Self::LeftToSweep => finding("left-to-sweep"),
-            Self::Noted => change("noted").event("SeenDead"),
-            Self::Tainted => change("cordoned")
-                .counts(&[NodesCordoned])
-                .event("Cordoned"),
-            Self::StillTainted => finding("cordoned"),
-            Self::Held => change("held")
-                .needing_attention()
-                .counts(&[NodesHeld])
-                .event("Held"),
-            Self::StillHeld => attention("held").counts(&[NodesHeld]),
-            Self::Fenced => change("fenced").counts(&[NodesFenced]).event("Fenced"),
-            Self::StillFenced => routine("fenced"),
-            Self::PodDisrupted => change("pod-disrupted"),
-            Self::PodDeleted => change("pod-deleted")
-                .counts(&[PodsDeleted])
-                .event("PodsDeleted"),
-            Self::PodLeft => finding("pod-left").event("PodsLeft"),
-            Self::PodStillLeft => routine("pod-left"),
-            Self::PodKept => attention("pod-kept").counts(&[NodesStuck]).event("PodKept"),
-            Self::RightMissing => attention("right-missing").event("RightMissing"),
-            Self::VolumeFreed => change("volume-freed").event("VolumeFreed"),
-            Self::EmptyNodeCreated => change("empty-node-created").event("EmptyNodeCreated"),
-            Self::EmptyNodeDeleted => change("empty-node-deleted").event("EmptyNodeDeleted"),
-            Self::NoEmptyNode => finding("no-empty-node"),
-            Self::AdoptedEmptyNode => attention("held").counts(&[NodesHeld]).event("Held"),
-            Self::VolumeLost => attention("volume-lost")
-                .counts(&[NodesStuck])
-                .event("VolumeLost"),
-            Self::ClaimReleased => change("claim-released").event("ClaimReleased"),
-            Self::RaceLost => finding("race-lost").counts(&[RacesLost]).event("RaceLost"),
-            Self::Removed => change("removed").counts(&[NodesRemoved]).event("Removed"),
-            Self::RemovedWithVolumes => change("removed")
-                .needing_attention()
-                .counts(&[NodesRemoved, NodesStuck])
-                .event("Removed"),
-            Self::Finalizing => change("waiting").counts(&[NodesRemoved]).event("Removed"),
-            Self::FinalizerStuck => attention("waiting").counts(&[NodesStuck]).event("Stuck"),
-            Self::Silent => attention("silent").counts(&[NodesSilent]),
-            Self::ZoneDark => attention("zone-dark").counts(&[ZonesDark]),
-            Self::Quiet => routine("quiet"),
-            Self::HeldBack => attention("held-back").counts(&[HealsHeldBack]),
-            Self::SwitchedOff => change("switched-off")
-                .needing_attention()
-                .counts(&[MachinesSwitchedOff])
-                .event("SwitchedOff"),
-            Self::StillStopping => attention("still-stopping").counts(&[MachinesStillStopping]),
-            Self::Cordoned => change("cordoned")
-                .counts(&[NodesCordoned])
-                .event("Draining"),
-            Self::CordonedOnStandby => change("cordoned").event("Cordoned"),
-            Self::PodMeetsStop => attention("pod-left")
-                .counts(&[DrainsTimedOut])
-                .event("PodsLeft"),
-            Self::NodeMeetsStop => attention("waiting")
-                .counts(&[DrainsTimedOut])
-                .event("DrainTimedOut"),
-            Self::Maintenance => finding("maintenance"),
-            Self::Included => change("included").event("Included"),
-            Self::PodEvicted => change("pod-evicted")
-                .counts(&[PodsEvicted])
-                .event("PodsEvicted"),
-            Self::Drained => finding("drained").counts(&[NodesDrained]).event("Drained"),
-            Self::DrainTimedOut => attention("timed-out")
-                .counts(&[DrainsTimedOut])
-                .event("DrainTimedOut"),
-            Self::NoticeLapsed => finding("timed-out"),
-            Self::HookEnded => finding("ended"),
-            Self::HookCompleted => change("completed"),
-            Self::Written => change("written"),
-            Self::Fresh => routine("fresh"),
-            Self::DefaultKey => attention("default-key"),
-            Self::LeftConfig => attention("left-config"),
-            Self::DuplicateName => attention("duplicate-name"),
-            Self::WouldRestore => finding("would-restore"),
-            Self::WouldNote => finding("would-note"),
-            Self::WouldTaint => finding("would-cordon"),
-            Self::WouldHold => attention("would-hold").counts(&[NodesHeld]),
-            Self::WouldFence => finding("would-fence"),
-            Self::WouldDeletePod => finding("would-delete-pod"),
-            Self::WouldReleaseClaim => finding("would-release-claim"),
-            Self::WouldFree => finding("would-free"),
-            Self::WouldRemove => finding("would-remove"),
-            Self::WouldDrain => finding("would-drain"),
-            Self::WouldEvictPod => finding("would-evict-pod"),
-            Self::WouldSwitchOff => attention("would-switch-off"),
-            Self::WouldWrite => finding("would-write"),
-        }
-    }
-
-    /// Why it failed, if it is a failure.
-    pub fn cause(self) -> Option<Cause> {
-        match self {
-            Self::Failed(cause) | Self::ClusterFailed(cause) => Some(cause),
-            _ => None,
-        }
-    }
+/// When an outcome is sent as a notification.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Notify {
+    /// Each time if it is a change, and once while it lasts if it needs attention.
+    #[default]
+    IfChangeOrAttention,
+    /// Once while it lasts.
+    Once,
+    /// Once while it lasts, and never if its reason starts with this text.
+    OnceUnless(&'static str),
+    Never,
 }
 
 fn finding(name: &'static str) -> Traits {
     Traits {
         name,
-        changed: false,
-        attention: false,
-        routine: false,
-        metrics: &[],
-        event: None,
+        ..Traits::default()
     }
 }
 
@@ -351,32 +295,43 @@ fn change(name: &'static str) -> Traits {
 }
 
 fn attention(name: &'static str) -> Traits {
-    finding(name).needing_attention()
+    finding(name).needs_attention()
 }
 
+/// A dry run changes nothing, so every run reports the same.
+fn preview(name: &'static str) -> Traits {
+    finding(name).notify(Once)
+}
+
+/// The trouble leaves the cause out, or a cluster that fails in changing ways would seem to recover.
 fn failure(cause: Cause) -> Traits {
     Traits {
         attention: cause.needs_attention(),
-        ..finding("failed")
+        ..finding("failed").trouble("failing")
     }
 }
 
 impl Traits {
-    fn needing_attention(self) -> Self {
-        Self {
-            attention: true,
-            ..self
-        }
+    fn needs_attention(mut self) -> Self {
+        self.attention = true;
+        self
     }
 
     fn counts(self, metrics: &'static [Metric]) -> Self {
         Self { metrics, ..self }
     }
 
-    fn event(self, reason: &'static str) -> Self {
-        Self {
-            event: Some(reason),
-            ..self
-        }
+    fn event(mut self, reason: &'static str) -> Self {
+        self.event = Some(reason);
+        self
+    }
+
+    fn trouble(mut self, kind: &'static str) -> Self {
+        self.trouble = Some(kind);
+        self
+    }
+
+    fn notify(self, notify: Notify) -> Self {
+        Self { notify, ..self }
     }
 }

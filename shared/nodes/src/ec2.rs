@@ -13,7 +13,7 @@ use steward_access::driver::Retry;
 use steward_access::time::Deadline;
 use steward_core::config::Cluster;
 use steward_core::instance::{Instance, InstanceId, State};
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 
 use crate::node::NamedAfter;
 
@@ -170,7 +170,7 @@ async fn send<T>(
         };
         let page = retry.while_throttled(async || {
             let reply = request.clone().set_next_token(token.clone()).send().await;
-            reply.map_err(|error| aws_failure("ec2:DescribeInstances", error))
+            reply.map_err(|error| aws_failure(iam::DESCRIBE_INSTANCES, error))
         });
         let page = page.await?;
         let reservations = page.reservations().iter();

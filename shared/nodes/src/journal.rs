@@ -51,10 +51,9 @@ impl Entry {
         }
     }
 
-    /// A copy with the outcome that a dry run reports.
-    pub fn with_outcome(&self, outcome: Outcome) -> Self {
+    pub fn in_dry_run(&self) -> Self {
         Self {
-            outcome,
+            outcome: self.outcome.in_dry_run(),
             ..self.clone()
         }
     }

@@ -10,9 +10,8 @@ use steward_access::aws::{Aws, SdkConfig, aws_failure, public_url};
 use steward_access::driver::Retry;
 use steward_access::time::{Deadline, RESERVE};
 use steward_core::names::{Arn, Region};
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 
-pub const CHANGE_VISIBILITY: &str = "sqs:ChangeMessageVisibility";
 /// The most that one call takes.
 const MAX_BATCH: usize = 10;
 /// SQS answers in milliseconds. A message that is not rescheduled is hidden for three minutes,
@@ -85,11 +84,15 @@ async fn change_visibility(
         .set_entries(Some(entries.collect()))
         .send()
         .await
-        .map_err(|error| aws_failure(CHANGE_VISIBILITY, error))?;
+        .map_err(|error| aws_failure(iam::CHANGE_MESSAGE_VISIBILITY, error))?;
     match reply.failed().first() {
         None => Ok(()),
         Some(refused) => {
-            let why = format!("{CHANGE_VISIBILITY} answered {}", refused.code());
+            let why = format!(
+                "{} answered {}",
+                iam::CHANGE_MESSAGE_VISIBILITY.name,
+                refused.code()
+            );
             Err(Failure::new(Cause::Rejected, why))
         }
     }

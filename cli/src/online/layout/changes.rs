@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use steward_core::Outcome;
+
 use super::page::{NORMAL, Page, grouped, listed};
 use crate::online::stack_report::{Finding, StackReport};
 use crate::terminal::{CHANGE, FAINT, STRONG};
@@ -52,7 +54,8 @@ pub fn show(page: &mut Page, report: &StackReport) {
 fn belongs(finding: &Finding) -> bool {
     let item = &finding.item;
     let is_remark = item.subject.node.is_some() && !item.attention && !finding.is_failure();
-    finding.is_change() || (is_remark && !matches!(&*item.outcome, "skipped" | "not-verified"))
+    let is_skipped = finding.is(Outcome::NodeSkipped) || finding.is(Outcome::NotVerified);
+    finding.is_change() || (is_remark && !is_skipped)
 }
 
 fn step(page: &mut Page, alike: &[&Finding], width: usize) {

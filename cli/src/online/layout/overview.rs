@@ -1,6 +1,7 @@
 //! The page of `check` and `plan`: a line for each cluster, the details, and a summary.
 
 use anstyle::Style;
+use steward_core::Outcome;
 
 use super::page::{NORMAL, Page, listed};
 use super::{changes, problems};
@@ -43,7 +44,7 @@ fn clusters(page: &mut Page, report: &StackReport, operation: Operation) {
     let mut rows = vec![heading.to_vec()];
     for ClusterCounts { cluster, counts } in &report.clusters {
         let skipped = report.items.iter().find(|it| {
-            it.item.outcome == "skipped"
+            it.is(Outcome::ClusterSkipped)
                 && it.item.subject.node.is_none()
                 && it.cluster.as_ref() == Some(cluster)
         });

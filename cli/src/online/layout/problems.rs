@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use anstyle::Style;
+use steward_core::Outcome;
 
 use super::page::{NORMAL, Page, WIDTH, grouped, listed};
 use crate::online::cluster::Id;
@@ -25,7 +26,7 @@ pub fn show(page: &mut Page, report: &StackReport, is_brief: bool) {
         limit,
     };
     sections.not_verified();
-    sections.by_kind((FAINT, "- "), |it| it.item.outcome == "nothing-found");
+    sections.by_kind((FAINT, "- "), |it| it.is(Outcome::NothingFound));
     sections.by_kind((WARNING, "! "), Finding::needs_a_person);
     sections.by_kind((BAD, "✗ "), Finding::is_failure);
 }
@@ -44,7 +45,7 @@ impl Sections<'_> {
             .report
             .items
             .iter()
-            .filter(|it| it.item.outcome == "not-verified");
+            .filter(|it| it.is(Outcome::NotVerified));
         let reasons = grouped(all, |it| it.item.reason.clone());
         let examples = if self.is_brief { 1 } else { usize::MAX };
         self.page.gap();

@@ -6,9 +6,9 @@ use steward_access::Context;
 use steward_access::aws::aws_failure;
 use steward_access::driver::Retry;
 use steward_access::execute::{Executor, Next, execute};
-use steward_core::Result;
 use steward_core::plan::DryRun;
 use steward_core::report::Subject;
+use steward_core::{Result, iam};
 use steward_nodes::event::Hook;
 use steward_nodes::journal::Entry;
 use steward_nodes::message::Message;
@@ -19,8 +19,6 @@ use crate::plan::hook::{
     ActionState, EffectiveSettings, MessageFacts, after_completion, after_heartbeat,
 };
 
-pub const HEARTBEAT: &str = "autoscaling:RecordLifecycleActionHeartbeat";
-pub const COMPLETE: &str = "autoscaling:CompleteLifecycleAction";
 /// How long a throttled completion is retried within one pass. The batch's other messages can't come
 /// back meanwhile, and their hooks need heartbeats.
 const COMPLETE_FOR: Duration = Duration::from_secs(8);
@@ -94,7 +92,7 @@ impl HookApplier<'_> {
             .lifecycle_action_token(&hook.token)
             .send()
             .await;
-        let state = state(reply.map_err(|error| aws_failure(HEARTBEAT, error)))?;
+        let state = state(reply.map_err(|error| aws_failure(iam::RECORD_HEARTBEAT, error)))?;
         let accepted = (state == ActionState::Active).then_some(sent);
         self.hooks.record_heartbeat(hook, accepted);
         Ok(state)
@@ -111,7 +109,8 @@ impl HookApplier<'_> {
             .lifecycle_action_result("CONTINUE")
             .send()
             .await;
-        let state = state(reply.map_err(|error| aws_failure(COMPLETE, error)))?;
+        let state =
+            state(reply.map_err(|error| aws_failure(iam::COMPLETE_LIFECYCLE_ACTION, error)))?;
         self.hooks.record_heartbeat(hook, None);
         Ok(state)
     }

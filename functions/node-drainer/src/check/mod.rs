@@ -7,14 +7,11 @@ use steward_access::aws::aws_failure;
 use steward_access::check::{self, Checklist, ClusterNeeds, Need};
 use steward_access::fleet::Connection;
 use steward_core::config::WhenRebalance;
-use steward_core::rights;
+use steward_core::{iam, rights};
 use steward_nodes::check::{EventKind, Forwarding, describe_instances, queue_needs};
 use steward_nodes::ec2;
 
-use crate::apply::hook::{COMPLETE, HEARTBEAT};
 use crate::observe;
-
-const DESCRIBE_STATUS: &str = "ec2:DescribeInstanceStatus";
 
 pub async fn check(context: &Context<'_>) {
     check::run(context, &DrainerChecklist::default()).await;
@@ -49,11 +46,13 @@ impl Checklist for DrainerChecklist {
                 describe_instances(context, connection),
                 self.forwarding.rule_for(context, connection, events),
                 self.forwarding.bus_policy(context, connection),
-                Need::iam_read(DESCRIBE_STATUS, read_scheduled_events),
+                Need::iam_read(iam::DESCRIBE_INSTANCE_STATUS, read_scheduled_events),
             ],
             rights: [rights::NODE_FUNCTIONS, rights::DRAINER].concat(),
             // The groups are found through EC2.
-            after_login: hooks.map(|it| it.unless_failed(DESCRIBE_STATUS)).into(),
+            after_login: hooks
+                .map(|it| it.unless_failed(iam::DESCRIBE_INSTANCE_STATUS.name))
+                .into(),
         }
     }
 
@@ -61,13 +60,13 @@ impl Checklist for DrainerChecklist {
         let any_call = async {
             let client = aws_sdk_autoscaling::Client::new(context.fleet.aws.own());
             let reply = client.describe_account_limits().send().await;
-            reply.map_err(|error| aws_failure("Auto Scaling", error))
+            reply.map_err(|error| aws_failure(iam::PROBE_AUTO_SCALING, error))
         };
         let mut needs = queue_needs(context);
         needs.extend([
             Need::network_path("autoscaling", any_call),
-            Need::iam_write(HEARTBEAT),
-            Need::iam_write(COMPLETE),
+            Need::iam_write(iam::RECORD_HEARTBEAT),
+            Need::iam_write(iam::COMPLETE_LIFECYCLE_ACTION),
         ]);
         needs
     }

@@ -166,7 +166,8 @@ pub fn after_sweep(plan: &Plan<NodeStep>) -> Option<Signal> {
 }
 
 fn preview(reason: &str) -> Plan<NodeStep> {
-    vec![NodeStep::Preview(Entry::new(Outcome::WouldDrain, reason))].into()
+    let entry = Entry::new(Outcome::Cordoned.in_dry_run(), reason);
+    vec![NodeStep::Preview(entry)].into()
 }
 
 #[cfg(test)]

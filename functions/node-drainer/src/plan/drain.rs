@@ -191,7 +191,7 @@ impl Drain<'_> {
 }
 
 fn previews(pods: &[PodFacts]) -> impl Iterator<Item = NodeStep> {
-    let preview = |pod| NodeStep::Preview(eviction(Outcome::WouldEvictPod, pod));
+    let preview = |pod| NodeStep::Preview(eviction(Outcome::PodEvicted.in_dry_run(), pod));
     pods.iter().map(preview)
 }
 

@@ -87,12 +87,10 @@ impl PlanStep for NodeStep {
         match self {
             Self::Mark { entry, .. } => match entry.outcome {
                 Outcome::Included => Vec::new(),
-                Outcome::Restored => vec![entry.with_outcome(Outcome::WouldRestore)],
-                Outcome::CordonedOnStandby => vec![entry.with_outcome(Outcome::WouldTaint)],
-                _ => vec![entry.with_outcome(Outcome::WouldDrain)],
+                _ => vec![entry.in_dry_run()],
             },
             Self::Evict { pods, .. } => {
-                let entry = |pod| eviction(Outcome::WouldEvictPod, pod);
+                let entry = |pod| eviction(Outcome::PodEvicted.in_dry_run(), pod);
                 pods.iter().map(entry).collect()
             }
             Self::Report(entry) => match entry.outcome {

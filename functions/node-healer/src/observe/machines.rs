@@ -12,7 +12,7 @@ use futures::future::{join_all, try_join};
 use jiff::Timestamp;
 use steward_access::aws::aws_failure;
 use steward_core::instance::{Instance, InstanceId, State};
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 use steward_nodes::cluster::IndexedCluster;
 use steward_nodes::{ec2, instances};
 
@@ -24,7 +24,6 @@ const IDS_IN_A_CALL: usize = 100;
 const GROUP_TAG: &str = "aws:autoscaling:groupName";
 /// One running peer is enough. A few are asked about, in case some have only just gone down.
 const PEERS_TO_ASK: usize = 10;
-const DESCRIBE_STATUS: &str = "ec2:DescribeInstanceStatus";
 
 pub async fn describe(
     cluster: &IndexedCluster,
@@ -101,7 +100,7 @@ pub async fn statuses(
             .include_all_instances(true)
             .include_managed_resources(true);
         let reply = Box::pin(request.send()).await;
-        let reply = reply.map_err(|error| aws_failure(DESCRIBE_STATUS, error));
+        let reply = reply.map_err(|error| aws_failure(iam::DESCRIBE_INSTANCE_STATUS, error));
         for &id in ids {
             let status = reply.as_ref().map_err(Clone::clone).and_then(|reply| {
                 let mut all = reply.instance_statuses().iter();
@@ -149,7 +148,7 @@ pub async fn is_protected(ec2: &Client, id: &InstanceId) -> Result<bool> {
     let read = async |attribute| {
         let request = ec2.describe_instance_attribute().attribute(attribute);
         let reply = Box::pin(request.instance_id(id.to_string()).send()).await;
-        let reply = reply.map_err(|error| aws_failure("ec2:DescribeInstanceAttribute", error))?;
+        let reply = reply.map_err(|error| aws_failure(iam::DESCRIBE_INSTANCE_ATTRIBUTE, error))?;
         let setting = reply.disable_api_stop.or(reply.disable_api_termination);
         setting.and_then(|it| it.value).ok_or(omitted("protection"))
     };
@@ -162,7 +161,7 @@ pub async fn is_protected(ec2: &Client, id: &InstanceId) -> Result<bool> {
 /// Tests the right to read status checks.
 pub async fn probe_checks(ec2: &Client) -> Result<()> {
     let reply = ec2.describe_instance_status().max_results(5).send().await;
-    reply.map_err(|error| aws_failure(DESCRIBE_STATUS, error))?;
+    reply.map_err(|error| aws_failure(iam::DESCRIBE_INSTANCE_STATUS, error))?;
     Ok(())
 }
 

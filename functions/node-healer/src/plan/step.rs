@@ -28,7 +28,7 @@ impl PlanStep for Step {
             Self::Report(subject, entry) => vec![(subject, entry)],
             Self::WriteLedger(_) | Self::Recheck(_) => Vec::new(),
             Self::SwitchOff(it) => {
-                let entry = Entry::new(Outcome::WouldSwitchOff, it.reason);
+                let entry = Entry::new(Outcome::SwitchedOff.in_dry_run(), it.reason);
                 vec![(subject(&it.node.name, &it.node.instance), entry)]
             }
         }

@@ -49,7 +49,7 @@ impl Executor for Applier<'_> {
         } = self;
         let kube = observer.kube();
         match step {
-            Step::Report(entry) | Step::AlreadyMarked { entry, .. } => journal.record(entry),
+            Step::Report(entry) => journal.record(entry),
             Step::Postpone { .. } => {}
             Step::Requeue { entry, after } => {
                 entry.into_iter().for_each(|entry| journal.record(entry));

@@ -102,17 +102,16 @@ fn registered(
 ) -> (Vec<Step>, Option<DeadMachine>) {
     use Outcome::*;
     let (Evidence { node, now, .. }, Decision { action, reason }) = (*evidence, decision);
-    // What is reported if the marks are new, if they are not, and in a dry run.
-    let (if_new, if_not, in_dry_run) = match action {
+    let outcome = match action {
         Action::Keep => return (vec![Step::report(Kept, reason)], None),
         Action::Escalate => return (vec![Step::report(Stuck, reason)], None),
         Action::DeleteUnfenced => return (vec![delete_node(node, Removed, reason, now)], None),
-        Action::Restore => (Restored, Kept, WouldRestore),
-        Action::Note => (Noted, Waiting, WouldNote),
-        Action::Taint => (Tainted, StillTainted, WouldTaint),
-        Action::Hold => (Held, StillHeld, WouldHold),
-        Action::Fence => (Fenced, StillFenced, WouldFence),
-        Action::Remove => (Fenced, StillFenced, WouldRemove),
+        Action::Restore => &Restored,
+        Action::Note => &Noted,
+        Action::Taint => &Tainted,
+        Action::Hold => &Held,
+        Action::Fence => &FencedAndKept,
+        Action::Remove => &Fenced,
     };
     let marks = marks_after(evidence, decision, settings);
     let since = marks.remover.as_ref().map_or(now, |mark| mark.at);
@@ -122,7 +121,11 @@ fn registered(
     let was_fenced = *action == Action::Fence
         && marked_at == Some(since)
         && node.marks.taints.contains(&OwnTaint::OutOfService);
-    let if_new = if was_fenced { if_not } else { if_new };
+    let outcome = if is_new && !was_fenced {
+        *outcome
+    } else {
+        Already(outcome)
+    };
     // A held Node is in use by a running machine too, though not by the one that it names.
     let lifts_marks =
         *action == Action::Restore || (*action == Action::Hold && !node.marks.taints.is_empty());
@@ -130,19 +133,15 @@ fn registered(
         Step::Mark {
             node: node.clone().into(),
             marks: marks.clone().into(),
-            entry: Entry::new(if_new, reason),
+            entry: Entry::new(outcome, reason),
             effect: if lifts_marks {
                 Effect::LiftsMarks
             } else {
                 Effect::Acts
             },
-            in_dry_run,
         }
     } else {
-        Step::AlreadyMarked {
-            entry: Entry::new(if_not, reason),
-            in_dry_run,
-        }
+        Step::report(outcome, reason)
     }];
 
     // After a late `stopped` event, EC2 may not yet show the restart. The restart's own events may

@@ -3,7 +3,7 @@ use std::time::Duration;
 use steward_core::instance::InstanceId;
 use steward_core::instance::State::{self, *};
 use steward_core::marks::OwnTaint;
-use steward_core::{Cause, Failure, Outcome, Requeue};
+use steward_core::{Cause, Failure, Requeue};
 use steward_nodes::attachments::Attachment;
 use steward_nodes::node::{NodeFacts, Readiness};
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
@@ -40,7 +40,7 @@ fn workloads(pods: Vec<PodFacts>) -> Workloads {
 fn outline(steps: &[Step]) -> String {
     let names = |pods: &[PodFacts]| Vec::from_iter(pods.iter().map(|pod| &*pod.name)).join(" ");
     let describe = |step: &Step| match step {
-        Step::Report(entry) | Step::AlreadyMarked { entry, .. } => format!("{:?}", entry.outcome),
+        Step::Report(entry) => format!("{:?}", entry.outcome),
         Step::Requeue { after, .. } => format!("await {after:?}"),
         Step::Recheck { .. } => "recheck".into(),
         Step::Mark { entry, .. } => format!("mark {:?}", entry.outcome),
@@ -137,9 +137,12 @@ fn an_event_that_ec2_has_not_confirmed_in_two_minutes_is_left_to_the_sweep() {
 fn a_stop_is_polled_for_half_a_minute() {
     let steps = |scene: Scene| outline(&scene.node_plan().0.steps);
     let stopped = ec2_says(Stopped).event(Stopped, 100);
-    assert_eq!(steps(stopped.clone()), "mark Fenced, await 10s");
-    assert_eq!(steps(stopped.clone().marked(20)), "StillFenced, await 10s");
-    assert_eq!(steps(stopped.marked(30)), "StillFenced");
+    assert_eq!(steps(stopped.clone()), "mark FencedAndKept, await 10s");
+    assert_eq!(
+        steps(stopped.clone().marked(20)),
+        "Already(FencedAndKept), await 10s"
+    );
+    assert_eq!(steps(stopped.marked(30)), "Already(FencedAndKept)");
 }
 
 #[test]
@@ -159,11 +162,11 @@ fn no_execute_comes_after_the_ordinary_pods_and_only_if_none_is_to_stay() {
     assert_eq!(with(web()), " | recheck, delete web, later db, await 200ms");
     assert_eq!(
         with(pod("bare", Controller::None)),
-        " | PodStillLeft, PodKept"
+        " | Already(PodLeft), PodKept"
     );
     assert_eq!(
         with(pod("agent", Controller::Node)),
-        " | PodStillLeft, later db, recheck, mark Tainted, await 200ms"
+        " | Already(PodLeft), later db, recheck, mark Tainted, await 200ms"
     );
 
     fenced.node.marks.taints.insert(OwnTaint::Evicting);
@@ -393,13 +396,9 @@ fn a_dry_run_names_every_pod_that_would_go_and_reports_no_change() {
         .map(|it| it.steps)
         .concat();
     let entries = steps.into_iter().flat_map(Step::in_dry_run);
-    let outcomes: Vec<_> = entries.map(|entry| entry.outcome).collect();
+    let outcomes: Vec<_> = entries.map(|entry| entry.outcome.traits().name).collect();
     assert_eq!(
         outcomes,
-        [
-            Outcome::WouldRemove,
-            Outcome::WouldDeletePod,
-            Outcome::WouldDeletePod
-        ]
+        ["would-remove", "would-delete-pod", "would-delete-pod"]
     );
 }

@@ -175,7 +175,7 @@ fn left(pod: &PodFacts, why: &str, fence: &Fence) -> Step {
     let outcome = if fence.is_new {
         Outcome::PodLeft
     } else {
-        Outcome::PodStillLeft
+        Outcome::Already(&Outcome::PodLeft)
     };
     Step::Report(Entry::of_pod(outcome, pod, why))
 }
@@ -271,7 +271,6 @@ impl TolerantPods<'_> {
                     marks: marks.into(),
                     entry: Entry::new(Outcome::Tainted, reason),
                     effect: Effect::Acts,
-                    in_dry_run: Outcome::WouldTaint,
                 },
             ]);
         }

@@ -32,12 +32,6 @@ pub enum Step {
         marks: Box<Marks>,
         entry: Entry,
         effect: Effect,
-        in_dry_run: Outcome,
-    },
-    /// The Node needs no write. A dry run still says what its marks are for.
-    AlreadyMarked {
-        entry: Entry,
-        in_dry_run: Outcome,
     },
     DeletePods {
         pods: Vec<PodDeletion>,
@@ -241,30 +235,24 @@ impl PlanStep for Step {
 
     fn in_dry_run(self) -> Vec<Entry> {
         match self {
-            Self::Report(entry) if entry.outcome == Outcome::RaceLost => {
-                vec![entry.with_outcome(Outcome::WouldFree)]
+            Self::Report(entry) | Self::Mark { entry, .. } | Self::DeleteNode { entry, .. } => {
+                vec![entry.in_dry_run()]
             }
-            Self::Report(entry) => vec![entry],
-            Self::Mark {
-                entry, in_dry_run, ..
-            }
-            | Self::AlreadyMarked { entry, in_dry_run } => vec![entry.with_outcome(in_dry_run)],
-            Self::DeleteNode { entry, .. } => vec![entry.with_outcome(Outcome::WouldRemove)],
             Self::DeletePods { pods, reason } => {
                 let releases = pods.iter().flat_map(|it| &it.releases);
-                let claims = releases.map(|it| it.entry.with_outcome(Outcome::WouldReleaseClaim));
+                let claims = releases.map(|it| it.entry.in_dry_run());
                 claims
                     .chain(pods.iter().map(|it| would_delete(&it.pod, &reason)))
                     .collect()
             }
             Self::ReleaseClaim(release) => {
-                vec![release.entry.with_outcome(Outcome::WouldReleaseClaim)]
+                vec![release.entry.in_dry_run()]
             }
             Self::Postpone { pods, reason } => {
                 pods.iter().map(|pod| would_delete(pod, &reason)).collect()
             }
             Self::DeleteEmptyNode { .. } => vec![Entry::new(
-                Outcome::WouldRemove,
+                Outcome::EmptyNodeDeleted.in_dry_run(),
                 "the remover created this empty Node",
             )],
             Self::Requeue { .. }
@@ -276,5 +264,5 @@ impl PlanStep for Step {
 }
 
 fn would_delete(pod: &PodFacts, reason: &str) -> Entry {
-    Entry::of_pod(Outcome::WouldDeletePod, pod, reason)
+    Entry::of_pod(Outcome::PodDeleted.in_dry_run(), pod, reason)
 }

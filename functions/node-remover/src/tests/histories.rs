@@ -226,10 +226,7 @@ impl Executor for Attempt<'_> {
         self.check(&step);
         let (mut world, machine) = (self.world.borrow_mut(), self.machine);
         match step {
-            Step::Report(_)
-            | Step::AlreadyMarked { .. }
-            | Step::Postpone { .. }
-            | Step::ReleaseClaim(_) => {}
+            Step::Report(_) | Step::Postpone { .. } | Step::ReleaseClaim(_) => {}
             Step::Requeue { after, .. } => return Ok(Next::RequeueAfter(after)),
             Step::Recheck { .. } => {
                 let fresh = self.run.facts(&world, machine, self.facts.event);
@@ -275,7 +272,6 @@ impl Attempt<'_> {
         let machine = &world.machines[self.machine];
         let harms_its_user = match step {
             Step::Report(_)
-            | Step::AlreadyMarked { .. }
             | Step::Requeue { .. }
             | Step::Postpone { .. }
             | Step::Recheck { .. } => false,

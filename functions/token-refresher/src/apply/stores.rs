@@ -12,7 +12,7 @@ use steward_access::aws::token::Token;
 use steward_core::config::SecretsManagerStore;
 use steward_core::failure::found;
 use steward_core::names::Region;
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 use tokio::time::{Instant, sleep_until};
 
 use crate::format::Pairs;
@@ -60,7 +60,7 @@ pub async fn write_to_aws(
             .set_kms_key_id(secret.store.kms_key.clone())
             .set_tags(Some(tag_list(secret.missing_tags(target))));
         let reply = request.send().await;
-        reply.map_err(|error| aws_failure("secretsmanager:CreateSecret", error))?;
+        reply.map_err(|error| aws_failure(iam::CREATE_SECRET, error))?;
         return Ok(());
     };
     // By ARN, so that a stranger's secret of the same name, made since the read, is out of reach.
@@ -73,7 +73,7 @@ pub async fn write_to_aws(
     };
     let refusal = error.as_service_error();
     let is_quota_full = refusal.is_some_and(|it| it.is_limit_exceeded_exception());
-    let failure = aws_failure("secretsmanager:PutSecretValue", error);
+    let failure = aws_failure(iam::PUT_SECRET_VALUE, error);
     if is_quota_full {
         return Err(Failure {
             aws: failure.aws,
@@ -87,7 +87,7 @@ pub async fn add_tags(target: &Target<'_>, secret: &AwsSecret<'_>) -> Result<()>
     let (arn, tags) = (secret.arn().map(Into::into), secret.missing_tags(target));
     let request = secret.client.tag_resource().set_secret_id(arn);
     let reply = request.set_tags(Some(tag_list(tags))).send().await;
-    reply.map_err(|error| aws_failure("secretsmanager:TagResource", error))?;
+    reply.map_err(|error| aws_failure(iam::TAG_SECRET, error))?;
     Ok(())
 }
 

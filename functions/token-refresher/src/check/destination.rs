@@ -10,7 +10,7 @@ use steward_access::fleet::Connection;
 use steward_core::config::{KubernetesStore, Store};
 use steward_core::report::Subject;
 use steward_core::rights::Right;
-use steward_core::{Cause, Failure, Outcome, Result};
+use steward_core::{Cause, Failure, Outcome, Result, iam};
 
 use crate::clashes::Clashes;
 use crate::observe;
@@ -23,11 +23,8 @@ const SECRET_TYPES: AdmissionPolicy = AdmissionPolicy {
     file: "infra/secret-types.yaml",
     prevents: "create a permanent token for any ServiceAccount where it writes Secrets",
 };
-const SECRET_WRITES: [&str; 3] = [
-    "secretsmanager:CreateSecret",
-    "secretsmanager:PutSecretValue",
-    "secretsmanager:TagResource",
-];
+const SECRET_WRITES: [iam::Action; 3] =
+    [iam::CREATE_SECRET, iam::PUT_SECRET_VALUE, iam::TAG_SECRET];
 
 pub struct DestinationChecks<'a> {
     pub context: &'a Context<'a>,
@@ -41,7 +38,7 @@ impl DestinationChecks<'_> {
     pub fn needs<'b>(&'b self, target: Target<'b>) -> Vec<Need<'b>> {
         let mut needs = Vec::new();
         if let Store::SecretsManager(store) = &target.destination.store {
-            let for_key = store.kms_key.as_ref().map(|_| "kms:GenerateDataKey");
+            let for_key = store.kms_key.as_ref().map(|_| iam::GENERATE_DATA_KEY);
             let actions = SECRET_WRITES.into_iter().chain(for_key);
             needs.extend(actions.map(Need::iam_write));
         }

@@ -53,7 +53,7 @@ impl PlanStep for Step {
 
     fn in_dry_run(self) -> Vec<Self::Entry> {
         match self {
-            Self::Publish { reason, .. } => vec![(Outcome::WouldWrite, reason.into())],
+            Self::Publish { reason, .. } => vec![(Outcome::Written.in_dry_run(), reason.into())],
             _ => Vec::new(),
         }
     }

@@ -4,10 +4,10 @@ use aws_sdk_secretsmanager::Client;
 use aws_sdk_secretsmanager::operation::describe_secret::DescribeSecretOutput;
 use jiff::Timestamp;
 use steward_access::aws::token::Token;
-use steward_access::aws::{Aws, Parameter, aws_failure};
+use steward_access::aws::{Aws, aws_failure};
 use steward_core::config::{Format, SecretsManagerStore};
 use steward_core::failure::found;
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 
 use super::content::{Content, Owner, fingerprint};
 use super::version::{self, Version, VersionCache};
@@ -26,7 +26,7 @@ pub struct AwsSecret<'a> {
 
 async fn client(aws: &Aws, store: &SecretsManagerStore) -> Result<Client> {
     let client = aws.client(Client::new, &store.region, store.role.as_ref());
-    let advise = |failure| Parameter::TokenRoleArns.advise(failure);
+    let advise = |failure| iam::Grant::TokenRoleArns.advise(failure);
     client.await.map_err(advise)
 }
 
@@ -80,7 +80,7 @@ pub async fn expiry(
 
 async fn describe(client: &Client, name: &str) -> Result<Option<DescribeSecretOutput>> {
     let described = client.describe_secret().secret_id(name).send().await;
-    found(described.map_err(|error| aws_failure("secretsmanager:DescribeSecret", error)))
+    found(described.map_err(|error| aws_failure(iam::DESCRIBE_SECRET, error)))
 }
 
 fn owner_of(secret: &DescribeSecretOutput) -> Option<Owner<'_>> {

@@ -13,7 +13,7 @@ use aws_sdk_secretsmanager::operation::describe_secret::DescribeSecretOutput;
 use jiff::Timestamp;
 use steward_access::aws::aws_failure;
 use steward_access::aws::token::Token;
-use steward_core::Result;
+use steward_core::{Result, iam};
 
 use super::content::{Content, DIGEST_LENGTH, digest};
 use super::fields::Fields;
@@ -87,7 +87,7 @@ pub fn next_id(secret: Option<&DescribeSecretOutput>, fingerprint: &str) -> Stri
 async fn fetch(client: &Client, arn: &str, id: &str) -> Result<Version> {
     let request = client.get_secret_value().secret_id(arn).version_id(id);
     let reply = request.send().await;
-    let value = reply.map_err(|error| aws_failure("secretsmanager:GetSecretValue", error))?;
+    let value = reply.map_err(|error| aws_failure(iam::GET_SECRET_VALUE, error))?;
     let nanoseconds = value.created_date.map(|date| date.as_nanos());
     let created = nanoseconds.and_then(|it| Timestamp::from_nanosecond(it).ok());
     let fields = Fields::parse(value.secret_string().unwrap_or_default()).unwrap_or_default();

@@ -22,10 +22,9 @@ use tokio::sync::OnceCell;
 use steward_core::config::ROLE_TOKEN_LIFETIME;
 use steward_core::function::Function;
 use steward_core::names::{Arn, Region, Role};
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 
 use super::error::aws_failure;
-use super::iam_advice::Parameter;
 use super::session::Session;
 
 /// Long enough for a lost packet to be resent. Every attempt of a call can fail to connect within
@@ -176,7 +175,7 @@ impl Aws {
     pub async fn credentials_to_publish(&self, role: &Role) -> Result<Credentials> {
         let lifetime = ROLE_TOKEN_LIFETIME.unsigned_abs();
         let session = self.session_valid_for(role, lifetime).await;
-        session.map_err(|failure| Parameter::TokenRoleArns.advise(failure))
+        session.map_err(|failure| iam::Grant::TokenRoleArns.advise(failure))
     }
 
     /// Call this when a cluster refuses the session's token: the role may since have been fixed or
@@ -205,7 +204,7 @@ impl Aws {
             .role_session_name(format!("eks-steward-{}", self.function))
             .send()
             .await;
-        let reply = reply.map_err(|error| aws_failure("sts:AssumeRole", error))?;
+        let reply = reply.map_err(|error| aws_failure(iam::ASSUME_ROLE, error))?;
         let unusable = || {
             Failure::new(
                 Cause::Unavailable,
@@ -230,7 +229,7 @@ impl Aws {
             .get_or_try_init(async || {
                 let sts = aws_sdk_sts::Client::new(&self.own);
                 let reply = sts.get_caller_identity().send().await;
-                let reply = reply.map_err(|error| aws_failure("sts:GetCallerIdentity", error))?;
+                let reply = reply.map_err(|error| aws_failure(iam::GET_CALLER_IDENTITY, error))?;
                 let caller = reply.arn().and_then(Arn::parse);
                 let caller = caller.ok_or(Failure::new(
                     Cause::Unavailable,

@@ -9,20 +9,18 @@ use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_types::request_id::RequestId;
 use hyper_util::client::legacy;
 use steward_core::failure::{AwsError, innermost};
+use steward_core::iam::Action;
 use steward_core::{Cause, Failure};
-
-use super::iam_advice;
 
 /// Linux's `EMFILE`.
 const TOO_MANY_OPEN_FILES: i32 = 24;
 
-/// `action` is the call's IAM name, such as `eks:DescribeCluster`.
-pub fn aws_failure<E>(action: &str, error: SdkError<E, HttpResponse>) -> Failure
+pub fn aws_failure<E>(action: Action, error: SdkError<E, HttpResponse>) -> Failure
 where
     E: ProvideErrorMetadata + Error + 'static,
 {
     if let SdkError::TimeoutError(_) | SdkError::DispatchFailure(_) = error {
-        return no_answer(action, &error);
+        return no_answer(action.name, &error);
     }
     let code = error.code().unwrap_or("an unreadable reply");
     let status = error
@@ -43,7 +41,7 @@ where
         _ => Cause::Unavailable,
     };
     let details = error.message().unwrap_or("no details");
-    let message = format!("{action} answered {code}: {details}");
+    let message = format!("{} answered {code}: {details}", action.name);
     let reported = AwsError {
         code: error.code().map(str::to_owned),
         message: error.message().map(str::to_owned),
@@ -55,7 +53,7 @@ where
         ..Failure::new(cause, message)
     };
     match cause {
-        Cause::MissingIamRight => iam_advice::with_iam_fix(action, failure),
+        Cause::MissingIamRight => action.advise(failure),
         _ => failure,
     }
 }

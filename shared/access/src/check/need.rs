@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
+use steward_core::iam::Action;
 use steward_core::report::Subject;
 use steward_core::{Cause, Failure, Outcome, Result};
 
@@ -75,14 +76,14 @@ impl<'a> Need<'a> {
     }
 
     /// An IAM action that `call` uses without changing anything.
-    pub fn iam_read<T>(action: &str, call: impl Future<Output = Result<T>> + 'a) -> Self {
-        Self::new(action, call.map(|reply| reply.map(|_| "allowed")))
+    pub fn iam_read<T>(action: Action, call: impl Future<Output = Result<T>> + 'a) -> Self {
+        Self::new(action.name, call.map(|reply| reply.map(|_| "allowed")))
     }
 
     /// An IAM action that can't be tested without changing something.
-    pub fn iam_write(action: &str) -> Self {
+    pub fn iam_write(action: Action) -> Self {
         let untested = StepResult::not_verified("only a write would test this right");
-        Self::new(action, ready(untested))
+        Self::new(action.name, ready(untested))
     }
 
     /// A network path to an AWS service. `call` needs no right, since a refusal proves the path

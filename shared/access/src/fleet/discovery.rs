@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use aws_sdk_eks::Client;
 use jiff::Timestamp;
-use steward_core::Result;
 use steward_core::config::Discovery;
+use steward_core::{Result, iam};
 
 use super::connection::REUSE_FOR;
 use crate::aws::{Aws, aws_failure, paginate};
@@ -62,7 +62,7 @@ async fn list(discovery: &Discovery, aws: &Aws, deadline: Deadline) -> Result<Ve
             let client = aws.client(Client::new, region, role).await?;
             let request = client.list_clusters().set_next_token(token.clone());
             let reply = request.send().await;
-            reply.map_err(|error| aws_failure("eks:ListClusters", error))
+            reply.map_err(|error| aws_failure(iam::LIST_CLUSTERS, error))
         });
         let page = page.await?;
         names.extend(page.clusters.unwrap_or_default());

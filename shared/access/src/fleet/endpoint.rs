@@ -8,7 +8,7 @@ use kube::config::AuthInfo;
 use steward_core::config::Cluster;
 use steward_core::failure::found;
 use steward_core::names::Arn;
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 
 use crate::aws::{Aws, aws_failure};
 use crate::kube::config::{Server, decode_ca};
@@ -53,7 +53,7 @@ pub async fn describe_eks(cluster: &Cluster, aws: &Aws) -> Result<(Lookup<Endpoi
     let (region, role) = (&cluster.region, cluster.role.as_ref());
     let client = aws.client(Client::new, region, role).await?;
     let reply = client.describe_cluster().name(&cluster.name).send().await;
-    let reply = found(reply.map_err(|error| aws_failure("eks:DescribeCluster", error)))?;
+    let reply = found(reply.map_err(|error| aws_failure(iam::DESCRIBE_CLUSTER, error)))?;
     let Some(mut described) = reply.and_then(|reply| reply.cluster) else {
         let fix = "Check its name and region; a cluster in another account needs a `role`";
         let missing = Failure::new(

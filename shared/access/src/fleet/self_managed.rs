@@ -6,10 +6,10 @@ use secrecy::ExposeSecret;
 use steward_core::config::Cluster;
 use steward_core::failure::found;
 use steward_core::names::Arn;
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 
 use super::endpoint::{Endpoint, Login};
-use crate::aws::{Parameter, aws_failure};
+use crate::aws::aws_failure;
 use crate::kube::certificate;
 use crate::kube::config::{Server, decode_ca};
 
@@ -19,8 +19,8 @@ pub async fn read_kubeconfig(cluster: &Cluster, secret: &str, aws: &SdkConfig) -
         .secret_id(secret)
         .send()
         .await;
-    let reply = reply.map_err(|error| aws_failure("secretsmanager:GetSecretValue", error));
-    let reply = found(reply.map_err(|failure| Parameter::KubeconfigSecretArns.advise(failure)))?;
+    let reply = reply.map_err(|error| aws_failure(iam::GET_SECRET_VALUE, error));
+    let reply = found(reply.map_err(|failure| iam::Grant::KubeconfigSecretArns.advise(failure)))?;
     let reply = reply.ok_or_else(|| {
         let region = &cluster.region;
         let why = format!("Secrets Manager in {region} has no secret {secret}");

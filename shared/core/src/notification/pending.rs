@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::record::FaultKey;
 use crate::Cause;
-use crate::outcome::Outcome;
+use crate::outcome::{Notify, Outcome};
 use crate::report::Item;
 
 /// How the reason of a token's routine renewal starts. Each destination has a renewal every few
@@ -52,20 +52,17 @@ pub struct PendingItems {
 }
 
 impl PendingItems {
-    /// Keeps the item if it is a change, a change that a dry run would make, or needs a person.
+    /// Keeps the item if its outcome is notified.
     pub fn add(&mut self, outcome: Outcome, item: &Item) {
         let traits = outcome.traits();
         let may_be_transient =
             |cause: Cause| !cause.needs_attention() || cause == Cause::NoNetworkPath;
         self.has_gaps |= outcome.cause().is_some_and(may_be_transient);
-        let (is_change, may_repeat) = match outcome {
-            Outcome::Written if item.reason.starts_with(RENEWAL_REASON) => return,
-            // No event had to wait for that cluster, and the sweep reports it with its cause.
-            Outcome::Unreachable => return,
-            // These repeat on every run if someone keeps undoing a token, or a machine stays up.
-            Outcome::Written | Outcome::Drained => (false, true),
-            _ if traits.name.starts_with("would-") => (false, true),
-            _ => (traits.changed, traits.attention),
+        let (is_change, may_repeat) = match traits.notify {
+            Notify::IfChangeOrAttention => (traits.changed, traits.attention),
+            Notify::Once => (false, true),
+            Notify::OnceUnless(reason) => (false, !item.reason.starts_with(reason)),
+            Notify::Never => (false, false),
         };
         if is_change || may_repeat {
             self.items.push(PendingItem {

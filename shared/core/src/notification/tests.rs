@@ -86,7 +86,7 @@ fn a_lasting_fault_or_a_dry_runs_plan_is_sent_once_and_seldom_written() {
     for (outcome, coverage, step) in [
         (REFUSED, Coverage::Full, 1),
         (REFUSED, Coverage::Partial, 1),
-        (WouldRemove, Coverage::Full, 5),
+        (Removed.in_dry_run(), Coverage::Full, 5),
     ] {
         let (mut channel, mut sent) = (Channel::default(), 0);
         for minute in (0..120).step_by(step) {
@@ -109,7 +109,7 @@ fn a_change_that_goes_on_needing_a_person_is_sent_once() {
     );
     assert_eq!(
         channel
-            .run(5, Coverage::Full, &pending([(node("a"), StillHeld)]))
+            .run(5, Coverage::Full, &pending([(node("a"), Already(&Held))]))
             .len(),
         0
     );
@@ -188,22 +188,22 @@ fn more_faults_than_the_parameter_holds_are_one_digest() {
         Failed(Cause::Rejected),
         NotOnboarded,
         Stuck,
-        StillHeld,
+        Already(&Held),
         PodKept,
         RightMissing,
         VolumeLost,
         FinalizerStuck,
         Silent,
         ZoneDark,
-        WouldRestore,
-        WouldNote,
-        WouldTaint,
-        WouldHold,
-        WouldFence,
-        WouldDeletePod,
-        WouldReleaseClaim,
-        WouldFree,
-        WouldRemove,
+        Restored.in_dry_run(),
+        Noted.in_dry_run(),
+        Tainted.in_dry_run(),
+        Held.in_dry_run(),
+        FencedAndKept.in_dry_run(),
+        PodDeleted.in_dry_run(),
+        ClaimReleased.in_dry_run(),
+        RaceLost.in_dry_run(),
+        Removed.in_dry_run(),
     ];
     let of_cluster = |number| kinds.map(|outcome| (cluster(number), outcome));
     let faults = pending((0..300).flat_map(of_cluster));
@@ -265,7 +265,7 @@ proptest! {
 #[test]
 fn a_large_dry_run_leaves_room_for_each_clusters_fault() {
     let mut channel = Channel::default();
-    let watched = || (0..200).map(|number| (node(number), WouldRemove));
+    let watched = || (0..200).map(|number| (node(number), Removed.in_dry_run()));
     channel.run(0, Coverage::Full, &pending(watched()));
     for count in 1..4 {
         let refusals = (0..count).map(|name| (cluster(name), REFUSED));
@@ -281,7 +281,7 @@ fn a_large_dry_run_leaves_room_for_each_clusters_fault() {
 #[test]
 fn a_fault_is_not_sent_again_after_its_cluster_was_out_of_reach() {
     let mut channel = Channel::default();
-    let held = pending([(node("a"), StillHeld)]);
+    let held = pending([(node("a"), Already(&Held))]);
     let cut_off = pending([(cluster("prod"), ClusterFailed(Cause::NoNetworkPath))]);
     let runs = [(0, &held), (5, &cut_off), (10, &held)];
     let sent = runs.map(|(minute, pending)| channel.run(minute, Coverage::Full, pending).len());

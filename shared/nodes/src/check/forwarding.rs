@@ -17,7 +17,7 @@ use steward_access::check::{Need, StepResult};
 use steward_access::fleet::Connection;
 use steward_core::config::Cluster;
 use steward_core::names::Region;
-use steward_core::{Cause, Failure, Result};
+use steward_core::{Cause, Failure, Result, iam};
 use tokio::sync::OnceCell;
 
 use super::bus_policy::admits;
@@ -188,10 +188,10 @@ async fn read_rules(aws: &Aws, cluster: &Cluster, bus: &str) -> Result<Vec<Forwa
     paginate(async |next_token| {
         let request = client.list_rule_names_by_target().target_arn(bus);
         let page = request.set_next_token(next_token).send().await;
-        let page = page.map_err(|error| aws_failure("events:ListRuleNamesByTarget", error))?;
+        let page = page.map_err(|error| aws_failure(iam::LIST_RULE_NAMES, error))?;
         for name in page.rule_names.unwrap_or_default() {
             let rule = client.describe_rule().name(&name).send().await;
-            let rule = rule.map_err(|error| aws_failure("events:DescribeRule", error))?;
+            let rule = rule.map_err(|error| aws_failure(iam::DESCRIBE_RULE, error))?;
             rules.push(ForwardingRule {
                 name,
                 is_enabled: rule.state != Some(RuleState::Disabled),
@@ -207,7 +207,7 @@ async fn read_rules(aws: &Aws, cluster: &Cluster, bus: &str) -> Result<Vec<Forwa
 async fn read_bus_policy(aws: &Aws) -> Result<Value> {
     let client = aws.client(Client::new, &aws.home, None).await?;
     let bus = client.describe_event_bus().send().await;
-    let bus = bus.map_err(|error| aws_failure("events:DescribeEventBus", error))?;
+    let bus = bus.map_err(|error| aws_failure(iam::DESCRIBE_EVENT_BUS, error))?;
     parse_json(bus.policy())
 }
 
