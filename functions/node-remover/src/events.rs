@@ -1,8 +1,8 @@
 //! A state-change event, from its delivery to the reply.
 //!
-//! The message is offered to each cluster of its account and region. The cluster whose Node names the
-//! instance [reconciles](crate::reconcile) that Node, and the result decides what becomes of the
-//! message:
+//! The message is offered to each cluster of its account and region. The cluster whose Node names
+//! the instance [reconciles](crate::reconcile) that Node, and the result decides what becomes of
+//! the message:
 //!
 //! | Result | When | The message |
 //! |---|---|---|
@@ -47,16 +47,16 @@ pub async fn handle(
 ) -> Result<Reply> {
     let is_state_change = |event: &Event| matches!(event.kind, Kind::StateChange(_));
     let (delivery, messages) = Delivery::read(context, payload, is_state_change)?;
-    let (accounts, clock) = (InstanceReaders::default(), context.fleet.clock);
+    let (readers, clock) = (InstanceReaders::default(), context.fleet.clock);
     let routed = route(
         context,
         clusters,
         &messages,
         async |cluster, messages| {
-            Locator::start(cluster, &accounts.instances_of(cluster), messages, clock).await
+            Locator::start(cluster, &readers.instances_of(cluster), messages, clock).await
         },
         async |cluster, messages, (locator, indexed)| {
-            let instances = accounts.instances_of(cluster);
+            let instances = readers.instances_of(cluster);
             let reads = ClusterReads::new(context, cluster, &instances, Trigger::Events(&locator));
             let driver = driver(context, &delivery, messages.len());
             reconcile_in_cluster(&reads, &driver, messages, &locator, indexed).await

@@ -1,9 +1,9 @@
 //! Removes the Node of a dead EC2 instance, in the order that frees its volumes at once.
 //!
-//! Start at `events`, which follows an event from its delivery to the reply. It and `sweep` each choose
-//! targets: an instance, and the name of a Node that it has or had. `reconcile` takes one target
-//! through `observe`, which only reads; `plan`, which is pure and holds all policy; and `apply`, which
-//! makes the writes.
+//! Start at `events`, which follows an event from its delivery to the reply. It and `sweep` each
+//! choose targets: an instance, and the name of a Node that it has or had. `reconcile` takes one
+//! target through `observe`, which only reads; `plan`, which is pure and holds all policy; and
+//! `apply`, which makes the writes.
 
 // Its futures nest deeper than the compiler expects.
 #![recursion_limit = "256"]
@@ -26,7 +26,7 @@ use steward_core::payload::Request;
 use steward_core::{Cause, Failure, Result};
 use steward_nodes::cluster::ClusterCache;
 
-/// The function, with what its invocations share.
+/// Holds what the invocations of one process share.
 #[derive(Default)]
 pub struct Remover {
     clusters: ClusterCache,

@@ -1,4 +1,5 @@
-//! Applies a plan. No other code tests for a dry run, so a new step can't write in one by oversight.
+//! Applies a plan. No other code tests for a dry run, so a new step can't write in one by
+//! oversight.
 
 use std::time::Duration;
 

@@ -3,8 +3,8 @@
 //! [`lambda`] takes each invocation, loads the config, and hands the function a [`Context`]. That
 //! holds the [`fleet`], which uses [`aws`] credentials to give each cluster a [`kube`] client, and
 //! the [`reporter`], which collects what the function did. A function loops over the clusters with
-//! [`fleet::visit`], has the [`driver`] run a reconciler for each object, and applies each plan with
-//! [`execute`].
+//! [`fleet::visit`], has the [`driver`] run a reconciler for each object, and applies each plan
+//! with [`execute`].
 //!
 //! Everything runs on one thread. The work is nearly all waiting, so it is concurrent, with limits.
 

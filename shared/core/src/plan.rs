@@ -1,5 +1,4 @@
-//! What every function's reconciler deals in: a plan's steps, which of them a dry run takes, and
-//! when to reconcile again.
+//! Plans: their steps, which steps a dry run takes, and when to reconcile again.
 
 use std::time::Duration;
 

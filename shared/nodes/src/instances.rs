@@ -17,19 +17,13 @@ use crate::cluster::IndexedCluster;
 use crate::ec2::{self, Descriptions, Extract, InstanceZones};
 
 /// Describes the instances without sharing calls, for a caller that reads them only once.
-pub async fn describe(ec2: &ec2::Client, wanted: &InstanceZones) -> Descriptions {
-    describe_as(ec2, wanted, ec2::BASIC_FACTS).await
-}
-
-/// Like [`describe`], for a caller that needs more than the basic facts.
-pub async fn describe_as<T: Clone>(
+pub async fn describe<T: Clone>(
     ec2: &ec2::Client,
     wanted: &InstanceZones,
     extract: Extract<'_, T>,
 ) -> Descriptions<T> {
-    InstanceReader::new(ec2.clone(), extract)
-        .get_all(wanted)
-        .await
+    let reader = InstanceReader::new(ec2.clone(), extract);
+    reader.get_all(wanted).await
 }
 
 /// The [`Instances`] of each region and role, for one invocation.

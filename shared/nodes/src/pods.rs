@@ -57,7 +57,7 @@ pub enum Deletion {
     Finalizing,
 }
 
-/// One pod. It prints as `NAMESPACE/NAME`.
+/// Prints as `NAMESPACE/NAME`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodFacts {
     pub namespace: String,

@@ -69,8 +69,8 @@ pub struct RouteResult {
     pub is_owner_known: bool,
 }
 
-/// Offers each cluster the messages from its account and region, until every message has an owner or
-/// every cluster has answered. Returns a result for each message, in their order.
+/// Offers each cluster the messages from its account and region, until every message has an owner
+/// or every cluster has answered. Returns a result for each message, in their order.
 ///
 /// `locate` must only read and must report nothing, since it may start on a cluster's last known
 /// endpoint. `reconcile` gets its output once DescribeCluster has confirmed that endpoint.
@@ -247,8 +247,8 @@ impl<'m> Router<'_, 'm> {
         Ok(located.map(|located| (opened, located)))
     }
 
-    /// A cluster's failure fails the invocation only if it leaves some message without an owner, and
-    /// the cluster has been onboarded.
+    /// A cluster's failure fails the invocation only if it leaves some message without an owner,
+    /// and the cluster has been onboarded.
     fn record_unreachable(
         &self,
         cluster: &Cluster,

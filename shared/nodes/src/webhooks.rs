@@ -40,7 +40,8 @@ pub async fn for_new_pods(kube: &Kube) -> Result<Vec<WebhookService>> {
     read_all(kube, services(mutating, validating)).await
 }
 
-/// Only the mutating webhooks that fail open. While one is down, a pod is created without its changes.
+/// Only the mutating webhooks that fail open. While one is down, a pod is created without its
+/// changes.
 pub async fn injectors(kube: &Kube) -> Result<Vec<WebhookService>> {
     let list = kube.list(LIST_MUTATING_WEBHOOKS, kube.all(), ListParams::default());
     let mut mutating: Vec<MutatingWebhookConfiguration> = list.await?;

@@ -144,7 +144,7 @@ async fn self_managed_groups(context: &Context<'_>, it: &Connection) -> Result<B
         .await?;
     let ec2 = ec2::client(&context.fleet.aws, &it.cluster).await?;
     let described =
-        steward_nodes::instances::describe_as(&ec2, &wanted, &|_, it| self_managed_group(it)).await;
+        steward_nodes::instances::describe(&ec2, &wanted, &|_, it| self_managed_group(it)).await;
     let groups = described.into_values().collect::<Result<Vec<_>>>()?;
     Ok(groups.into_iter().flatten().flatten().collect())
 }

@@ -47,7 +47,7 @@ pub async fn describe(
             is_managed: described.operator().and_then(|it| it.managed()) == Some(true),
         }
     };
-    let described = instances::describe_as(&cluster.ec2, wanted, &read).await;
+    let described = instances::describe(&cluster.ec2, wanted, &read).await;
     described.into_iter().collect()
 }
 
@@ -58,7 +58,8 @@ pub async fn has_healthy_node(ec2: &Client, nodes: &[NodeSummary]) -> Result<boo
     let peers = ready.into_iter().take(PEERS_TO_ASK);
     let wanted = peers.map(NodeSummary::instance_and_zone).collect();
     let mut answer = Ok(false);
-    for described in instances::describe(ec2, &wanted).await.into_values() {
+    let descriptions = instances::describe(ec2, &wanted, ec2::BASIC_FACTS).await;
+    for described in descriptions.into_values() {
         match described {
             Ok(Some(instance)) if instance.state == State::Running => return Ok(true),
             Ok(_) => {}

@@ -1,5 +1,5 @@
-//! Force-deletes pods. Where the plan says so, a pod is first failed as disrupted, as Kubernetes' own
-//! pod garbage collector does.
+//! Force-deletes pods. Where the plan says so, a pod is first failed as disrupted, as Kubernetes'
+//! own pod garbage collector does.
 
 use kube::api::{Patch, PatchParams};
 use serde_json::json;

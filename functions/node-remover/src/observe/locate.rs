@@ -81,7 +81,8 @@ impl Locator {
         let as_of = if !self.missing().is_empty() {
             self.as_of
         } else if self.events.values().any(|event| !event.state.is_alive()) {
-            // An instance that has registered twice may have a newer Node than the one that was found.
+            // An instance that has registered twice may have a newer Node than the one that was
+            // found.
             self.sent
         } else {
             Timestamp::MIN

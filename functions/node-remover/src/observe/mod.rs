@@ -1,5 +1,5 @@
-//! Reads the facts about a target. Nothing here writes or decides, though it asks `plan` which reads
-//! could matter.
+//! Reads the facts about a target. Nothing here writes or decides, though it asks `plan` which
+//! reads could matter.
 
 mod allowance;
 mod dependencies;

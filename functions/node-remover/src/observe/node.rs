@@ -89,8 +89,8 @@ pub async fn attachments_of(
     Ok(found)
 }
 
-/// The attachments of any driver that name the Node. `is_urgent` says that a pod waits for the answer,
-/// and not only the Node's deletion.
+/// The attachments of any driver that name the Node. `is_urgent` says that a pod waits for the
+/// answer, and not only the Node's deletion.
 pub async fn attached_to(
     cluster: &IndexedCluster,
     target: &Target,

@@ -1,5 +1,6 @@
-//! Reads the Node, its Lease and EC2 again before a destructive step. The result ages, since a stopped
-//! machine can start at any time, so the check is repeated for as long as pods are being deleted.
+//! Reads the Node, its Lease and EC2 again before a destructive step. The result ages, since a
+//! stopped machine can start at any time, so the check is repeated for as long as pods are being
+//! deleted.
 
 use std::time::Duration;
 
@@ -64,7 +65,8 @@ impl<'a> Recheck<'a> {
     {
         loop {
             let expires = self.latest_within(Duration::MAX).await?.expires;
-            // A call may wait for the client's permit, so the time is checked just before it is sent.
+            // A call may wait for the client's permit, so the time is checked just before it is
+            // sent.
             let unless_expired = async {
                 if Instant::now() > expires {
                     Ok(None)

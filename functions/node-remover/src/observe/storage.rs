@@ -54,8 +54,8 @@ impl Storage {
         self.bound.iter().map(|(_, volume)| volume.into()).collect()
     }
 
-    /// The volumes that no Node but this one can reach. `node` is `None` if it has been deleted, and
-    /// the pod was bound to it.
+    /// The volumes that no Node but this one can reach. `node` is `None` if it has been deleted,
+    /// and the pod was bound to it.
     pub async fn pinned(&self, kube: &Kube, node: Option<&NodeFacts>) -> Result<Vec<LocalVolume>> {
         let reads = self.bound.iter().map(async |(claim, volume)| -> Result<_> {
             let is_pinned = is_pinned(kube, volume, node).await?;

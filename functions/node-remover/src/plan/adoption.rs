@@ -19,8 +19,8 @@ pub const QUIET_FOR: SignedDuration = SignedDuration::from_secs(15);
 /// boot.
 const MIN_BOOT_TIME: SignedDuration = SignedDuration::from_secs(10);
 
-/// How long until the Lease, if nothing renews it, shows that no kubelet uses the name. `None` if it
-/// shows that already.
+/// How long until the Lease, if nothing renews it, shows that no kubelet uses the name. `None` if
+/// it shows that already.
 pub fn until_quiet(lease: Option<Lease>, read_at: Timestamp) -> Option<Duration> {
     time_left(lease?.renewed, read_at)
 }
@@ -77,8 +77,8 @@ pub fn name_use(facts: &Facts) -> NameUse {
     }
 }
 
-/// [`until_quiet`] for a Node that has been deleted. Its Lease is deleted with it, and a live kubelet
-/// creates that again only at its next renewal.
+/// [`until_quiet`] for a Node that has been deleted. Its Lease is deleted with it, and a live
+/// kubelet creates that again only at its next renewal.
 pub fn until_name_unused(facts: &Facts) -> Option<Duration> {
     let died = facts.event.filter(|event| event.is_termination());
     let renewed = facts.node_and_lease.lease.map(|lease| lease.renewed);
@@ -94,7 +94,8 @@ fn time_left(last_activity: Timestamp, read_at: Timestamp) -> Option<Duration> {
         .then(|| left.min(QUIET_FOR).unsigned_abs())
 }
 
-/// The address to search EC2 for, if finding no other instance there would save a wait for the Lease.
+/// The address to search EC2 for, if finding no other instance there would save a wait for the
+/// Lease.
 pub fn address_to_search(
     target: &Target,
     node_and_lease: &NodeAndLease,

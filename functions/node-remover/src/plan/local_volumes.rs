@@ -39,8 +39,8 @@ pub fn deletions(
     if pods.is_empty() {
         return Vec::new();
     }
-    // Pods are found by the Node's name, which a new machine can take. So only a check after the list
-    // shows that they are this machine's.
+    // Pods are found by the Node's name, which a new machine can take. So only a check after the
+    // list shows that they are this machine's.
     let (mut steps, mut deletions) = (vec![Step::RECHECK], Vec::new());
     for &pod in pods {
         let (reports, releases) = reports_and_releases(pod, workloads, settings);

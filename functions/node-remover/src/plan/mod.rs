@@ -1,8 +1,8 @@
 //! All of the remover's policy, as pure functions from facts, settings and a time to a [`Plan`].
 //!
-//! [`node()`] plans the marks, by the state table in `decide` and the guards in `adoption`. [`pods()`]
-//! plans the pods' deletion, by the table in `pod_actions`, which `stopped` narrows. [`removal()`] plans
-//! the wait for volumes and the Node's deletion.
+//! [`node()`] plans the marks, by the state table in `decide` and the guards in `adoption`.
+//! [`pods()`] plans the pods' deletion, by the table in `pod_actions`, which `stopped` narrows.
+//! [`removal()`] plans the wait for volumes and the Node's deletion.
 
 mod adoption;
 mod decide;

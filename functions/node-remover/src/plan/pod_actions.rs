@@ -102,8 +102,8 @@ pub fn is_lost_to_eviction(pod: &PodFacts, pod_action: PodAction) -> bool {
     stays && !pod.tolerates_for_good(&taint(OwnTaint::Evicting))
 }
 
-/// `releases_claims` says that its claims are deleted with it, and `may_start` that its machine is only
-/// stopped.
+/// `releases_claims` says that its claims are deleted with it, and `may_start` that its machine is
+/// only stopped.
 pub fn disruption(pod: &PodFacts, releases_claims: bool, may_start: bool) -> Disruption {
     let is_replicated = matches!(
         pod.controller,

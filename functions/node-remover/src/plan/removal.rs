@@ -76,7 +76,8 @@ pub fn removal(fence: &Fence, volumes: &Volumes, settings: &NodeSettings, now: T
         let reason = format!("{}; still attached after {limit:#}: {names}", fence.reason);
         (Outcome::RemovedWithVolumes, reason)
     };
-    // A machine may have adopted the Node while its volumes were read, and a stopped one may have started.
+    // A machine may have adopted the Node while its volumes were read, and a stopped one may have
+    // started.
     let recheck = if fence.is_terminated() {
         Step::RECHECK
     } else {

@@ -94,7 +94,8 @@ pub struct Release {
     pub if_refused: Entry,
 }
 
-/// The plans for a dead machine's pods, in their order. While one asks to be requeued, the Node stays.
+/// The plans for a dead machine's pods, in their order. While one asks to be requeued, the Node
+/// stays.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodPlans {
     pub with_volumes: Plan,

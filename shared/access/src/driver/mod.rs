@@ -108,8 +108,8 @@ impl Driver {
         self
     }
 
-    /// Sets how long a call may take before its task counts as stalled, for work whose order matters
-    /// more than its speed. The default is [`SLOW_AFTER`].
+    /// Sets how long a call may take before its task counts as stalled, for work whose order
+    /// matters more than its speed. The default is [`SLOW_AFTER`].
     pub fn stalling_after(mut self, limit: Duration) -> Self {
         self.stall_after = limit;
         self
@@ -186,7 +186,8 @@ pub struct Task {
 /// What a task adds to the [`Activity`].
 #[derive(Clone, Copy, Default)]
 struct Status {
-    /// `None` once it has stalled or been requeued. It still waits for others, but none waits for it.
+    /// `None` once it has stalled or been requeued. It still waits for others, but none waits for
+    /// it.
     phase: Option<usize>,
     is_running: bool,
     is_stalled: bool,
@@ -202,8 +203,8 @@ impl Task {
         self.acquire_permits().await;
     }
 
-    /// Runs `work` for each part of the object, such as a Node's pods, within a limit that all tasks
-    /// share. The results come in any order.
+    /// Runs `work` for each part of the object, such as a Node's pods, within a limit that all
+    /// tasks share. The results come in any order.
     pub async fn for_each<P, T>(&self, parts: &[P], work: impl AsyncFn(&P) -> T) -> Vec<T> {
         let results = stream::iter(parts).map(async |part| {
             let permit = self.driver.parts.acquire().await;
@@ -264,8 +265,8 @@ impl Task {
     }
 
     async fn acquire_permits(&self) {
-        let held = self.permits.borrow().len();
-        for limit in &self.driver.limits[held..] {
+        let acquired = self.permits.borrow().len();
+        for limit in &self.driver.limits[acquired..] {
             let permit = limit.clone().acquire_owned().await;
             self.permits.borrow_mut().extend(permit.ok());
         }

@@ -1,4 +1,4 @@
-//! Where a cluster is and how to log in, and how DescribeCluster's reply gives that.
+//! A cluster's address and login, and how they are read from DescribeCluster.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::kube::config::{Server, decode_ca};
 
 #[derive(Clone)]
 pub enum Login {
-    /// With a token that its IAM role signs.
+    /// With a token that the function's IAM role signs.
     Eks {
         /// What the token is signed for: the cluster's name, or on some Outposts its ID.
         audience: String,

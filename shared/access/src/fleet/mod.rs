@@ -219,9 +219,9 @@ impl Fleet {
         result
     }
 
-    /// A connection to the last known endpoint, if [`connect`](Self::connect) would have to describe
-    /// the cluster first. It is only for reads, since the cluster's tags or address may have changed.
-    /// If the address is the same, `connect` keeps its client.
+    /// A connection to the last known endpoint, if [`connect`](Self::connect) would have to
+    /// describe the cluster first. It is only for reads, since the cluster's tags or address may
+    /// have changed. If the address is the same, `connect` keeps its client.
     pub async fn connect_unverified(&self, cluster: &Cluster) -> Option<Rc<Connection>> {
         let record = self.record(cluster);
         if self.reusable(&record).is_some() || record.health.needs_reconnect() {

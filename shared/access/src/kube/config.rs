@@ -1,4 +1,4 @@
-//! Builds a kubeconfig, for our own client and for the readers of a token.
+//! An API server's address, and a kubeconfig for it: for our own client, or for a token's readers.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{AuthInfo, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 /// After this many unanswered calls in a row, the circuit breaker lets only a probe through.
 const MAX_UNANSWERED: u32 = 3;
-/// When a probe fails, the calls that are waiting fail unsent, and so do those made for this long after.
+/// When a probe fails, the calls that are waiting fail unsent, and so do those made for this long
+/// after.
 const OPEN_FOR: Duration = Duration::from_secs(1);
 /// How long events skip a cluster that has failed twice in a row. A single failure may be
 /// transient, and is not worth a late failover.

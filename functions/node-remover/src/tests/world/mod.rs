@@ -1,8 +1,8 @@
 //! The world of the histories: machines, their Nodes, pods and volumes, and an EC2 that lags.
 //!
 //! It assumes that a kubelet renews its Lease when it starts, and that a machine takes at least
-//! [`BOOT`] to get that far. A machine counts as running once its kubelet is up: before that it runs
-//! no pods, and a lagging EC2 may still say `stopped`.
+//! [`BOOT`] to get that far. A machine counts as running once its kubelet is up: before that it
+//! runs no pods, and a lagging EC2 may still say `stopped`.
 
 mod facts;
 
