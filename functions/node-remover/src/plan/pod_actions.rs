@@ -60,7 +60,7 @@ fn reason_to_stay(pod: &PodFacts, may_return: bool) -> Option<&'static str> {
     match pod.controller {
         _ if pod.is_done() => Some("the pod has finished"),
         _ if !may_return => None,
-        Controller::None => Some("the pod has no controller, so nothing would replace it"),
+        Controller::None => Some("it has no controller, so nothing would replace it"),
         // It would simply start after the boot, where failing it may use up the Job's retries.
         Controller::Job if pod.unstarted => {
             Some("the pod has yet to start, and failing it would count against its Job")
