@@ -4,7 +4,10 @@
 use self::Notify::*;
 use crate::failure::Cause;
 use crate::metric::Metric::{self, *};
-use crate::notification::RENEWAL_REASON;
+
+/// How the reason of a token's routine renewal starts. Each destination has a renewal every few
+/// minutes, so renewals are never notified.
+pub const RENEWAL_REASON: &str = "it was due";
 
 /// A row is an outcome and its traits, followed by its `DryRun` and `Already` forms if it has any.
 macro_rules! outcomes {

@@ -6,7 +6,7 @@ use steward_access::aws::token::Token;
 use steward_core::config::{
     Destination, Identity, MIN_SECRETS_MANAGER_PERIOD, RENEWAL_MARGIN, Store,
 };
-use steward_core::notification::RENEWAL_REASON;
+use steward_core::outcome::RENEWAL_REASON;
 
 use crate::store::Content;
 

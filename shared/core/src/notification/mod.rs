@@ -13,5 +13,5 @@ mod wording;
 
 pub use decide::{Coverage, decide};
 pub use event::{Notification, SOURCE};
-pub use pending::{PendingItems, RENEWAL_REASON};
+pub use pending::PendingItems;
 pub use record::SentRecord;

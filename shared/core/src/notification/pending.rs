@@ -7,9 +7,6 @@ use crate::Cause;
 use crate::outcome::{Notify, Outcome};
 use crate::report::Item;
 
-/// How the reason of a token's routine renewal starts. Each destination has a renewal every few
-/// minutes, so renewals are never notified.
-pub const RENEWAL_REASON: &str = "it was due";
 /// How many items a process keeps while it can't notify.
 const MAX_UNSENT: usize = 5000;
 

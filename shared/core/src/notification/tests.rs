@@ -7,6 +7,7 @@ use crate::Cause;
 use crate::function::Function;
 use crate::marks::{load, store};
 use crate::outcome::Outcome::{self, *};
+use crate::outcome::RENEWAL_REASON;
 use crate::report::{Item, Subject};
 
 const REFUSED: Outcome = ClusterFailed(Cause::LoginRefused);
