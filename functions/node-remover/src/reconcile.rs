@@ -86,7 +86,7 @@ pub async fn reconcile(
         Some(fence)
             if fence.disposition != Disposition::KeepStopped && after_pods == Requeue::Done =>
         {
-            Box::pin(delete_node(fence, workloads.pods, observer, executor)).await?
+            Box::pin(delete_node(fence, workloads.pods, observer, executor, task)).await?
         }
         _ => Requeue::Done,
     };
@@ -122,12 +122,19 @@ async fn delete_node(
     pods: Vec<PodFacts>,
     observer: &impl Observe,
     executor: &impl Executor<Step = Step>,
+    task: &Task,
 ) -> Result<Requeue> {
     let settings = observer.settings();
     let volumes = observer.volumes(fence, pods).await?;
     let removal = plan::removal(fence, &volumes, settings, observer.now());
     if !plan::is_final_attempt(fence, &removal) {
-        return execute(executor, removal).await;
+        let requeue = execute(executor, removal).await?;
+        let is_urgent = plan::is_urgent(fence, &volumes.staying);
+        return Ok(if is_urgent {
+            requeue
+        } else {
+            task.when_convenient(requeue)
+        });
     }
     // Once the Node is deleted, nothing identifies the unscheduled pods that need its disks.
     let stranded = async {

@@ -34,6 +34,8 @@ pub const SLOW_AFTER: Duration = Duration::from_secs(2);
 pub const YIELD: Requeue = Requeue::After(Duration::from_secs(1));
 /// This many writes cost less than the redelivery that would postpone them.
 const FEW_WRITES: usize = 2;
+/// About the least that an EBS volume takes to detach.
+const POLL_IN_BACKLOG: Duration = Duration::from_secs(5);
 const MAX_PHASES: usize = 4;
 
 tokio::task_local! {
@@ -227,6 +229,17 @@ impl Task {
             self.has_yielded.set(true);
         }
         self.has_yielded.get()
+    }
+
+    /// For a requeue that nothing waits for. In a backlog it is put off, so that its polling doesn't
+    /// delay the objects in the queue.
+    pub fn when_convenient(&self, requeue: Requeue) -> Requeue {
+        match requeue {
+            Requeue::After(delay) if self.driver.has_backlog => {
+                Requeue::After(delay.max(POLL_IN_BACKLOG))
+            }
+            _ => requeue,
+        }
     }
 
     fn new(driver: &Driver) -> Rc<Self> {

@@ -206,3 +206,11 @@ async fn a_strict_drivers_object_keeps_its_permit_while_it_is_stalled() {
     join_all([driver.run(slow), driver.run(slow)]).await;
     assert_eq!(started.elapsed(), 10 * SECOND);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_requeue_that_nothing_waits_for_is_put_off_only_in_a_backlog() {
+    let poll = async |task: &Task| Ok(task.when_convenient(Requeue::After(SECOND)));
+    let quiet = Driver::new(queued(0), 1);
+    assert_eq!(quiet.run(poll).await, after(1));
+    assert_eq!(quiet.with_backlog().run(poll).await, after(5));
+}
