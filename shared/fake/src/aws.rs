@@ -26,6 +26,8 @@ use crate::traffic::{Call, Reply, Traffic};
 pub(crate) struct Cloud {
     pub instances: Arc<Mutex<BTreeMap<String, State>>>,
     pub reboots: Arc<Mutex<BTreeMap<String, Timestamp>>>,
+    /// Of every EKS cluster, in base64.
+    pub ca: Arc<Mutex<String>>,
     pub traffic: Traffic,
 }
 
@@ -54,10 +56,22 @@ impl Cloud {
                 let cluster = json!({
                     "arn": format!("arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{name}"),
                     "endpoint": format!("https://{name}"),
-                    "certificateAuthority": {"data": ""},
+                    "certificateAuthority": {"data": *self.ca.lock().unwrap()},
                     "status": "ACTIVE",
                 });
                 json!({ "cluster": cluster }).to_string()
+            }
+            "secretsmanager:GetSecretValue" => {
+                let server =
+                    json!({"server": "https://prod", "certificate-authority-data": "UEVN"});
+                let kubeconfig = json!({
+                    "clusters": [{"name": "prod", "cluster": server}],
+                    "users": [{"name": "prod", "user": {"token": "fake"}}],
+                    "contexts": [{"name": "prod", "context": {"cluster": "prod", "user": "prod"}}],
+                    "current-context": "prod",
+                });
+                let arn = format!("arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:prod-abcdef");
+                json!({"ARN": arn, "SecretString": kubeconfig.to_string()}).to_string()
             }
             "ec2:DescribeInstances" => self.describe_instances(&call.target),
             "ec2:DescribeInstanceStatus" => self.scheduled_reboots(),

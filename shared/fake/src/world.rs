@@ -60,6 +60,10 @@ impl World {
         reboots.insert(instance.into(), time);
     }
 
+    pub fn rotate_ca(&self) {
+        self.cloud.ca.lock().unwrap().push_str("UEVN");
+    }
+
     /// Creates or replaces an object.
     pub fn put(&self, resource: &str, object: Value) {
         self.store.lock().unwrap().put(CLUSTER, resource, object);

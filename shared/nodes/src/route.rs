@@ -218,7 +218,7 @@ impl<'m> Router<'_, 'm> {
             true => cache.open_unverified(context, cluster).await,
             false => None,
         };
-        let mut early = pin!(maybe_done(async {
+        let mut early = Box::pin(maybe_done(async {
             Some(locate_in(unverified.as_ref()?).await)
         }));
         let deadline = match context.fleet.knows(cluster) {
@@ -238,8 +238,10 @@ impl<'m> Router<'_, 'm> {
         let mut located = None;
         if unverified.as_ref().is_some_and(has_same_client) {
             early.as_mut().await;
-            located = early.take_output().flatten();
+            located = early.as_mut().take_output().flatten();
         }
+        // Unfinished, it may hold locks that the next reads need.
+        drop(early);
         let located = match located {
             Some(located) => located?,
             None => locate_in(&opened).await?,

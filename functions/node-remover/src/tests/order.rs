@@ -55,6 +55,32 @@ async fn an_event_after_a_quiet_spell_reads_at_once_but_writes_only_after_descri
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_event_after_a_quiet_spell_is_not_held_up_by_a_client_that_cannot_be_kept() {
+    for setting in ["", "kubeconfigSecret: prod"] {
+        let world = World::default();
+        let instance = world.machine("worker", Running);
+        let config = format!("clusters: [{{name: prod, {setting}}}]");
+        let process = Process::with_config(&world, &config);
+        process.invoke(objects::sweep()).await;
+        sleep(240 * SECOND).await;
+        world.rotate_ca();
+        world.set_state(&instance, Terminated);
+        // The early call to EC2 is still under way when the description arrives.
+        world.fail("ec2:DescribeInstances", 1, Delay(SECOND / 2));
+        for call in ["eks:DescribeCluster", "secretsmanager:GetSecretValue"] {
+            world.fail(call, 1, Delay(SECOND / 10));
+        }
+        let run = process.invoke(terminations(&[instance])).await;
+
+        assert_eq!(
+            (run.count("removed"), run.count("failed")),
+            (1, 0),
+            "{setting}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_sweep_taints_every_node_and_then_frees_every_volume_before_other_pods_go() {
     let world = World::default();
     for number in 0..terminated_machines(&world, 40).len() {

@@ -224,7 +224,9 @@ impl Fleet {
     /// have changed. If the address is the same, `connect` keeps its client.
     pub async fn connect_unverified(&self, cluster: &Cluster) -> Option<Rc<Connection>> {
         let record = self.record(cluster);
-        if self.reusable(&record).is_some() || record.health.needs_reconnect() {
+        // A kubeconfig's credential may have changed too, so its client is never kept.
+        let is_self_managed = cluster.kubeconfig_secret.is_some();
+        if is_self_managed || self.reusable(&record).is_some() || record.health.needs_reconnect() {
             return None;
         }
         match Box::pin(self.open(cluster, &record, record.usable_description()?)).await {
