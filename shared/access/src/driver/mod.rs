@@ -126,10 +126,10 @@ impl Driver {
     ) -> impl Future<Output = Result<Requeue>> {
         let task = Task::new(self);
         async move {
-            let mut attempts = Attempts::new(self.retry);
+            let (mut attempts, mut is_overtime) = (Attempts::new(self.retry), false);
             loop {
                 let attempt = async {
-                    task.start().await;
+                    task.start(is_overtime).await;
                     CURRENT
                         .scope(task.clone(), Box::pin(reconcile(&task)))
                         .await
@@ -145,7 +145,9 @@ impl Driver {
                 task.finish(is_conflict && delay.is_some());
                 match (delay, result) {
                     (Some(delay), _) => sleep(delay).await,
-                    (_, Ok(Requeue::After(delay))) if self.is_due_during_stall(delay).await => {}
+                    (_, Ok(Requeue::After(delay))) if self.is_due_during_stall(delay).await => {
+                        is_overtime = true
+                    }
                     (_, Err(failure)) if is_conflict => {
                         return Err(failure.prefixed("the object keeps changing"));
                     }
@@ -254,10 +256,12 @@ impl Task {
         task.into()
     }
 
-    async fn start(&self) {
+    /// An attempt that only another task's stall allows doesn't count as running. Otherwise slow tasks
+    /// would keep each other going until the deadline.
+    async fn start(&self, is_overtime: bool) {
         self.has_progressed.set(false);
         self.has_yielded.set(false);
-        self.update(|status| status.is_running = true);
+        self.update(|status| status.is_running = !is_overtime);
         self.acquire_permits().await;
     }
 
@@ -274,7 +278,7 @@ impl Task {
         if !self.driver.is_strict {
             self.permits.take();
         }
-        self.update(|status| (status.phase, status.is_stalled) = (None, true));
+        self.update(|status| (status.phase, status.is_stalled) = (None, status.is_running));
     }
 
     async fn acquire_permits(&self) {

@@ -214,3 +214,17 @@ async fn a_requeue_that_nothing_waits_for_is_put_off_only_in_a_backlog() {
     assert_eq!(quiet.run(poll).await, after(1));
     assert_eq!(quiet.with_backlog().run(poll).await, after(5));
 }
+
+#[tokio::test(start_paused = true)]
+async fn slow_objects_do_not_keep_each_other_running() {
+    let (driver, started) = (Driver::new(queued(0), 2), Instant::now());
+    let runs = [3, 7].map(|first: u32| {
+        let mut seconds = [first].into_iter().chain(std::iter::repeat(6));
+        driver.run(async move |_| {
+            when_slow(sleep(seconds.next().unwrap() * SECOND), async {}).await;
+            after(1)
+        })
+    });
+    assert_eq!(join_all(runs).await, [after(1), after(1)]);
+    assert_eq!(started.elapsed(), 11 * SECOND);
+}
