@@ -31,14 +31,8 @@ pub struct Attachment {
     pub node: String,
     /// For an EBS volume, the instance that it is attached to. This outlives the Node.
     pub instance: Option<InstanceId>,
-    /// Its deletion timestamp, which tells the attacher to detach the volume.
-    pub detaching_since: Option<Timestamp>,
-}
-
-impl Attachment {
-    pub fn is_detaching(&self) -> bool {
-        self.detaching_since.is_some()
-    }
+    /// It has been deleted, which tells the attacher to detach the volume.
+    pub detaching: bool,
 }
 
 impl From<&VolumeAttachment> for Attachment {
@@ -48,7 +42,6 @@ impl From<&VolumeAttachment> for Attachment {
             .annotations()
             .get(NODE_ID_ANNOTATION)
             .filter(|_| is_ebs);
-        let deleted = object.metadata.deletion_timestamp.as_ref();
         let volume = object.spec.source.persistent_volume_name.clone();
         Self {
             name: object.name_any(),
@@ -57,7 +50,7 @@ impl From<&VolumeAttachment> for Attachment {
             volume: volume.unwrap_or_else(|| object.name_any()),
             node: object.spec.node_name.clone(),
             instance: node_id.and_then(|id| InstanceId::parse(id)),
-            detaching_since: deleted.map(|time| time.0),
+            detaching: object.metadata.deletion_timestamp.is_some(),
         }
     }
 }

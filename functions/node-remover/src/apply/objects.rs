@@ -84,7 +84,7 @@ pub async fn delete_attachment(kube: &Kube, attachment: &Attachment) -> Result<b
         .await;
     let is_detaching = async || {
         let fresh = attachments::get(kube, &attachment.name).await?;
-        Ok(fresh.is_none_or(|fresh| fresh.is_detaching()))
+        Ok(fresh.is_none_or(|fresh| fresh.detaching))
     };
     let deleted = unless_it_took_effect(deleted.map(drop), is_detaching).await;
     Ok(found(deleted)?.is_some())

@@ -91,7 +91,7 @@ mod tests {
     use super::*;
     use crate::plan::injectors;
     use crate::plan::node::{EC2_POLL_INTERVAL, EC2_POLL_TIMEOUT};
-    use crate::plan::removal::{MAX_DELAY, SLOW_DELAY, SLOW_DOWN_AFTER};
+    use crate::plan::removal::MAX_DELAY;
 
     #[test]
     fn with_an_unreachable_cluster_a_message_is_retried_for_a_minute_and_then_left_to_the_sweep() {
@@ -118,10 +118,7 @@ mod tests {
             total.unsigned_abs().as_secs() / each.as_secs() + 1
         };
         // The delays for volumes take two receives to grow to their longest.
-        // A detach that begins at the end of the wait starts the wait again.
-        let for_volumes = receives(SLOW_DOWN_AFTER, MAX_DELAY)
-            + 2
-            + receives(MAX_VOLUME_WAIT * 2 - SLOW_DOWN_AFTER, SLOW_DELAY);
+        let for_volumes = receives(MAX_VOLUME_WAIT, MAX_DELAY) + 2;
         // A message's back-off is a quarter of its age.
         let for_throttles = receives(
             THROTTLED_RETRY_FOR - UNREACHABLE_RETRY_FOR,

@@ -37,7 +37,7 @@ pub fn orphaned(orphans: &Orphans, workloads: &Workloads, settings: &NodeSetting
     let attached: Vec<_> = orphans
         .attachments
         .iter()
-        .filter(|attachment| !attachment.is_detaching())
+        .filter(|attachment| !attachment.detaching)
         .collect();
     let (with_volumes, without): (Vec<&PodFacts>, Vec<&PodFacts>) =
         to_delete.iter().partition(|pod| !pod.claims.is_empty());

@@ -221,7 +221,7 @@ fn for_a_tolerant_pod_the_node_goes_as_soon_as_the_other_volumes_have_begun_to_d
             &[
                 volume("db"),
                 Attachment {
-                    detaching_since: bool::then_some(detaching, NOW),
+                    detaching,
                     ..volume("other")
                 },
             ],

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use steward_core::config::NodeSettings;
+use steward_core::plan::Effect;
 use steward_core::{Outcome, Requeue};
 use steward_nodes::journal::Entry;
 use steward_nodes::node::NodeFacts;
@@ -18,10 +19,8 @@ use crate::facts::Volumes;
 pub const MIN_DELAY: Duration = Duration::from_millis(200);
 /// This delays only the Node's deletion, and no pod.
 pub const MAX_DELAY: Duration = Duration::from_secs(5);
-/// The delay once a Node has been fenced for [`SLOW_DOWN_AFTER`], which keeps the longest wait
-/// within the queue's limit on receives.
-pub const SLOW_DELAY: Duration = Duration::from_secs(15);
-pub const SLOW_DOWN_AFTER: SignedDuration = SignedDuration::from_mins(2);
+/// Pods that are deleted later than this after the fence restart the wait for volumes.
+const LATE_AFTER: SignedDuration = SignedDuration::from_secs(5);
 /// Kubernetes begins a detach within a few tenths of a second, unless it is far behind.
 const URGENT_WAIT: SignedDuration = SignedDuration::from_secs(2);
 /// A finalizer that keeps the Node for this long is reported as stuck.
@@ -49,7 +48,7 @@ pub fn removal(fence: &Fence, volumes: &Volumes, settings: &NodeSettings, now: T
         .iter()
         .filter(|attachment| !in_use.contains(&attachment.volume));
     // A detach that has begun ends with or without the Node.
-    let awaited = freed.filter(|attachment| !(is_urgent && attachment.is_detaching()));
+    let awaited = freed.filter(|attachment| !(is_urgent && attachment.detaching));
     let awaited: Vec<_> = awaited.map(|attachment| &*attachment.volume).collect();
     let names = awaited.join(", ");
     let limit = if is_urgent {
@@ -58,14 +57,18 @@ pub fn removal(fence: &Fence, volumes: &Volumes, settings: &NodeSettings, now: T
         settings.volume_wait
     };
 
-    if !awaited.is_empty() && now < freed_at(fence, volumes) + limit {
+    let since = volumes
+        .freed_at
+        .map_or(fence.since, |it| it.max(fence.since));
+    if !awaited.is_empty() && now < since + limit {
         let reason = format!("waiting for volumes to detach: {names}");
+        if !is_urgent && since > fence.since + LATE_AFTER {
+            steps.push(restart_wait(&fence.node, since, &reason));
+        }
         let after = if is_urgent {
             MIN_DELAY
-        } else if now > fence.since + SLOW_DOWN_AFTER {
-            SLOW_DELAY
         } else {
-            poll_delay(fence.since, now)
+            poll_delay(since, now)
         };
         steps.push(Step::wait(after, reason));
         return steps.into();
@@ -93,13 +96,17 @@ pub fn removal(fence: &Fence, volumes: &Volumes, settings: &NodeSettings, now: T
     steps.into()
 }
 
-/// When the pods were deleted, which may be long after the fence if a run was interrupted. A later
-/// invocation can infer that only from the first detach that followed.
-fn freed_at(fence: &Fence, volumes: &Volumes) -> Timestamp {
-    let detaches = volumes.attached.iter().filter_map(|it| it.detaching_since);
-    let first_detach = detaches.filter(|since| *since >= fence.since).min();
-    let known = [volumes.freed_at, first_detach].into_iter().flatten();
-    known.fold(fence.since, Timestamp::max)
+/// Pods may be deleted long after the fence, if a run was interrupted. Later invocations know when the
+/// wait began only from the mark.
+fn restart_wait(node: &NodeFacts, since: Timestamp, reason: &str) -> Step {
+    let mut marks = node.marks.clone();
+    marks.remover.iter_mut().for_each(|mark| mark.at = since);
+    Step::Mark {
+        node: node.clone().into(),
+        marks: marks.into(),
+        entry: Entry::new(Outcome::Waiting, reason),
+        effect: Effect::Acts,
+    }
 }
 
 /// Whether no later attempt will find this terminated machine's Node.

@@ -54,8 +54,8 @@ async fn volumes_get_their_wait_though_the_pods_go_long_after_the_taint() {
     let world = World::default();
     let instances = terminated_machines(&world, 1);
     let volume = add_database(&world, "dead-0");
-    let mut attachment = objects::attachment(&volume, "dead-0", &instances[0]);
-    world.put("volumeattachments", attachment.clone());
+    let attachment = objects::attachment(&volume, "dead-0", &instances[0]);
+    world.put("volumeattachments", attachment);
     let batch = terminations(&instances);
     world.fail("list pods", usize::MAX, Status(500));
     let tainted = Process::start(&world).invoke(batch.clone()).await;
@@ -69,8 +69,6 @@ async fn volumes_get_their_wait_though_the_pods_go_long_after_the_taint() {
     let freed = Process::start(&world).invoke(batch.clone()).await;
     assert_eq!((freed.count("pod-deleted"), freed.count("removed")), (2, 0));
 
-    attachment["metadata"]["deletionTimestamp"] = format!("{:.0}", now()).into();
-    world.put("volumeattachments", attachment);
     sleep(100 * SECOND).await;
     let waiting = Process::start(&world).invoke(batch.clone()).await;
     assert_eq!((waiting.requeued, waiting.count("removed")), (1, 0));
