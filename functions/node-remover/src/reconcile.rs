@@ -112,7 +112,10 @@ async fn delete_pods(
     let with_claims = plan::pods_deleted_by(&plan).filter(|pod| !pod.claims.is_empty());
     let storage = Box::pin(observer.storage_of(dead, with_claims.cloned().collect()));
     let (deleted, storage) = join(execute(executor, plan), storage).await;
-    execute(executor, plan::stranded(&storage, settings)?).await?;
+    // The pods may have turned out to be a live machine's.
+    if !deleted.as_ref().is_err_and(Failure::is_outdated) {
+        execute(executor, plan::stranded(&storage, settings)?).await?;
+    }
     deleted
 }
 

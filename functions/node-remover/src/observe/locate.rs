@@ -153,8 +153,12 @@ impl Locator {
             .iter()
             .map(|it| FirstRead::new(cluster.kube(), it, self.clock.now()));
         let (reads, mut located) = (join_all(reads).await, Located::default());
+        // An instance may have two Nodes, and its message must come back for the one that failed.
+        let failed = targets.iter().zip(&reads).filter(|(_, read)| read.is_err());
+        let failed: Vec<_> = failed.map(|(it, _)| it.instance.clone()).collect();
         for (target, read) in targets.into_iter().zip(reads) {
             match read {
+                Ok(_) if failed.contains(&target.instance) => {}
                 Ok(read) if read.node_and_lease.own_node().is_some() => {
                     self.add(&mut located, target, Some(read))
                 }

@@ -134,7 +134,7 @@ pub async fn unused_name(
     index.list_unless_current(kube, target.as_of).await?;
     let key = Key::Node(target.node.clone());
     let attachments = attachments::find(kube, index, &key, target.as_of).await?;
-    let other_instances = if has_local_data || !attachments.iter().all(Attachment::is_detaching) {
+    let other_instances = if has_local_data || !attachments.iter().all(|it| it.detaching) {
         other_instances(cluster, instances, target, &attachments).await
     } else {
         Ok(Vec::new())

@@ -7,7 +7,6 @@
 use steward_core::Outcome;
 use steward_core::config::NodeSettings;
 use steward_core::marks::OwnTaint;
-use steward_nodes::attachments::Attachment;
 use steward_nodes::journal::Entry;
 use steward_nodes::marks::taint;
 use steward_nodes::node::{EMPTY_NODE_LABEL, IGNORE_LABEL, NodeFacts};
@@ -88,7 +87,7 @@ pub fn orphaned(orphans: &Orphans, workloads: &Workloads, settings: &NodeSetting
 /// runs under that name would be detached. So if another instance may use the name, the volumes are
 /// left to detach more slowly.
 fn empty_node(unused_name: &UnusedName) -> Option<Step> {
-    if unused_name.attachments.iter().all(Attachment::is_detaching) {
+    if unused_name.attachments.iter().all(|it| it.detaching) {
         return None;
     }
     let why = match unused_name.other_instances.as_deref() {

@@ -144,3 +144,18 @@ async fn a_throttled_connection_names_the_call_that_was_throttled() {
         assert_eq!(run.requeued, 1);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_comes_back_if_one_of_its_instances_two_nodes_cannot_be_read() {
+    let world = World::default();
+    let instances = terminated_machines(&world, 1);
+    world.put("nodes", objects::node("twin", &instances[0], now()));
+    world.on("get nodes", |call| {
+        (call.target == "twin").then_some(Status(500))
+    });
+    let run = Process::start(&world)
+        .invoke(terminations(&instances))
+        .await;
+
+    assert_eq!(run.requeued, 1);
+}
