@@ -149,19 +149,19 @@ impl Kube {
         let reply = when_slow(time::timeout(timeout, request), release_permit).await;
         let (cause, why) = match reply {
             Ok(Ok(value)) => {
-                self.health.record_answer(true);
+                self.health.record_answer(200);
                 return Ok(value);
             }
             Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
-                self.health.record_answer(false);
+                self.health.record_answer(status.code);
                 return Err(Box::pin(self.caller.explain_401(self.function)).await);
             }
             Ok(Err(kube::Error::Api(status))) => {
-                self.health.record_answer(true);
+                self.health.record_answer(status.code);
                 return Err(refusal(self.function, right, &status));
             }
             Ok(Err(kube::Error::SerdeError(_))) => {
-                self.health.record_answer(true);
+                self.health.record_answer(200);
                 let message = format!("{} {}: unreadable reply", right.verb, right.resource);
                 return Err(Failure::new(Cause::Unavailable, message));
             }

@@ -65,14 +65,15 @@ impl Health {
         }
     }
 
-    pub(crate) fn record_answer(&self, is_login_accepted: bool) {
+    pub(crate) fn record_answer(&self, status: u16) {
         self.answers.update(|count| count + 1);
         self.unanswered.set(0);
         self.open_until.set(None);
-        if is_login_accepted {
-            self.has_accepted_login.set(true);
-        } else {
-            self.needs_reconnect.set(true);
+        match status {
+            401 => self.needs_reconnect.set(true),
+            ..500 => self.has_accepted_login.set(true),
+            // It may be a proxy's answer.
+            _ => {}
         }
     }
 
