@@ -59,7 +59,7 @@ pub async fn handle(
         let (results, ()) = join(Box::pin(pass.run(clusters, &messages)), timeouts).await;
         match (&delivery, &results[..]) {
             // It has no queue to come back through.
-            (Delivery::Bare, [(_, Ok(Requeue::After(delay)))])
+            (Delivery::Direct, [(_, Ok(Requeue::After(delay)))])
                 if *delay < context.deadline.time_left() =>
             {
                 sleep(*delay).await;

@@ -8,8 +8,8 @@
 //! |---|---|---|
 //! | `Ok(Done)` | The Node is deleted or must be kept, or no cluster has one | Is deleted |
 //! | `Ok(Done)` | EC2, or a cluster that might own it, has been waited for long enough | Is left to the sweep |
-//! | `Ok(After(delay))` | Volumes are detaching, or EC2 lags | Comes back after `delay` |
-//! | `Err(_)` | A call failed | Comes back with back-off, and in the end is a dead letter |
+//! | `Ok(After(delay))` | Volumes are detaching, or EC2 lags | Becomes visible again after `delay` |
+//! | `Err(_)` | A call failed | Is retried with back-off, and in the end moves to the dead-letter queue |
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -48,13 +48,16 @@ pub async fn handle(
     let is_state_change = |event: &Event| matches!(event.kind, Kind::StateChange(_));
     let (delivery, messages) = Delivery::read(context, payload, is_state_change)?;
     let (readers, clock) = (InstanceReaders::default(), context.fleet.clock);
+    // Each cluster of the events' account and region runs these two steps.
     let routed = route(
         context,
         clusters,
         &messages,
+        // Find the Nodes by provider ID, and read them and their Leases while EC2 confirms the state.
         async |cluster, messages| {
             Locator::start(cluster, &readers.instances_of(cluster), messages, clock).await
         },
+        // Reconcile those Nodes. The driver retries each, and keeps them in step.
         async |cluster, messages, (locator, indexed)| {
             let instances = readers.instances_of(cluster);
             let reads = ClusterReads::new(context, cluster, &instances, Trigger::Events(&locator));
@@ -74,7 +77,7 @@ fn driver(context: &Context<'_>, delivery: &Delivery, batch_size: usize) -> Driv
     let waiting = |max_wait| Driver::new(Retry::queued(context.deadline, max_wait), NODES_AT_ONCE);
     match delivery {
         // A direct invocation can't be redelivered.
-        Delivery::Bare => waiting(Duration::MAX),
+        Delivery::Direct => waiting(Duration::MAX),
         _ if batch_size >= BACKLOG_BATCH => waiting(MAX_WAIT_IN_BACKLOG).with_backlog(),
         _ => waiting(MAX_WAIT),
     }
@@ -100,8 +103,11 @@ async fn reconcile_in_cluster(
     } else {
         let (indexed, joined, [deleted, just_deleted], ()) = tokio::join!(
             biased;
+            // The usual case.
             reconcile(indexed),
+            // Nodes that have registered since the index was last caught up.
             async { reconcile(locator.new_nodes(cluster).await).await },
+            // Nodes that have been deleted, by their VolumeAttachments: cached ones, then fresh ones.
             async {
                 let known = reconcile(locator.deleted_nodes(cluster, Timestamp::MIN).await).await;
                 [known, reconcile(locator.deleted_nodes(cluster, locator.as_of).await).await]

@@ -1,9 +1,11 @@
 //! Removes the Node of a dead EC2 instance, in the order that frees its volumes at once.
 //!
-//! Start at `events`, which follows an event from its delivery to the reply. It and `sweep` each
-//! choose targets: an instance, and the name of a Node that it has or had. `reconcile` takes one
-//! target through `observe`, which only reads; `plan`, which is pure and holds all policy; and
-//! `apply`, which makes the writes.
+//! An event passes through three files. `events.rs` finds its Node, `reconcile.rs` takes the Node from
+//! its taint to its deletion, and `apply/mod.rs` makes each write. They call the rules in `plan/`, which
+//! is pure and holds all policy, with the facts that `observe/` reads.
+//!
+//! `sweep.rs` finds the Nodes whose events were lost, and calls the same reconciler. Both give it
+//! targets: an instance, and the name of a Node that it has or had.
 
 // Its futures nest deeper than the compiler expects.
 #![recursion_limit = "256"]

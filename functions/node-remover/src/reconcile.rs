@@ -53,6 +53,8 @@ pub async fn reconcile_all(
     join_all(runs).await
 }
 
+/// One attempt. Each step asks `plan` what to do, and `execute` passes the answer to `Applier::apply`,
+/// or in a dry run reports it. `task.enter` waits until the cluster's other Nodes have got as far.
 pub async fn reconcile(
     facts: &Facts,
     observer: &impl Observe,
@@ -60,12 +62,14 @@ pub async fn reconcile(
     task: &Task,
 ) -> Result<Requeue> {
     let settings = observer.settings();
-    let (marks, dead) = plan::node(facts, settings, observer.now());
-    let after_marks = execute(executor, marks).await?;
+    // 1. Add the out-of-service taint. `dead` is `None` unless the machine is proved to be off.
+    let (taints, dead) = plan::node(facts, settings, observer.now());
+    let after_taints = execute(executor, taints).await?;
     let Some(dead) = dead else {
-        return Ok(after_marks);
+        return Ok(after_taints);
     };
 
+    // 2. List the pods, check the Node and EC2 again, and delete the pods that have volumes.
     task.enter(PODS_WITH_VOLUMES).await;
     let workloads = Box::pin(observer.workloads(&dead)).await?;
     let pods = plan::pods(&dead, &workloads, settings, observer.now())?;
@@ -75,6 +79,7 @@ pub async fn reconcile(
         return first;
     }
 
+    // 3. Delete the other pods, and report those that stay.
     task.enter(OTHER_PODS).await;
     let second = match delete_pods(pods.others, &dead, observer, executor, task).await {
         Ok(requeue) => Requeue::of_all([Ok(requeue), execute(executor, pods.staying).await]),
@@ -82,6 +87,7 @@ pub async fn reconcile(
     };
     let after_pods = Requeue::of_all([first, second])?;
 
+    // 4. Wait for the volumes to detach, and delete the Node.
     let after_node = match dead.fence() {
         Some(fence)
             if fence.disposition != Disposition::KeepStopped && after_pods == Requeue::Done =>
@@ -90,7 +96,7 @@ pub async fn reconcile(
         }
         _ => Requeue::Done,
     };
-    Ok(after_marks.sooner(after_pods).sooner(after_node))
+    Ok(after_taints.sooner(after_pods).sooner(after_node))
 }
 
 async fn delete_pods(
@@ -100,7 +106,8 @@ async fn delete_pods(
     executor: &impl Executor<Step = Step>,
     task: &Task,
 ) -> Result<Requeue> {
-    // Without a Node, the next delivery might not find these pods.
+    // In a backlog, the taints of the Nodes in the queue come first. But if this Node has been deleted,
+    // the next delivery might not find its pods.
     if dead.fence().is_some() && task.should_yield(plan::pods_deleted_by(&plan).count()) {
         return Ok(YIELD);
     }
@@ -114,7 +121,7 @@ async fn delete_pods(
     let (deleted, storage) = join(execute(executor, plan), storage).await;
     // The pods may have turned out to be a live machine's.
     if !deleted.as_ref().is_err_and(Failure::is_outdated) {
-        execute(executor, plan::stranded(&storage, settings)?).await?;
+        execute(executor, plan::lost_volumes(&storage, settings)?).await?;
     }
     deleted
 }
@@ -130,24 +137,26 @@ async fn delete_node(
     let settings = observer.settings();
     let volumes = observer.volumes(fence, pods).await?;
     let removal = plan::removal(fence, &volumes, settings, observer.now());
-    if !plan::is_final_attempt(fence, &removal) {
+    // The plan waits for a volume, or deletes a stopped machine's Node.
+    if !plan::is_node_going_away(fence, &removal) {
         let requeue = execute(executor, removal).await?;
-        let is_urgent = plan::is_urgent(fence, &volumes.staying);
-        return Ok(if is_urgent {
+        let pod_waits_for_node = plan::pod_waits_for_node(fence, &volumes.staying);
+        return Ok(if pod_waits_for_node {
             requeue
         } else {
-            task.when_convenient(requeue)
+            task.delay_if_backlog(requeue)
         });
     }
-    // Once the Node is deleted, nothing identifies the unscheduled pods that need its disks.
-    let stranded = async {
+    // The plan checks the Node again and deletes it. After that, nothing identifies the unscheduled pods
+    // that need its disks, so they are read now. The deletion waits only if their claims may be deleted.
+    let lost_volumes = async {
         let unscheduled = observer.unscheduled(fence).await;
-        execute(executor, plan::stranded(&unscheduled, settings)?).await
+        execute(executor, plan::lost_volumes(&unscheduled, settings)?).await
     };
     if plan::may_release_claims(settings) {
-        stranded.await?;
+        lost_volumes.await?;
         return execute(executor, removal).await;
     }
-    let (removed, reported) = join(execute(executor, removal), stranded).await;
+    let (removed, reported) = join(execute(executor, removal), lost_volumes).await;
     Requeue::of_all([removed, reported])
 }

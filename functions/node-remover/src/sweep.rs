@@ -64,7 +64,7 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache) {
         context,
         retry: Retry {
             // The next sweep is five minutes away.
-            server_errors: 1,
+            server_error_retries: 1,
             ..Retry::scheduled(context.deadline, MAX_WAIT)
         },
         cluster_permits: Semaphore::new(CONCURRENCY),

@@ -1,4 +1,4 @@
-//! Applies a plan. No other code tests for a dry run, so a new step can't write in one by
+//! Applies a plan. Every step passes this test for a dry run, so a new step can't write in one by
 //! oversight.
 
 use std::time::Duration;

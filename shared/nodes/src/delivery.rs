@@ -22,7 +22,7 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(20);
 /// Where an invocation's messages came from.
 pub enum Delivery {
     /// A direct invocation, with no queue to come back through.
-    Bare,
+    Direct,
     Batch {
         /// By their messages' `position`.
         records: Vec<SqsMessage>,
@@ -59,7 +59,7 @@ impl Delivery {
                 first_seen: now,
             };
             return Ok((
-                Self::Bare,
+                Self::Direct,
                 accept(&payload)?.into_iter().map(message).collect(),
             ));
         }

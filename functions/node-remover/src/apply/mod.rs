@@ -21,7 +21,7 @@ use crate::plan::{Step, is_untouched};
 /// Kubernetes' controllers annotate and taint a new Node at once, and each changes its version.
 const EMPTY_NODE_RETRIES: usize = 4;
 
-/// For one attempt.
+/// Makes the writes of one attempt.
 pub struct Applier<'a> {
     pub journal: Journal<'a>,
     observer: &'a Observer<'a>,

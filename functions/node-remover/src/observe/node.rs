@@ -89,13 +89,13 @@ pub async fn attachments_of(
     Ok(found)
 }
 
-/// The attachments of any driver that name the Node. `is_urgent` says that a pod waits for the
+/// The attachments of any driver that name the Node. `pod_waits_for_node` says that a pod waits for the
 /// answer, and not only the Node's deletion.
 pub async fn attached_to(
     cluster: &IndexedCluster,
     target: &Target,
     node: &NodeFacts,
-    is_urgent: bool,
+    pod_waits_for_node: bool,
 ) -> Result<Vec<Attachment>> {
     let (kube, index) = (cluster.kube(), &cluster.attachments);
     // With no volume in its status the Node can't be blocking one, so a stale index is enough.
@@ -104,7 +104,7 @@ pub async fn attached_to(
     } else {
         Timestamp::MIN
     };
-    if is_urgent {
+    if pod_waits_for_node {
         index.list_unless_current(kube, as_of).await?;
     }
     attachments::find(kube, index, &Key::Node(target.node.clone()), as_of).await

@@ -294,9 +294,14 @@ impl Observe for Observer<'_> {
 
     async fn volumes(&self, fence: &Fence, mut staying: Vec<PodFacts>) -> Result<Volumes> {
         staying.retain(|pod| !self.progress.deleted_pods.borrow().contains(&pod.uid));
-        let is_urgent = plan::is_urgent(fence, &staying);
-        let attached =
-            node::attached_to(self.reads.cluster, self.target, &fence.node, is_urgent).await?;
+        let pod_waits_for_node = plan::pod_waits_for_node(fence, &staying);
+        let attached = node::attached_to(
+            self.reads.cluster,
+            self.target,
+            &fence.node,
+            pod_waits_for_node,
+        )
+        .await?;
         let users = if attached.is_empty() {
             &[]
         } else {

@@ -6,8 +6,7 @@ use steward_core::{Cause, Failure, Outcome};
 use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};
 
-use super::pod_actions::disruption;
-use super::step::{Plan, PodDeletion, Release, Step};
+use super::step::{Plan, Release, Step};
 use crate::facts::{LocalData, Workloads};
 
 /// If so, a pod's volumes must be read before the pod is deleted, since its claims can't be found
@@ -17,7 +16,7 @@ pub fn may_release_claims(settings: &NodeSettings) -> bool {
 }
 
 /// Releases or reports the local volumes of pods that are no longer on the Node.
-pub fn stranded(workloads: &Workloads, settings: &NodeSettings) -> Result<Plan, Failure> {
+pub fn lost_volumes(workloads: &Workloads, settings: &NodeSettings) -> Result<Plan, Failure> {
     let mut steps = read_failures(workloads, settings)?;
     for pod in &workloads.pods {
         let (reports, releases) = reports_and_releases(pod, workloads, settings);
@@ -27,39 +26,8 @@ pub fn stranded(workloads: &Workloads, settings: &NodeSettings) -> Result<Plan, 
     Ok(steps.into())
 }
 
-/// The steps that delete these pods, and release or report their local volumes. `may_start` says
-/// that their machine is only stopped.
-pub fn deletions(
-    pods: &[&PodFacts],
-    workloads: &Workloads,
-    reason: &str,
-    may_start: bool,
-    settings: &NodeSettings,
-) -> Vec<Step> {
-    if pods.is_empty() {
-        return Vec::new();
-    }
-    // Pods are found by the Node's name, which a new machine can take. So only a check after the
-    // list shows that they are this machine's.
-    let (mut steps, mut deletions) = (vec![Step::RECHECK], Vec::new());
-    for &pod in pods {
-        let (reports, releases) = reports_and_releases(pod, workloads, settings);
-        steps.extend(reports);
-        deletions.push(PodDeletion {
-            pod: pod.clone(),
-            disruption: disruption(pod, !releases.is_empty(), may_start),
-            releases,
-        });
-    }
-    steps.push(Step::DeletePods {
-        pods: deletions,
-        reason: reason.into(),
-    });
-    steps
-}
-
 /// A report for each local volume whose claim must stay, and a release for each of the others.
-fn reports_and_releases(
+pub fn reports_and_releases(
     pod: &PodFacts,
     workloads: &Workloads,
     settings: &NodeSettings,

@@ -6,6 +6,7 @@
 
 mod adoption;
 mod decide;
+mod deletions;
 mod evidence;
 mod injectors;
 mod local_volumes;
@@ -33,11 +34,11 @@ mod stopped_tests;
 
 pub use adoption::address_to_search;
 pub use decide::is_established;
-pub use local_volumes::{may_release_claims, stranded};
+pub use local_volumes::{lost_volumes, may_release_claims};
 pub use node::{deletes_unknown, needs_peers, needs_webhooks, node, recheck_valid_for};
 pub use orphans::{deletable_orphans, is_untouched};
 pub use pods::{candidates, needs_replacement_facts, pods};
-pub use removal::{is_final_attempt, is_urgent, removal};
+pub use removal::{is_node_going_away, pod_waits_for_node, removal};
 pub use silence::{NodeLiveness, silence};
 pub use step::{
     DeadMachine, Disposition, Disruption, Fence, NameUse, Plan, PodDeletion, Release, Step,

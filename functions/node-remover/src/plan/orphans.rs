@@ -13,8 +13,8 @@ use steward_nodes::node::{EMPTY_NODE_LABEL, IGNORE_LABEL, NodeFacts};
 use steward_nodes::pods::{Controller, PodFacts};
 
 use super::decide::ADOPTION_FIX;
+use super::deletions::deletions;
 use super::evidence::CLOCK_SKEW;
-use super::local_volumes::deletions;
 use super::pod_actions::{PodAction, pod_action};
 use super::removal::MIN_DELAY;
 use super::step::{NameUse, Orphans, PodPlans, Step};

@@ -8,8 +8,9 @@ use steward_core::{Cause, Outcome, Result};
 use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};
 
+use super::deletions::deletions;
 use super::injectors;
-use super::local_volumes::{deletions, read_failures};
+use super::local_volumes::read_failures;
 use super::orphans::{deletable_orphans, orphaned};
 use super::pod_actions::{PodAction, is_lost_to_eviction, pod_action};
 use super::removal::{MIN_DELAY, poll_delay};

@@ -28,7 +28,7 @@ const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
 /// Whether one of the pods that are `staying` can be deleted only after the Node, and so is waiting
 /// for the Node's deletion.
-pub fn is_urgent(fence: &Fence, staying: &[PodFacts]) -> bool {
+pub fn pod_waits_for_node(fence: &Fence, staying: &[PodFacts]) -> bool {
     staying
         .iter()
         .any(|pod| pod_action(pod, Some(fence)) == PodAction::AfterNode)
@@ -42,16 +42,16 @@ pub fn removal(fence: &Fence, volumes: &Volumes, settings: &NodeSettings, now: T
         steps.push(Step::failed_read("every volume is waited for", failure));
     }
     let in_use = volumes.in_use.as_deref().unwrap_or_default();
-    let is_urgent = is_urgent(fence, staying);
+    let pod_waits_for_node = pod_waits_for_node(fence, staying);
     let freed = volumes
         .attached
         .iter()
         .filter(|attachment| !in_use.contains(&attachment.volume));
     // A detach that has begun ends with or without the Node.
-    let awaited = freed.filter(|attachment| !(is_urgent && attachment.detaching));
+    let awaited = freed.filter(|attachment| !(pod_waits_for_node && attachment.detaching));
     let awaited: Vec<_> = awaited.map(|attachment| &*attachment.volume).collect();
     let names = awaited.join(", ");
-    let limit = if is_urgent {
+    let limit = if pod_waits_for_node {
         URGENT_WAIT
     } else {
         settings.volume_wait
@@ -62,10 +62,10 @@ pub fn removal(fence: &Fence, volumes: &Volumes, settings: &NodeSettings, now: T
         .map_or(fence.since, |it| it.max(fence.since));
     if !awaited.is_empty() && now < since + limit {
         let reason = format!("waiting for volumes to detach: {names}");
-        if !is_urgent && since > fence.since + LATE_AFTER {
+        if !pod_waits_for_node && since > fence.since + LATE_AFTER {
             steps.push(restart_wait(&fence.node, since, &reason));
         }
-        let after = if is_urgent {
+        let after = if pod_waits_for_node {
             MIN_DELAY
         } else {
             poll_delay(since, now)
@@ -73,7 +73,7 @@ pub fn removal(fence: &Fence, volumes: &Volumes, settings: &NodeSettings, now: T
         steps.push(Step::wait(after, reason));
         return steps.into();
     }
-    let (outcome, reason) = if awaited.is_empty() || is_urgent {
+    let (outcome, reason) = if awaited.is_empty() || pod_waits_for_node {
         (Outcome::Removed, fence.reason.clone())
     } else {
         let reason = format!("{}; still attached after {limit:#}: {names}", fence.reason);
@@ -89,7 +89,7 @@ pub fn removal(fence: &Fence, volumes: &Volumes, settings: &NodeSettings, now: T
     steps.extend([recheck, delete_node(&fence.node, outcome, &reason, now)]);
     let uses_a_volume = |pod: &PodFacts| !pod.finished && !pod.claims.is_empty();
     if fence.disposition == Disposition::DeleteTerminated
-        && (is_urgent || staying.iter().any(uses_a_volume))
+        && (pod_waits_for_node || staying.iter().any(uses_a_volume))
     {
         steps.push(Step::requeue(Requeue::SOONEST));
     }
@@ -110,7 +110,7 @@ fn restart_wait(node: &NodeFacts, since: Timestamp, reason: &str) -> Step {
 }
 
 /// Whether no later attempt will find this terminated machine's Node.
-pub fn is_final_attempt(fence: &Fence, removal: &Plan) -> bool {
+pub fn is_node_going_away(fence: &Fence, removal: &Plan) -> bool {
     let deletes_node = removal
         .steps
         .iter()

@@ -58,7 +58,6 @@ pub struct Driver {
     activity: watch::Sender<Activity>,
 }
 
-/// Counts of tasks.
 #[derive(Clone, Copy, Default)]
 struct Activity {
     /// Tasks by phase. Each blocks the phases after its own.
@@ -126,10 +125,10 @@ impl Driver {
     ) -> impl Future<Output = Result<Requeue>> {
         let task = Task::new(self);
         async move {
-            let (mut attempts, mut is_overtime) = (Attempts::new(self.retry), false);
+            let (mut attempts, mut is_extra_attempt) = (Attempts::new(self.retry), false);
             loop {
                 let attempt = async {
-                    task.start(is_overtime).await;
+                    task.start(is_extra_attempt).await;
                     CURRENT
                         .scope(task.clone(), Box::pin(reconcile(&task)))
                         .await
@@ -145,8 +144,8 @@ impl Driver {
                 task.finish(is_conflict && delay.is_some());
                 match (delay, result) {
                     (Some(delay), _) => sleep(delay).await,
-                    (_, Ok(Requeue::After(delay))) if self.is_due_during_stall(delay).await => {
-                        is_overtime = true
+                    (_, Ok(Requeue::After(delay))) if self.wait_if_another_stalls(delay).await => {
+                        is_extra_attempt = true
                     }
                     (_, Err(failure)) if is_conflict => {
                         return Err(failure.prefixed("the object keeps changing"));
@@ -164,7 +163,7 @@ impl Driver {
 
     /// A long delay is normally left to the queue. But nothing returns to the queue until the
     /// invocation ends, so while a stalled task prevents that, the delay is spent here.
-    async fn is_due_during_stall(&self, delay: Duration) -> bool {
+    async fn wait_if_another_stalls(&self, delay: Duration) -> bool {
         let stall = self.until(|tasks| tasks.stalled > 0);
         tokio::select! {
             biased;
@@ -235,7 +234,7 @@ impl Task {
 
     /// For a requeue that nothing waits for. In a backlog it is put off, so that its polling doesn't
     /// delay the objects in the queue.
-    pub fn when_convenient(&self, requeue: Requeue) -> Requeue {
+    pub fn delay_if_backlog(&self, requeue: Requeue) -> Requeue {
         match requeue {
             Requeue::After(delay) if self.driver.has_backlog => {
                 Requeue::After(delay.max(POLL_IN_BACKLOG))
@@ -258,10 +257,10 @@ impl Task {
 
     /// An attempt that only another task's stall allows doesn't count as running. Otherwise slow tasks
     /// would keep each other going until the deadline.
-    async fn start(&self, is_overtime: bool) {
+    async fn start(&self, is_extra_attempt: bool) {
         self.has_progressed.set(false);
         self.has_yielded.set(false);
-        self.update(|status| status.is_running = !is_overtime);
+        self.update(|status| status.is_running = !is_extra_attempt);
         self.acquire_permits().await;
     }
 

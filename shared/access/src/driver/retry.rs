@@ -30,8 +30,8 @@ pub struct Retry {
     /// the caller, for the queue or the next scheduled run.
     pub max_wait: Duration,
     pub retries_throttles: bool,
-    /// How often a 5xx or a timeout is retried.
-    pub server_errors: u32,
+    /// How many times a 5xx or a timeout is retried.
+    pub server_error_retries: u32,
 }
 
 impl Retry {
@@ -42,7 +42,7 @@ impl Retry {
             last_attempt: deadline,
             max_wait,
             retries_throttles: false,
-            server_errors: 0,
+            server_error_retries: 0,
         }
     }
 
@@ -79,7 +79,7 @@ impl Retry {
 
 /// One object's attempts so far.
 pub(super) struct Attempts {
-    /// Its `max_wait` and `server_errors` are what is left of the policy's.
+    /// Its `max_wait` and `server_error_retries` are what is left of the policy's.
     left: Retry,
     conflicts_in_a_row: u32,
     throttle_delays: ExponentialBackoff,
@@ -126,7 +126,7 @@ impl Attempts {
                 end.saturating_duration_since(Instant::now())
             }
             Err(failure) if failure.cause == Cause::Unavailable => {
-                self.left.server_errors = self.left.server_errors.checked_sub(1)?;
+                self.left.server_error_retries = self.left.server_error_retries.checked_sub(1)?;
                 SERVER_ERROR_DELAY
             }
             Ok(Requeue::Done) | Err(_) => return None,

@@ -88,7 +88,7 @@ async fn a_throttle_is_left_to_the_queue_but_retried_in_a_scheduled_run() {
 #[tokio::test(start_paused = true)]
 async fn only_a_server_error_gets_the_extra_attempt() {
     let retry = Retry {
-        server_errors: 1,
+        server_error_retries: 1,
         ..scheduled()
     };
     for (cause, count) in [(Cause::Unavailable, 2), (Cause::Rejected, 1)] {
@@ -209,7 +209,7 @@ async fn a_strict_drivers_object_keeps_its_permit_while_it_is_stalled() {
 
 #[tokio::test(start_paused = true)]
 async fn a_requeue_that_nothing_waits_for_is_put_off_only_in_a_backlog() {
-    let poll = async |task: &Task| Ok(task.when_convenient(Requeue::After(SECOND)));
+    let poll = async |task: &Task| Ok(task.delay_if_backlog(Requeue::After(SECOND)));
     let quiet = Driver::new(queued(0), 1);
     assert_eq!(quiet.run(poll).await, after(1));
     assert_eq!(quiet.with_backlog().run(poll).await, after(5));
