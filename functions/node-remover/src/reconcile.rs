@@ -69,7 +69,8 @@ pub async fn reconcile(
         return Ok(after_taints);
     };
 
-    // 2. List the pods, check the Node and EC2 again, and delete the pods that have volumes.
+    // 2. List the pods, check the Node and its Lease again, and delete the pods that have volumes. EC2 is
+    // asked again too, unless it has said `terminated`, which is final.
     task.enter(PODS_WITH_VOLUMES).await;
     let workloads = Box::pin(observer.workloads(&dead)).await?;
     let pods = plan::pods(&dead, &workloads, settings, observer.now())?;

@@ -90,7 +90,7 @@ impl<'a> Recheck<'a> {
         }
     }
 
-    /// EC2 is asked last, since its answer ages fastest.
+    /// EC2 is asked last, since its answer ages fastest. An earlier `terminated` is reused.
     async fn check(&self) -> Result<Passed> {
         let (observer, target, began) = (self.observer, self.observer.target, Instant::now());
         let node_and_lease = node_and_lease(observer.kube(), target, observer.now()).await?;
