@@ -16,8 +16,9 @@ use crate::wire::{Pod, PodStatus};
 
 /// The priority of `system-cluster-critical`, which no user-defined class can reach.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
-/// More than a Node can run, so that only finished pods make a second page.
-const PAGE_SIZE: u32 = 500;
+/// More than the 250 pods that EKS recommends for its largest Nodes, so a second page is rare. A page is
+/// held whole, so this bounds memory.
+const PAGE_SIZE: u32 = 300;
 /// A Node can accumulate thousands of finished pods. They use no volume and are not deleted, so a
 /// sample is enough.
 const MAX_FINISHED: usize = 200;
