@@ -1,7 +1,5 @@
 """The main job, with the real controller manager and scheduler."""
 
-import itertools
-
 import pytest
 from helpers import changes, named_pods
 
@@ -36,7 +34,8 @@ def test_a_stateful_pod_moves_and_the_node_goes_last(world, remover, machines, h
     assert home not in kube.names("nodes") + attached_at_the_end
     writes = changes(traffic)
     # The controllers also write to the Node, so its taint or its deletion may take a second try.
-    assert [name for name, _ in itertools.groupby(writes)] == ["patch nodes", "delete pods", "delete nodes"]
+    deletion = writes.index("delete pods")
+    assert set(writes[:deletion]) == {"patch nodes"} and set(writes[deletion + 1 :]) == {"delete nodes"}
 
 
 def test_a_stateful_pod_moves_after_a_lost_race(world, remover, machines, home, traffic):

@@ -1,5 +1,7 @@
 """Volumes that only the dead machine could reach."""
 
+import time
+
 import pytest
 from helpers import CHECK, SWEEP, as_function, changes, events, forbid, refusal_of
 
@@ -26,6 +28,15 @@ def test_by_default_the_pod_is_named_with_the_fix(world, remover, kube, homes):
     assert (item["outcome"], item["pod"]) == ("volume-lost", "default/db-0") and run.metric("NodesStuck") == 1
     assert "kubectl delete pvc data-db-0 --namespace default" in events(kube, "Warning")["VolumeLost"]
     assert kube.names("persistentvolumeclaims") == CLAIMS and kube.names("pods") == ["db-1"]
+
+
+def test_no_volume_is_called_lost_if_a_live_machine_turns_out_to_use_the_node(world, remover, kube, traffic, homes):
+    traffic.on("list pods", before(lambda: objects.renew_lease(kube, "worker-a", time.time() + 10)), times=1)
+    world.ec2.enter(homes[0], "terminated")
+    outcomes = remover.deliver().outcomes()
+
+    assert "fenced" in outcomes and "held" in outcomes and "volume-lost" not in outcomes
+    assert kube.names("pods") == ["db-0", "db-1"]
 
 
 def test_a_listed_class_has_its_claim_deleted_on_its_uid_before_the_pod(world, deploy, kube, traffic, homes):

@@ -184,3 +184,12 @@ async fn a_write_that_met_a_504_is_sent_once_and_counts_if_it_landed() {
     let lost = unless_it_took_effect(written, async || Ok(false)).await;
     assert_eq!(lost.unwrap_err().cause, Cause::Unavailable);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_error_may_be_a_proxys_and_so_proves_no_login() {
+    let (kube, _) = connect();
+    assert!(delete(&kube, "timed-out").await.is_err());
+    assert!(!kube.health.has_accepted_login());
+    assert!(delete(&kube, "missing").await.is_err());
+    assert!(kube.health.has_accepted_login());
+}
