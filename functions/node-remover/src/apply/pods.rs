@@ -39,12 +39,10 @@ impl PodDeleter<'_> {
                         progress.freed_at.set(Some(self.observer.now()));
                     }
                 }
-                // A webhook may refuse forever, and must not keep the other pods' volumes attached.
-                Err(failure) if failure.cause == Cause::Rejected => {
-                    let reason = format!("{pod} is not deleted: {failure}");
-                    self.record(Outcome::PodKept, pod, &reason);
-                }
-                Err(failure) => return Err(failure.prefixed(pod)),
+                Err(failure) => match deletion.if_refused(&failure) {
+                    Some(entry) => self.journal.record(entry),
+                    None => return Err(failure.prefixed(pod)),
+                },
             }
             Ok(())
         });

@@ -82,6 +82,14 @@ impl PodDeletion {
     pub fn needs_dry_run(&self) -> bool {
         self.disruption != Disruption::Skip || !self.releases.is_empty()
     }
+
+    /// What to report if `failure` leaves the pod in place for good, and `None` if it is retried. A
+    /// webhook may refuse forever, and must not keep the other pods' volumes attached.
+    pub fn if_refused(&self, failure: &Failure) -> Option<Entry> {
+        let reason = format!("{} is not deleted: {failure}", self.pod);
+        let is_refused = failure.cause == Cause::Rejected;
+        is_refused.then(|| Entry::of_pod(Outcome::PodKept, &self.pod, reason))
+    }
 }
 
 /// A local volume's claim that is to be deleted.
