@@ -1,11 +1,10 @@
 //! The reads that a cluster's Nodes share while they are drained together.
 
 use std::cell::Cell;
-use std::time::Duration;
 
 use futures::future::join;
 use steward_access::Context;
-use steward_access::shared_read::SharedRead;
+use steward_access::shared_read::{self, SharedRead};
 use steward_core::Result;
 use steward_core::failure::found;
 use steward_nodes::cluster::IndexedCluster;
@@ -15,9 +14,6 @@ use tokio::time::Instant;
 use crate::observe;
 use crate::plan::{self, Facts, NodeCount};
 use crate::survey::{FitCache, Surveyor};
-
-/// The later passes of Nodes that are this close together share a read. A Node's own are further apart.
-const SHARE_FOR: Duration = Duration::from_secs(1);
 
 pub struct Batch<'a> {
     pub context: &'a Context<'a>,
@@ -63,7 +59,7 @@ impl<'a> Batch<'a> {
     /// whether the Node still exists.
     pub async fn refresh(&self, facts: &mut Facts) -> Result<bool> {
         if facts.is_stale {
-            let since = Instant::now() - SHARE_FOR;
+            let since = shared_read::recently();
             let node = observe::node_again(self.cluster.kube(), &facts.node);
             let (node, instance) = join(node, self.instances.get(&facts.instance_id, since)).await;
             let Some(node) = found(node)? else {

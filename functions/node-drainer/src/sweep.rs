@@ -10,9 +10,9 @@ use futures::future::join_all;
 use steward_access::Context;
 use steward_access::driver::Retry;
 use steward_access::fleet::CONCURRENCY;
+use steward_core::config::RegionAndRole;
 use steward_core::instance::InstanceId;
 use steward_core::marks::Advisory;
-use steward_core::names::{Region, Role};
 use steward_core::{Outcome, Requeue, Result};
 use steward_nodes::cluster::{ClusterCache, IndexedCluster, for_each_cluster};
 use steward_nodes::instances::{InstanceReaders, Instances};
@@ -30,7 +30,7 @@ use crate::survey::FitCache;
 const MAX_WAIT: Duration = Duration::from_secs(45);
 
 /// The clusters of one region and role share a read.
-type EventsByAccount = HashMap<(Region, Option<Role>), Rc<OnceCell<Result<ScheduledEvents>>>>;
+type EventsByAccount = HashMap<RegionAndRole, Rc<OnceCell<Result<ScheduledEvents>>>>;
 
 pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, fits: &FitCache) {
     let (accounts, all_events) = (
@@ -39,8 +39,7 @@ pub async fn sweep(context: &Context<'_>, clusters: &ClusterCache, fits: &FitCac
     );
     let retry = Retry::scheduled(context.deadline, Duration::ZERO);
     let sweep_cluster = async |cluster: &IndexedCluster| {
-        let own = &cluster.connection.cluster;
-        let account = (own.region.clone(), own.role.clone());
+        let account = cluster.connection.cluster.region_and_role();
         let events = all_events.borrow_mut().entry(account).or_default().clone();
         let read_events =
             || retry.while_throttled(async || observe::scheduled_events(&cluster.ec2).await);

@@ -10,7 +10,6 @@ use steward_access::Context;
 use steward_access::driver::{Driver, Retry};
 use steward_access::fleet::CONCURRENCY;
 use steward_core::instance::{InstanceId, State};
-
 use steward_core::metric::Metric;
 use steward_core::{Outcome, Result};
 use steward_nodes::attachments::Attachment;

@@ -1,7 +1,17 @@
 //! A read that concurrent reconcilers share.
 
+use std::time::Duration;
+
 use tokio::sync::Mutex;
 use tokio::time::Instant;
+
+/// Attempts that start this close together share a read. One object's own are further apart.
+const SHARE_FOR: Duration = Duration::from_secs(1);
+
+/// The start of the oldest read that an attempt starting now may reuse.
+pub fn recently() -> Instant {
+    Instant::now() - SHARE_FOR
+}
 
 /// The latest value, and when its read began.
 pub struct SharedRead<T>(Mutex<Option<(Instant, T)>>);

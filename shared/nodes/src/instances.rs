@@ -8,8 +8,8 @@ use std::rc::Rc;
 use futures::future::join_all;
 use steward_access::driver::when_slow;
 use steward_core::Result;
+use steward_core::config::RegionAndRole;
 use steward_core::instance::{Instance, InstanceId, State};
-use steward_core::names::{Region, Role};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -30,13 +30,10 @@ pub async fn describe<T: Clone>(
 #[derive(Default)]
 pub struct InstanceReaders(RefCell<HashMap<RegionAndRole, Rc<Instances>>>);
 
-type RegionAndRole = (Region, Option<Role>);
-
 impl InstanceReaders {
     pub fn instances_of(&self, opened: &IndexedCluster) -> Rc<Instances> {
-        let cluster = &opened.connection.cluster;
         let mut all = self.0.borrow_mut();
-        let own = all.entry((cluster.region.clone(), cluster.role.clone()));
+        let own = all.entry(opened.connection.cluster.region_and_role());
         own.or_insert_with(|| Instances::new(opened.ec2.clone(), ec2::BASIC_FACTS).into())
             .clone()
     }

@@ -67,6 +67,13 @@ impl NamedAfter {
             None => InstanceId::parse(host).map_or(Self::Other, Self::Instance),
         }
     }
+
+    pub fn address(self) -> Option<Ipv4Addr> {
+        match self {
+            Self::Address(address) => Some(address),
+            _ => None,
+        }
+    }
 }
 
 /// What a Node's `Ready` condition says.

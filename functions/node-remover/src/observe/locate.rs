@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
 
 use futures::future::{join, join_all};
 use jiff::Timestamp;
@@ -68,6 +67,7 @@ impl Locator {
             .catch_up(cluster.kube(), Timestamp::MIN)
             .await?;
         let indexed = locator.indexed(cluster);
+        let address = |target: &Target| NamedAfter::of(&target.node).address();
         locator.namesakes = NamesakeSearch::new(indexed.iter().filter_map(address).collect());
 
         let terminated = indexed.iter().filter(|it| is_terminated(it));
@@ -197,11 +197,4 @@ impl Locator {
 
 fn is_terminated(target: &Target) -> bool {
     target.event.is_some_and(StateEvent::is_termination)
-}
-
-fn address(target: &Target) -> Option<Ipv4Addr> {
-    match NamedAfter::of(&target.node) {
-        NamedAfter::Address(address) => Some(address),
-        _ => None,
-    }
 }

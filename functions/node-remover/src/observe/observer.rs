@@ -3,13 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
-use std::time::Duration;
 
 use futures::future::{OptionFuture, join, join_all};
 use jiff::Timestamp;
 use steward_access::Context;
 use steward_access::kube::Kube;
-use steward_access::shared_read::SharedRead;
+use steward_access::shared_read::{self, SharedRead};
 use steward_core::config::NodeSettings;
 use steward_core::marks::PodScope;
 use steward_core::{Cause, Result};
@@ -19,21 +18,16 @@ use steward_nodes::instances::Instances;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
 use steward_nodes::webhooks::WebhookService;
-use tokio::time::Instant;
 
 use super::allowance::Allowance;
 use super::dependencies::{ReadContext, Webhooks};
 use super::locate::Locator;
-
 use super::node::{self, FirstRead};
 use super::peers::Peers;
 use super::storage::Storage;
 use super::workloads;
 use crate::facts::{Facts, Target, Visibility, Volumes, Workloads};
 use crate::plan::{self, DeadMachine, Fence, NameUse};
-
-/// A read of the whole cluster is reused by the attempts that start this soon after it.
-const SHARE_READS_FOR: Duration = Duration::from_secs(1);
 
 /// What the reconciler reads after the Node itself. The histories test answers from its own world.
 pub trait Observe {
@@ -112,7 +106,7 @@ impl<'a> Observer<'a> {
         let cx = ReadContext {
             kube: reads.cluster.kube(),
             instances: reads.instances,
-            since: Instant::now() - SHARE_READS_FOR,
+            since: shared_read::recently(),
         };
         Self {
             reads,

@@ -33,7 +33,7 @@ pub fn is_machine_confirmed(evidence: &Evidence<'_>) -> bool {
         return mark.machine_confirmed;
     }
     let is_in_time = |down_at| evidence.now.duration_since(down_at) <= MIN_BOOT_TIME;
-    matches!(NamedAfter::of(&evidence.node.name), NamedAfter::Address(_))
+    NamedAfter::of(&evidence.node.name).address().is_some()
         && evidence.node.machine.is_some()
         && evidence.down_at().is_some_and(is_in_time)
 }
@@ -101,9 +101,7 @@ pub fn address_to_search(
     node_and_lease: &NodeAndLease,
     was_removed: bool,
 ) -> Option<Ipv4Addr> {
-    let NamedAfter::Address(address) = NamedAfter::of(&target.node) else {
-        return None;
-    };
+    let address = NamedAfter::of(&target.node).address()?;
     let is_decided = match &node_and_lease.registration {
         Registration::Own(node) => {
             let mark = node.marks.remover.as_ref();

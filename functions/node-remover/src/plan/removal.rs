@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-
 use steward_core::config::NodeSettings;
 use steward_core::plan::Effect;
 use steward_core::{Outcome, Requeue};

@@ -17,9 +17,8 @@ use std::time::{Duration, SystemTime};
 
 use futures::stream::{self, StreamExt};
 use jiff::{SignedDuration, Timestamp};
-use steward_core::config::{Cluster, Config, Discovery, TagSelector};
+use steward_core::config::{Cluster, Config, Discovery, RegionAndRole, TagSelector};
 use steward_core::function::Function;
-use steward_core::names::{Region, Role};
 use steward_core::{Cause, Failure, Result};
 use tokio::sync::{Mutex, Semaphore};
 
@@ -93,11 +92,9 @@ pub struct Fleet {
     deadline: Cell<Deadline>,
     cluster_lists: ClusterLists,
     clusters: RefCell<HashMap<Cluster, Rc<ClusterRecord>>>,
-    regions: RefCell<HashMap<RegionKey, Rc<RegionRecord>>>,
+    regions: RefCell<HashMap<RegionAndRole, Rc<RegionRecord>>>,
     describing: Semaphore,
 }
-
-type RegionKey = (Region, Option<Role>);
 
 impl Fleet {
     pub fn new(function: Function, aws: Aws, transport: Transport, clock: Clock) -> Self {
@@ -396,7 +393,7 @@ impl Fleet {
             last_failure: RefCell::default(),
         };
         let mut regions = self.regions.borrow_mut();
-        let own = regions.entry((cluster.region.clone(), cluster.role.clone()));
+        let own = regions.entry(cluster.region_and_role());
         own.or_insert_with(|| new().into()).clone()
     }
 

@@ -26,7 +26,14 @@ pub struct Cluster {
     pub selectors: Vec<TagSelector>,
 }
 
+/// Clusters with the same region and role share AWS clients, calls and rate limits.
+pub type RegionAndRole = (Region, Option<Role>);
+
 impl Cluster {
+    pub fn region_and_role(&self) -> RegionAndRole {
+        (self.region.clone(), self.role.clone())
+    }
+
     /// Whether both are the same cluster. Without a role, a cluster is in the function's own
     /// account.
     pub fn is(&self, other: &Self) -> bool {

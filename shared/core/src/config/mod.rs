@@ -19,7 +19,7 @@ mod tests;
 mod tokens;
 mod values;
 
-pub use self::cluster::{Cluster, Discovery, Overrides, TagSelector};
+pub use self::cluster::{Cluster, Discovery, Overrides, RegionAndRole, TagSelector};
 pub use self::document::schema;
 pub use self::environment::Environment;
 pub use self::parse::MAX_BYTES;
