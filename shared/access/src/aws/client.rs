@@ -13,7 +13,7 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use aws_smithy_http_client::tls::{Provider, TlsContext, rustls_provider::CryptoMode};
 use aws_smithy_runtime_api::client::http::{
     HttpConnectorSettings, SharedHttpClient, SharedHttpConnector, http_client_fn,
 };
@@ -25,6 +25,7 @@ use steward_core::names::{Arn, Region, Role};
 use steward_core::{Cause, Failure, Result, iam};
 
 use super::error::aws_failure;
+use super::roots::trust_store;
 use super::session::Session;
 
 /// Long enough for a lost packet to be resent. Every attempt of a call can fail to connect within
@@ -68,11 +69,15 @@ pub struct Aws {
 /// Every SDK client would otherwise build a connector of its own, and parse every root certificate
 /// for it. This is called at start-up, while Lambda gives the process a whole core.
 fn shared_http_client() -> SharedHttpClient {
+    let tls = TlsContext::builder()
+        .with_trust_store(trust_store())
+        .build();
     let settings = HttpConnectorSettings::builder().connect_timeout(CONNECT_TIMEOUT);
     let connector = aws_smithy_http_client::Connector::builder()
         .connector_settings(settings.build())
         .pool_max_idle_per_host(IDLE_SOCKETS_PER_HOST)
-        .tls_provider(Provider::Rustls(CryptoMode::Ring));
+        .tls_provider(Provider::Rustls(CryptoMode::Ring))
+        .tls_context(tls.unwrap_or_default());
     let connector = SharedHttpConnector::new(connector.build());
     http_client_fn(move |_, _| connector.clone())
 }

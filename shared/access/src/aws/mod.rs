@@ -3,6 +3,7 @@
 mod client;
 mod error;
 pub mod public_url;
+mod roots;
 mod session;
 pub mod token;
 
