@@ -17,11 +17,13 @@ fn main() -> ExitCode {
         );
         return ExitCode::FAILURE;
     }
+    // As cargo gives it now. This binary may have been built in another checkout that shares its target.
+    let lab = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
     let mut python = Command::new("python3");
     python
         .args(["-m", "steward_lab"])
         .args(std::env::args_os().skip(1))
-        .current_dir(env!("CARGO_MANIFEST_DIR"));
+        .current_dir(lab);
     eprintln!("lab: could not start python3: {}", python.exec());
     ExitCode::FAILURE
 }
