@@ -18,7 +18,7 @@ def test_aws_is_trusted_only_by_a_root_certificate(world, plane, remover, tmp_pa
     elif store != "the system's":
         remover.env["SSL_CERT_FILE"] = str(tmp_path / "roots.pem")
     with closing(Server(world.cloud.server.handle, plane.authority.server_context())) as aws:
-        remover.env["AWS_ENDPOINT_URL"] = aws.url
+        world.cloud.server.url = aws.url
         run = remover.invoke(SWEEP)
 
     if store == "the system's":
