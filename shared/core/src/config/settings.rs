@@ -133,6 +133,11 @@ section! {
     "deadline" => deadline: SignedDuration
         { default: minutes(15), values: Between(seconds(30), MAX_DRAIN_DEADLINE), merge: max }
 
+    /// The least time from a Node's leaving its load balancers to the completion of its hook.
+    "loadBalancerWait" => load_balancer_wait: SignedDuration
+        // A target group's deregistration delay is an hour at most.
+        { default: seconds(0), values: Between(seconds(0), hours(1)), merge: max }
+
     /// Whether to drain the Nodes of Karpenter and EKS Auto Mode.
     "karpenter" => karpenter: WhenKarpenter
         { default: WhenKarpenter::Leave, values: Choice, merge: min }
@@ -159,6 +164,11 @@ section! {
     "silentFor" => silent_for: SignedDuration
         // Kubernetes itself takes up to 55 seconds to mark a silent kubelet's Node `Unknown`.
         { default: minutes(3), values: Between(minutes(1), hours(24)), merge: max }
+
+    /// How long a silence is enough without a failed status check, or off.
+    "silentAloneFor" => silent_alone_for: Option<SignedDuration>
+        // A reboot is over by five minutes, and Kubernetes then begins to evict the Node's pods.
+        { default: None, values: OffOr(Between(minutes(5), hours(24))), merge: off_or_longest }
 
     /// How many machines may be going down at a time.
     "maxAtOnce" => max_at_once: usize
@@ -311,6 +321,13 @@ impl PartialSettings {
 /// Whether both are set, to different values.
 pub fn differ<T: PartialEq>(one: &Option<T>, other: &Option<T>) -> bool {
     one.is_some() && other.is_some() && one != other
+}
+
+fn off_or_longest(
+    one: Option<SignedDuration>,
+    other: Option<SignedDuration>,
+) -> Option<SignedDuration> {
+    Some(max(one?, other?))
 }
 
 fn intersection(mut names: Vec<String>, others: Vec<String>) -> Vec<String> {

@@ -77,6 +77,7 @@ fn a_fault_of_any_kind_in_a_section_stops_only_its_function() {
     let heal = [
         "heal: {when: always}",
         "heal: {silentFor: 59s}",
+        "heal: {silentAloneFor: 299s}",
         "heal: {maxAtOnce: 0}",
         "heal: {maxPerHour: -1}",
         "heal: {maxSilent: 20}",
@@ -90,6 +91,8 @@ fn a_fault_of_any_kind_in_a_section_stops_only_its_function() {
             "drain: {hooks: a}",
             "drain: {hooks: [[a]]}",
             "drain: {deadline: 9h}",
+            "drain: {loadBalancerWait: 61m}",
+            "drain: {loadBalancerWait: -1s}",
         ],
     );
 }

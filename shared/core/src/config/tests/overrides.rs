@@ -20,12 +20,16 @@ fn as_top_level(sections: &str) -> Settings {
 
 const CAUTIOUS: &str = "
     nodes: {stopped: ignore, volumeWait: 5m, maxUnknownDeletions: 1, releaseLocalVolumes: [b]},
-    drain: {hooks: [b], deadline: 1h, karpenter: leave, maintenanceLead: off, rebalance: ignore},
-    heal: {when: never, silentFor: 9m, maxAtOnce: 2, maxPerHour: 2, maxSilent: 5%}";
+    drain: {hooks: [b], deadline: 1h, karpenter: leave, maintenanceLead: off, rebalance: ignore,
+        loadBalancerWait: 5m},
+    heal: {when: never, silentFor: 9m, silentAloneFor: off,
+        maxAtOnce: 2, maxPerHour: 2, maxSilent: 5%}";
 const BOLD: &str = "
     nodes: {stopped: delete, volumeWait: 1m, maxUnknownDeletions: 50, releaseLocalVolumes: [a, b]},
-    drain: {hooks: [b, c], deadline: 1m, karpenter: drain, maintenanceLead: 5h, rebalance: drain},
-    heal: {when: silent, silentFor: 1m, maxAtOnce: 9, maxPerHour: 9, maxSilent: 50%}";
+    drain: {hooks: [b, c], deadline: 1m, karpenter: drain, maintenanceLead: 5h, rebalance: drain,
+        loadBalancerWait: 0s},
+    heal: {when: silent, silentFor: 1m, silentAloneFor: 5m,
+        maxAtOnce: 9, maxPerHour: 9, maxSilent: 50%}";
 
 #[test]
 fn an_entry_overrides_only_its_own_keys_for_only_its_own_clusters() {
@@ -57,8 +61,10 @@ fn among_tags_the_most_cautious_value_of_every_key_wins_in_either_order() {
 
 #[test]
 fn a_middle_choice_is_more_cautious_than_the_boldest() {
-    let middle = "nodes: {stopped: fence}, drain: {maintenanceLead: 1h}, heal: {when: impaired}";
-    let bold = "nodes: {stopped: delete}, drain: {maintenanceLead: 3h}, heal: {when: silent}";
+    let middle = "nodes: {stopped: fence}, drain: {maintenanceLead: 1h},
+        heal: {when: impaired, silentAloneFor: 1h}";
+    let bold = "nodes: {stopped: delete}, drain: {maintenanceLead: 3h},
+        heal: {when: silent, silentAloneFor: 5m}";
     let entries = format!("{{tags: {{p: y}}, {bold}}}, {{tags: {{q: y}}, {middle}}}");
     let config = parse(&format!("{{clusters: [{entries}]}}"));
     assert_eq!(settings(&config, "x", &["p", "q"]), as_top_level(middle));
