@@ -19,8 +19,10 @@ pub struct Facts {
     pub nodes: Vec<NodeSummary>,
     /// Of the silent Nodes and the unfinished switch-offs. `Ok(None)` is unknown to EC2.
     pub machines: BTreeMap<InstanceId, Result<Option<Machine>>>,
-    /// Of the machines that have been silent for long enough.
+    /// Of the silent machines, unless they are ignored or under a hold.
     pub checks: BTreeMap<InstanceId, Result<StatusChecks>>,
+    /// Whether the attached-EBS check has failed, for each zone in which a silent machine's has.
+    pub ebs_checks: BTreeMap<InstanceId, Result<bool>>,
     /// Of the machines that nothing else blocks.
     pub inspections: BTreeMap<InstanceId, Result<Inspection>>,
     /// The machines that this run has already failed to switch off.
@@ -40,7 +42,7 @@ pub struct NodeSummary {
     pub lease: Option<Lease>,
     /// When Kubernetes set its `Ready` condition to `Unknown`, if that is what it says.
     pub unknown_since: Option<Timestamp>,
-    /// When it became Ready again, if it is, by its kubelet's clock. A first boot doesn't count.
+    /// When its last silence ended, if it is Ready, by its kubelet's clock. A first boot doesn't count.
     pub back_since: Option<Timestamp>,
     /// It is Ready, and has none of node-remover's taints.
     pub is_ready: bool,
@@ -79,6 +81,8 @@ pub struct StatusChecks {
     pub instance: bool,
     /// The host has failed.
     pub system: bool,
+    /// An attached EBS volume can't complete I/O.
+    pub attached_ebs: bool,
     pub reboots: Vec<Reboot>,
 }
 
@@ -95,7 +99,7 @@ pub struct Reboot {
 /// The facts of the last guards, which cost extra calls.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inspection {
-    /// A PersistentVolume that is pinned to its Node.
+    /// A claimed PersistentVolume that is pinned to its Node.
     pub local_volume: Option<String>,
     /// The instance has stop or termination protection.
     pub is_protected: bool,
@@ -110,6 +114,7 @@ impl NodeSummary {
 }
 
 impl StatusChecks {
+    /// The attached-EBS check is left out, since it counts only after a longer wait.
     pub fn is_impaired(&self) -> bool {
         self.instance || self.system
     }

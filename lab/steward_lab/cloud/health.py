@@ -13,6 +13,14 @@ from .protocol import AwsCall, AwsError
 
 IMPAIRED_AFTER, QUICK_STOP_SECONDS, SLOW_STOP_SECONDS = 255, 11, 250
 MAX_STATUS_IDS = 100
+CHECKS = ("instance", "system", "attachedEbs")
+# For each way to hang, the status checks that fail. A dead host fails the instance check too.
+FAILED_CHECKS: dict[str | None, set[str]] = {
+    None: set(),
+    "instance": {"instance"},
+    "system": {"instance", "system"},
+    "attachedEbs": {"attachedEbs"},
+}
 # For each action: the transitional state, the final state, and the protection that forbids it.
 SHUTDOWN_ACTIONS = {
     "StopInstances": ("stopping", "stopped", "disableApiStop"),
@@ -64,10 +72,11 @@ class Health:
 
     def _status(self, instance: Instance) -> dict[str, object]:
         shows = instance.hung_at is not None and self._clock.now() >= instance.hung_at + self.impaired_after
-        # A dead host fails both.
-        failed = {"instance", instance.failing_check} if shows and instance.failing_check else set()
+        failed = FAILED_CHECKS[instance.failing_check if shows else None]
+        if instance.has_stalled_volume:
+            failed = failed | {"attachedEbs"}
         usual = "ok" if instance.state == "running" else "not-applicable"
-        checks = {f"{it}Status": {"status": "impaired" if it in failed else usual} for it in ("instance", "system")}
+        checks = {f"{it}Status": {"status": "impaired" if it in failed else usual} for it in CHECKS}
         events = [
             {"code": it.code, "description": it.description, "notBefore": rfc3339(it.not_before)}
             for it in instance.scheduled

@@ -39,9 +39,11 @@ class Instance:
     is_spot: bool = False
     # "disableApiStop" and "disableApiTermination", where they are set.
     protections: set[str] = field(default_factory=set)
-    # Since when its kubelet has been silent, and which status check is to fail: "instance", "system" or none.
+    # When its kubelet fell silent, and which check is to fail: "instance", "system", "attachedEbs" or none.
     hung_at: float | None = None
     failing_check: str | None = None
+    # A data volume can't complete I/O. The attached-EBS check fails, and the kubelet is unaffected.
+    has_stalled_volume: bool = False
     scheduled: list[ScheduledEvent] = field(default_factory=list)
     # The API goes on giving an earlier state until this time.
     stale: tuple[str, float] = ("", 0)

@@ -60,6 +60,7 @@ def test_the_sweep_names_a_silent_node_and_a_dark_zone(world, remover, worker, k
     run = remover.invoke(SWEEP)
 
     assert {item["node"] for item in run.items if item["outcome"] == "silent" and item["attention"]} == {"one", "two"}
+    assert "heal.silentAloneFor: 10m" in run.reason("silent")
     assert "2 of 2 Nodes in us-east-1a" in run.reason("zone-dark")
     assert (run.metric("NodesSilent"), run.metric("ZonesDark"), traffic.writes()) == (2, 1, [])
 
@@ -171,6 +172,24 @@ def test_a_volume_is_local_whichever_label_pins_it(world, healer, kube, source, 
     assert state == "stopping" or "local volume data" in run.reason("held-back")
 
 
+@pytest.mark.parametrize(
+    ("phase", "policy", "state"),
+    [("Available", "Retain", "stopping"), ("Released", "Delete", "stopping"), ("Released", "Retain", "running")],
+)
+def test_a_local_volume_that_nobody_claims_or_retains_holds_nothing_back(world, healer, kube, phase, policy, state):
+    instance = hung_worker(world, kube)
+    kube.patch("nodes", "hung", metadata={"labels": {objects.HOSTNAME: "hung"}})
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "local": {"path": "/mnt"}}
+    spec |= objects.pinned(objects.HOSTNAME, "hung") | {"persistentVolumeReclaimPolicy": policy}
+    if phase == "Released":
+        spec["claimRef"] = {"namespace": "default", "name": "deleted"}
+    kube.create("persistentvolumes", "spare", spec=spec)
+    kube.patch("persistentvolumes", "spare", status={"phase": phase})
+    healer.invoke(HEAL)
+
+    assert instance.state == state
+
+
 @pytest.mark.parametrize("key", ["kubernetes.io/cluster/prod", "eks:cluster-name", "eks:eks-cluster-name"])
 @pytest.mark.parametrize("config", [None, {"heal": {}}], ids=["one cluster", "a config"])
 def test_the_guard_and_iam_accept_each_launchers_tag(world, deploy, healer, kube, key, config):
@@ -271,6 +290,62 @@ def test_a_dead_kubelet_on_a_live_machine_is_switched_off_only_if_that_is_chosen
 
     deploy({"heal": {"when": "silent"}}).healer.invoke(HEAL)
     assert instance.state == "stopping"
+
+
+def test_silence_alone_is_enough_only_after_its_wait_and_only_in_its_cluster(world, clock, deploy, healer, kube):
+    instance = hung_worker(world, kube, seconds=9 * MINUTE, check=None)
+    config = {"heal": {"silentAloneFor": "10m"}}
+    assert "silent for heal.silentAloneFor" in deploy(config).healer.invoke(DRY_RUN).reason("waiting")
+
+    clock.advance(MINUTE)
+    briefly(deploy(config | {"clusters": [{"name": "prod", "heal": {"silentAloneFor": "off"}}]}).healer)
+    assert instance.state == "running"
+    assert "heal.silentAloneFor has passed" in deploy(config).healer.invoke(HEAL).reason("switched-off")
+
+
+def test_a_failed_ebs_check_is_named_at_once_and_healed_after_fifteen_minutes(world, clock, healer, worker, kube):
+    world.ec2.health.impaired_after = 0
+    worker("other-zone", world.launch(zone_letter="b", has_stalled_volume=True))
+    hung_worker(world, kube, "forgotten", known=False)
+    world.launch(has_stalled_volume=True)
+    instance = hung_worker(world, kube, seconds=MINUTE, check="attachedEbs")
+    for minutes in (13, 1):
+        assert "attached-EBS check has failed" in briefly(healer).reason("waiting") and instance.state == "running"
+        clock.advance(minutes * MINUTE)
+
+    assert "attached-EBS check has failed" in healer.invoke(HEAL).reason("switched-off")
+
+
+def test_a_zonal_ebs_event_holds_a_machine_back_until_well_after_its_end(world, clock, healer, worker, kube):
+    neighbor = worker("neighbor", world.launch(has_stalled_volume=True))
+    instance = hung_worker(world, kube, seconds=15 * MINUTE, check="attachedEbs")
+    assert "zonal EBS event" in healer.invoke(HEAL).reason("held-back")
+
+    neighbor.has_stalled_volume = False
+    healer.invoke(HEAL)
+    assert instance.state == "running"
+    clock.advance(15 * MINUTE)
+    healer.invoke(HEAL)
+    assert instance.state == "stopping"
+
+
+@pytest.mark.parametrize(("was_silent", "state"), [(False, "stopping"), (True, "running")])
+def test_a_neighbor_that_has_just_become_ready_counts_only_if_it_was_silent(
+    world, clock, stack, worker, kube, was_silent, state
+):
+    world.ec2.health.quick_stop_seconds = math.inf
+    for number in range(5):
+        worker(f"healthy-{number}", world.launch(zone_letter="ab"[number % 2]))
+    booted = clock.now()
+    clock.advance(20 * MINUTE)
+    instance, changed = hung_worker(world, kube), clock.now() - 20
+    # A kubelet's restart changes only Ready. Its return from a silence changes every condition.
+    pressure = objects.ready_condition("False", changed if was_silent else booted)
+    conditions = [pressure | {"type": f"{kind}Pressure"} for kind in ("Memory", "Disk", "PID")]
+    kube.patch("nodes", "healthy-0", status={"conditions": [*conditions, objects.ready_condition("True", changed)]})
+    stack.healer.invoke(HEAL)
+
+    assert instance.state == state
 
 
 def test_a_kubelet_whose_clock_is_behind_is_not_silent(world, healer, kube, traffic):

@@ -23,7 +23,7 @@ pub struct Ledger {
     /// The switch-offs of the last hour, and any that are still in progress.
     pub switch_offs: Vec<SwitchOff>,
     pub cluster_hold: Option<Hold>,
-    /// By zone name.
+    /// By zone name, or by `ZONE/ebs` for a zonal EBS event.
     pub zone_holds: BTreeMap<String, Hold>,
     /// The silent machines whose system check has failed. The check passes again as soon as EC2 has
     /// moved a machine to another host, before it has booted.

@@ -42,6 +42,8 @@ const CONTROL_PLANE_LABELS: [&str; 3] = [
 /// The annotation by which Karpenter's users ask that a Node is not repaired.
 pub const REPAIR_VETO_ANNOTATION: &str = "karpenter.sh/do-not-repair";
 const KARPENTER_FINALIZER: &str = "karpenter.sh/termination";
+/// Kubernetes sets them all to `Unknown` when a kubelet falls silent.
+const KUBELET_CONDITIONS: [&str; 4] = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"];
 /// The first thing that a kubelet writes on a Node that it adopts.
 const KUBELET_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
 const INSTANCE_LABEL: &str = "eks-steward/instance-id";
@@ -128,8 +130,9 @@ pub struct NodeFacts {
     /// It runs a self-managed cluster's control plane.
     pub control_plane: bool,
     pub readiness: Readiness,
-    /// When the `Ready` condition last changed.
-    pub readiness_changed: Option<Timestamp>,
+    /// No earlier than the end of its last silence, which changes all [`KUBELET_CONDITIONS`]. A
+    /// kubelet's restart changes only `Ready`.
+    pub reporting_since: Option<Timestamp>,
     /// When its kubelet last wrote the `Ready` condition.
     pub last_heartbeat: Option<Timestamp>,
     /// Its status lists a volume as attached or in use.
@@ -263,6 +266,9 @@ impl From<&Node> for NodeFacts {
         let machine = Some(system.system_uuid.clone());
         let zone = zone.flatten().or(label("topology.kubernetes.io/zone"));
         let heartbeat = ready.and_then(|ready| ready.last_heartbeat_time.as_ref());
+        let conditions = status.conditions.iter();
+        let reported = conditions.filter(|it| KUBELET_CONDITIONS.contains(&&*it.kind));
+        let changes = reported.filter_map(|it| Some(it.last_transition_time?.0));
         let has_reported = *system != Default::default();
         let attached = status.volumes_attached.iter().map(|volume| &volume.name);
         let volumes: Vec<_> = attached.chain(&status.volumes_in_use).collect();
@@ -289,7 +295,7 @@ impl From<&Node> for NodeFacts {
                 .into_iter()
                 .any(|key| label(key).is_some()),
             readiness,
-            readiness_changed: ready.and_then(|ready| Some(ready.last_transition_time?.0)),
+            reporting_since: changes.min(),
             last_heartbeat: heartbeat.map(|time| time.0),
             has_volumes: !volumes.is_empty(),
             has_other_volumes: !volumes.iter().all(|name| is_ebs_volume(name)),

@@ -61,7 +61,7 @@ fn summarize(node: NodeFacts, leases: &HashMap<String, Lease>) -> Option<NodeSum
     };
     let unknown_since = node.readiness.unknown_since();
     Some(NodeSummary {
-        back_since: node.readiness_changed.filter(is_return),
+        back_since: node.reporting_since.filter(is_return),
         instance: node.instance?,
         lease: leases.get(&node.name).copied(),
         unknown_since,
@@ -101,7 +101,7 @@ pub async fn local_volumes(
     let visit = |volume: PersistentVolume| {
         // A hostPath volume without an affinity says nothing of where its data is.
         let spec = volume.spec.as_ref();
-        if spec.is_none_or(|spec| spec.node_affinity.is_none()) {
+        if spec.is_none_or(|spec| spec.node_affinity.is_none()) || is_unclaimed(&volume) {
             return;
         }
         let affinity = VolumeAffinity::from(&volume);
@@ -130,4 +130,14 @@ pub async fn local_volumes(
     }
     let by_instance = |((instance, _), name)| (instance, name);
     Ok(pinned.into_iter().map(by_instance).collect())
+}
+
+/// A static provisioner publishes every spare disk as such a volume. A released volume still counts
+/// as claimed if its data is to be retained.
+fn is_unclaimed(volume: &PersistentVolume) -> bool {
+    let phase = volume.status.as_ref().and_then(|it| it.phase.as_deref());
+    volume.spec.as_ref().is_some_and(|spec| {
+        let is_to_be_deleted = spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete");
+        spec.claim_ref.is_none() || (phase == Some("Released") && is_to_be_deleted)
+    })
 }

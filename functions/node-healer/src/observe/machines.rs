@@ -69,23 +69,41 @@ pub async fn has_healthy_node(ec2: &Client, nodes: &[NodeSummary]) -> Result<boo
     answer
 }
 
-/// Each zone has its own call, since a call fails if it names an instance of a disrupted zone.
 pub async fn checks(
     ec2: &Client,
     nodes: impl IntoIterator<Item = &NodeSummary>,
 ) -> BTreeMap<InstanceId, Result<StatusChecks>> {
+    let if_running = |(state, checks): (State, StatusChecks)| {
+        let changed = Failure::new(Cause::Conflict, format!("EC2 now says {state}"));
+        (state == State::Running).then_some(checks).ok_or(changed)
+    };
+    let all = statuses_by_zone(ec2, nodes).await.into_iter();
+    let checks = all.map(|(id, status)| (id, status.and_then(if_running)));
+    checks.collect()
+}
+
+/// Whether each Node's machine is running and fails the attached-EBS check.
+pub async fn ebs_checks(
+    ec2: &Client,
+    nodes: Vec<&NodeSummary>,
+) -> BTreeMap<InstanceId, Result<bool>> {
+    let fails =
+        |(state, checks): (State, StatusChecks)| state == State::Running && checks.attached_ebs;
+    let all = statuses_by_zone(ec2, nodes).await.into_iter();
+    all.map(|(id, status)| (id, status.map(fails))).collect()
+}
+
+/// Each zone has its own call, since a call fails if it names an instance of a disrupted zone.
+async fn statuses_by_zone(
+    ec2: &Client,
+    nodes: impl IntoIterator<Item = &NodeSummary>,
+) -> BTreeMap<InstanceId, Result<(State, StatusChecks)>> {
     let mut zones = BTreeMap::<_, Vec<_>>::new();
     for node in nodes {
         zones.entry(&node.zone).or_default().push(&node.instance);
     }
     let statuses = join_all(zones.into_values().map(|ids| statuses(ec2, ids))).await;
-    let if_running = |(state, checks): (State, StatusChecks)| {
-        let changed = Failure::new(Cause::Conflict, format!("EC2 now says {state}"));
-        (state == State::Running).then_some(checks).ok_or(changed)
-    };
-    let all = statuses.into_iter().flatten();
-    let checks = all.map(|(id, status)| (id, status.and_then(if_running)));
-    checks.collect()
+    statuses.into_iter().flatten().collect()
 }
 
 /// Has an entry for every ID.
@@ -118,9 +136,11 @@ fn read_status(status: &types::InstanceStatus) -> Option<(State, StatusChecks)> 
     let is_impaired = |check: Option<&InstanceStatusSummary>| {
         check.and_then(|check| check.status()) == Some(&SummaryStatus::Impaired)
     };
+    let attached_ebs = status.attached_ebs_status().and_then(|it| it.status());
     let checks = StatusChecks {
         instance: is_impaired(status.instance_status()),
         system: is_impaired(status.system_status()),
+        attached_ebs: attached_ebs == Some(&SummaryStatus::Impaired),
         reboots: status.events().iter().filter_map(read_reboot).collect(),
     };
     Some((ec2::state(status.instance_state()?)?, checks))

@@ -18,7 +18,7 @@ use steward_nodes::lease;
 pub use self::kubernetes::ledger;
 pub use self::machines::probe_checks;
 use crate::facts::{Facts, Inspection, NodeSummary};
-use crate::plan::{self, AwaitedStatus, Blocker, MAX_INSPECTIONS, Remediation};
+use crate::plan::{self, AwaitedStatus, MAX_INSPECTIONS, Remediation};
 
 /// `ledger` must have been read first: a write on its version is then refused if another run has
 /// recorded anything newer than these facts.
@@ -44,10 +44,12 @@ pub async fn facts(
     let wanted = plan::needs_machines(&facts, context.now());
     facts.machines = machines::describe(cluster, &wanted).await;
 
-    let due = plan::blocked_by(&Blocker::NeedsChecks, &facts, settings, context.now());
-    facts.checks = machines::checks(&cluster.ec2, due).await;
+    let silent = plan::needs_checks(&facts, settings, context.now());
+    facts.checks = machines::checks(&cluster.ec2, silent).await;
+    let neighbors = plan::needs_ebs_checks(&facts, context.now());
+    facts.ebs_checks = machines::ebs_checks(&cluster.ec2, neighbors).await;
 
-    let ready = plan::blocked_by(&Blocker::NeedsInspection, &facts, settings, context.now());
+    let ready = plan::needs_inspection(&facts, settings, context.now());
     let ready: Vec<_> = ready.into_iter().take(MAX_INSPECTIONS).cloned().collect();
     if !ready.is_empty() {
         inspect(cluster, &ready, &mut facts).await;

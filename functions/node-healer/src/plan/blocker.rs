@@ -12,9 +12,14 @@ use steward_nodes::node::{IGNORE_LABEL, REPAIR_VETO_ANNOTATION};
 pub enum Blocker {
     Ignored,
     TooSoon(Timestamp),
+    TooSoonForSilenceAlone(Timestamp),
+    TooSoonForEbsCheck(Timestamp),
     /// A hold on the cluster or zone, which is reported once for all of its Nodes.
     Outage,
     AfterOutage(Timestamp),
+    /// The same, once holds have delayed the Node for so long that a person should know.
+    LongAfterOutage(Timestamp),
+    EbsEvent,
     NotImpaired,
     /// These facts have yet to be read.
     NeedsChecks,
@@ -51,7 +56,10 @@ impl Blocker {
     pub fn ends(&self) -> Option<Timestamp> {
         match self {
             Self::TooSoon(time)
+            | Self::TooSoonForSilenceAlone(time)
+            | Self::TooSoonForEbsCheck(time)
             | Self::AfterOutage(time)
+            | Self::LongAfterOutage(time)
             | Self::JustLaunched(time)
             | Self::MayBeRebooting(time)
             | Self::ScheduledReboot(time)
@@ -72,12 +80,28 @@ impl Blocker {
             Self::TooSoon(time) => waiting(&format!(
                 "waiting until {time:.0}, when the kubelet will have been silent for heal.silentFor"
             )),
+            Self::TooSoonForSilenceAlone(time) => waiting(&format!(
+                "waiting until {time:.0}, when the kubelet will have been silent for \
+                 heal.silentAloneFor, or until EC2's instance or system check fails"
+            )),
+            Self::TooSoonForEbsCheck(time) => waiting(&format!(
+                "waiting until {time:.0} for its EBS volumes to recover"
+            )),
+            Self::LongAfterOutage(time) => held(&format!(
+                "other Nodes have just come back or keep doing so, so it has until {time:.0} to \
+                 come back too. Find out why they fall silent, or stop the instance yourself"
+            )),
+            Self::EbsEvent => held(
+                "several Nodes of its zone have stalled EBS volumes. In a zonal EBS event the \
+                 writes resume, and no volume can move. See the AWS Health Dashboard",
+            ),
             Self::AfterOutage(time) => waiting(&format!(
                 "a hold on its cluster or zone has ended, so it has until {time:.0} to come back"
             )),
             Self::NotImpaired => waiting(
                 "the Node is silent, but EC2's status checks have not failed. If they never do, \
-                 only its kubelet or its network is down: inspect the machine",
+                 only its kubelet or its network is down: inspect the machine, or set \
+                 heal.silentAloneFor to 10m",
             ),
             Self::NeedsChecks | Self::NeedsInspection => waiting("other machines are read first"),
             Self::Reserved(_) => waiting("a run has begun to switch the machine off"),

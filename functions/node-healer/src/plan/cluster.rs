@@ -16,10 +16,12 @@ use steward_nodes::silence::GRACE;
 
 use super::blocker::Blocker;
 use super::budget::{self, later};
+use super::ebs;
+use super::evidence::Evidence;
 use super::guards::Guards;
 use super::outage::{has_lapsed, silent_nodes};
 use super::step::{AwaitedStatus, Method, Remediation, Step, subject};
-use crate::facts::{Facts, NodeSummary, StatusChecks};
+use crate::facts::{Facts, NodeSummary};
 
 /// A kubelet renews its Lease every ten seconds, so one this old has missed a renewal.
 const MISSED_RENEWAL: SignedDuration = SignedDuration::from_secs(12);
@@ -59,7 +61,13 @@ pub fn cluster(
         let may_inspect_more = facts.inspections.len() < MAX_INSPECTIONS;
         match blocker {
             Blocker::Outage => is_blocked_by_outage = true,
-            Blocker::NotImpaired if is_polled => awaited.impaired.push(node.instance.clone()),
+            Blocker::NotImpaired
+            | Blocker::TooSoonForSilenceAlone(_)
+            | Blocker::TooSoonForEbsCheck(_)
+                if is_polled =>
+            {
+                awaited.impaired.push(node.instance.clone());
+            }
             Blocker::MaxAtOnce(_) if is_polled => awaited.off = in_progress(&guards.ledger),
             // The Node fell due while the facts of others were being read.
             Blocker::NeedsChecks | Blocker::NeedsInspection if may_inspect_more => {
@@ -67,8 +75,12 @@ pub fn cluster(
             }
             _ => {}
         }
-        let subject = subject(&node.name, &node.instance);
-        steps.extend(blocker.entry().map(|entry| Step::Report(subject, entry)));
+        if let Some(mut entry) = blocker.entry() {
+            if ebs::fails_check(facts, node) == Ok(true) {
+                entry.reason = format!("{}; {}", Evidence::EbsCheck, entry.reason);
+            }
+            steps.push(Step::Report(subject(&node.name, &node.instance), entry));
+        }
     }
     let about_cluster = |entry| Step::Report(Subject::default(), entry);
     if is_blocked_by_outage {
@@ -83,7 +95,7 @@ pub fn cluster(
         let remediation = Box::new(Remediation {
             node: node.clone(),
             method,
-            reason: reason(node, facts, method),
+            reason: reason(node, facts, settings, method),
             released: ledger,
         });
         steps.push(Step::WriteLedger(reserved));
@@ -128,13 +140,16 @@ fn stuck(ledger: &Ledger, now: Timestamp) -> impl Iterator<Item = Step> {
     })
 }
 
-fn reason(node: &NodeSummary, facts: &Facts, method: Method) -> String {
+fn reason(node: &NodeSummary, facts: &Facts, settings: &HealSettings, method: Method) -> String {
     let renewed = node.lease.map(|lease| lease.renewed).unwrap_or_default();
-    let why = match facts.checks.get(&node.instance) {
-        Some(Ok(StatusChecks { system: true, .. })) => "EC2's system check has failed",
-        Some(Ok(StatusChecks { instance: true, .. })) => "EC2's instance check has failed",
-        _ => "heal.when is silent",
-    };
+    let checks = facts
+        .checks
+        .get(&node.instance)
+        .into_iter()
+        .flatten()
+        .next();
+    let evidence = checks.and_then(|checks| Evidence::find(checks, settings));
+    let why = evidence.unwrap_or(Evidence::NotNeeded);
     let why = format!("its Lease has been silent since {renewed:.0}, and {why}");
     match method {
         Method::Stop => format!(
@@ -171,16 +186,34 @@ pub fn needs_machines(facts: &Facts, now: Timestamp) -> InstanceZones {
     going_down.chain(silent).collect()
 }
 
-/// One Node for each instance that has passed the guards before this blocker, longest silent first.
-pub fn blocked_by<'a>(
-    blocker: &Blocker,
+/// Also the Nodes that are not due yet, so that a failed attached-EBS check is named at once.
+pub fn needs_checks<'a>(
+    facts: &'a Facts,
+    settings: &'a HealSettings,
+    now: Timestamp,
+) -> Vec<&'a NodeSummary> {
+    let needs = |blocker: Blocker| matches!(blocker, Blocker::NeedsChecks | Blocker::TooSoon(_));
+    blocked_by(needs, facts, settings, now)
+}
+
+pub fn needs_inspection<'a>(
+    facts: &'a Facts,
+    settings: &'a HealSettings,
+    now: Timestamp,
+) -> Vec<&'a NodeSummary> {
+    blocked_by(|it| it == Blocker::NeedsInspection, facts, settings, now)
+}
+
+/// One Node for each instance that has passed the guards before such a blocker, longest silent first.
+fn blocked_by<'a>(
+    is_wanted: fn(Blocker) -> bool,
     facts: &'a Facts,
     settings: &'a HealSettings,
     now: Timestamp,
 ) -> Vec<&'a NodeSummary> {
     let guards = Guards::new(facts, settings, now);
     let (mut nodes, mut seen) = (guards.candidates(), BTreeSet::new());
-    nodes.retain(|it| guards.pass(it).err().as_ref() == Some(blocker) && seen.insert(&it.instance));
+    nodes.retain(|it| guards.pass(it).is_err_and(is_wanted) && seen.insert(&it.instance));
     nodes
 }
 

@@ -1,7 +1,9 @@
 //! The guards between a silent Node and its switch-off. docs/heal.md has them as a table.
 
-use jiff::Timestamp;
-use steward_core::config::{HealSettings, WhenToHeal};
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use steward_core::config::HealSettings;
 use steward_core::instance::State;
 use steward_core::ledger::Ledger;
 use steward_core::{Failure, Result};
@@ -10,17 +12,22 @@ use steward_nodes::silence::GRACE;
 use super::blocker::Blocker::{self, *};
 use super::blocker::unless;
 use super::budget::{self, later};
+use super::evidence::{self, Evidence};
 use super::outage::{Outages, is_silent, recently_back, silent_nodes};
-use super::reboots;
 use super::step::Method;
+use super::{ebs, reboots};
 use crate::facts::{Facts, Machine, NodeSummary};
+
+/// Nodes that keep coming back start the wait again each time. A delay this long raises the alarm.
+const LONG_DELAY: SignedDuration = SignedDuration::from_mins(15);
 
 pub struct Guards<'a> {
     facts: &'a Facts,
     settings: &'a HealSettings,
     now: Timestamp,
     pub outages: Outages<'a>,
-    recent_outages: Outages<'a>,
+    /// For each wait that some evidence needs.
+    recent_outages: BTreeMap<SignedDuration, Outages<'a>>,
     /// The facts' ledger, brought up to date with the rest of them.
     pub ledger: Ledger,
 }
@@ -30,13 +37,15 @@ impl<'a> Guards<'a> {
         let (mut ledger, outages) = (facts.ledger.clone(), Outages::find(facts, settings, now));
         budget::update(&mut ledger, facts, now);
         reboots::record_failed_hosts(&mut ledger, facts, now);
-        outages.record(&mut ledger, settings.silent_for, now);
+        let keep_for = evidence::longest_wait(settings);
+        outages.record(&mut ledger, ebs::holds(facts, now), keep_for, now);
+        let recent = |wait| (wait, Outages::recent(facts, settings, wait, now));
         Self {
             facts,
             settings,
             now,
             outages,
-            recent_outages: Outages::recent(facts, settings, now),
+            recent_outages: evidence::waits(settings).into_iter().map(recent).collect(),
             ledger,
         }
     }
@@ -62,7 +71,8 @@ impl<'a> Guards<'a> {
         let all = self.facts.nodes.iter();
         let nodes: Vec<_> = all.filter(|it| it.instance == node.instance).collect();
         unless(nodes.iter().any(|node| node.is_ignored), Ignored)?;
-        self.has_waited(node)?;
+        // No evidence has a shorter wait.
+        self.has_waited(node, Evidence::InstanceCheck)?;
         let machine = match self.facts.machines.get(&node.instance) {
             Some(Ok(Some(machine))) => machine,
             Some(Err(failure)) => return Err(unread(failure)),
@@ -71,13 +81,13 @@ impl<'a> Guards<'a> {
         // Even with `when: silent`, since they come with EC2's scheduled reboots.
         let checks = self.facts.checks.get(&node.instance).ok_or(NeedsChecks)?;
         let checks = checks.as_ref().map_err(unread)?;
-        let needs_impaired = self.settings.when == WhenToHeal::Impaired;
-        unless(needs_impaired && !checks.is_impaired(), NotImpaired)?;
+        let evidence = Evidence::find(checks, self.settings).ok_or(NotImpaired)?;
+        self.has_waited(node, evidence)?;
 
         unless(!machine.is_tagged, NotTagged)?;
         for other in &nodes {
             unless(!is_silent(other, self.now), AliveAs(other.name.clone()))?;
-            self.has_waited(other)?;
+            self.has_waited(other, evidence)?;
             unless(other.is_vetoed, Vetoed)?;
             unless(other.is_control_plane, ControlPlane)?;
             unless(other.is_auto_mode || machine.is_managed, AutoMode)?;
@@ -103,29 +113,40 @@ impl<'a> Guards<'a> {
         Ok((machine, Method::Stop))
     }
 
-    fn has_waited(&self, node: &NodeSummary) -> Result<(), Blocker> {
-        let (silent_for, now) = (self.settings.silent_for, self.now);
+    /// Whether the Node has been silent for the evidence's whole wait, with no hold to explain that.
+    fn has_waited(&self, node: &NodeSummary, evidence: Evidence) -> Result<(), Blocker> {
+        let (wait, now) = (evidence.wait(self.settings), self.now);
         let (Some(lease), Some(unknown_since)) = (node.lease, node.unknown_since) else {
             return Err(Unread("the Node has no Lease".into()));
         };
-        let due = later(lease.renewed, silent_for).max(later(unknown_since, silent_for - GRACE));
-        unless(now < due, TooSoon(due))?;
+        let mut holds = Vec::from_iter(self.ledger.cluster_hold);
+        holds.extend(
+            node.zone
+                .as_ref()
+                .and_then(|it| self.ledger.zone_holds.get(it)),
+        );
+        if evidence.is_weak() {
+            let ebs_hold = self.ledger.zone_holds.get(&ebs::hold_key(node));
+            unless(ebs_hold.is_some_and(|it| it.ended.is_none()), EbsEvent)?;
+            ebs::shows_event(self.facts, node).map_err(Unread)?;
+            holds.extend(ebs_hold);
+        }
+        let due = later(lease.renewed, wait).max(later(unknown_since, wait - GRACE));
+        unless(now < due, evidence.too_soon()(due))?;
 
-        let zone_hold = node
-            .zone
-            .iter()
-            .flat_map(|it| self.ledger.zone_holds.get(it));
-        let holds = self.ledger.cluster_hold.iter().chain(zone_hold);
-        let ends: Option<Vec<_>> = holds.map(|hold| hold.ended).collect();
+        let after_outage = |end| match later(end, wait) {
+            until if until > later(due, LONG_DELAY) => LongAfterOutage(until),
+            until => AfterOutage(until),
+        };
+        let ends: Option<Vec<_>> = holds.iter().map(|hold| hold.ended).collect();
         // When a partition heals, its kubelets don't all come back in the same second.
         if let Some(end) = ends.ok_or(Outage)?.into_iter().max() {
-            let due = later(end, silent_for);
-            unless(now < due, AfterOutage(due))?;
+            unless(now < later(end, wait), after_outage(end))?;
         }
-        if self.recent_outages.cover(node) {
+        if self.recent_outages[&wait].cover(node) {
             let nodes = self.facts.nodes.iter();
-            let returns = nodes.filter_map(|node| recently_back(node, self.settings, now));
-            return Err(AfterOutage(later(returns.max().unwrap_or(now), silent_for)));
+            let returns = nodes.filter_map(|node| recently_back(node, wait, now));
+            return Err(after_outage(returns.max().unwrap_or(now)));
         }
         Ok(())
     }

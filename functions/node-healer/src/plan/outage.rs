@@ -1,6 +1,6 @@
 //! Which Nodes are silent, and whether so many are that the machines are unlikely to be at fault.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use steward_core::Outcome;
@@ -25,14 +25,13 @@ pub fn silent_nodes(facts: &Facts, now: Timestamp) -> impl Iterator<Item = &Node
     facts.nodes.iter().filter(move |node| is_silent(node, now))
 }
 
-/// When the Node came back, if that was within `silentFor`.
+/// When the Node came back, if that was less than `wait` ago.
 pub fn recently_back(
     node: &NodeSummary,
-    settings: &HealSettings,
+    wait: SignedDuration,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    let is_recent =
-        |time: &Timestamp| *time <= now && now.duration_since(*time) < settings.silent_for;
+    let is_recent = |time: &Timestamp| *time <= now && now.duration_since(*time) < wait;
     node.back_since.filter(is_recent)
 }
 
@@ -47,11 +46,16 @@ impl<'a> Outages<'a> {
         Self::counting(facts, settings, |node| is_silent(node, now))
     }
 
-    /// The holds that were in force within `silentFor`, as the Nodes that have come back since show.
+    /// The holds that were in force within `wait`, as the Nodes that have come back since show.
     /// The ledger may lack them, since a partition can cut the healer off too.
-    pub fn recent(facts: &'a Facts, settings: &HealSettings, now: Timestamp) -> Self {
+    pub fn recent(
+        facts: &'a Facts,
+        settings: &HealSettings,
+        wait: SignedDuration,
+        now: Timestamp,
+    ) -> Self {
         Self::counting(facts, settings, |node| {
-            is_silent(node, now) || recently_back(node, settings, now).is_some()
+            is_silent(node, now) || recently_back(node, wait, now).is_some()
         })
     }
 
@@ -85,12 +89,19 @@ impl<'a> Outages<'a> {
         }
     }
 
-    /// Records which holds are in force, and when the others were first seen to be over.
-    pub fn record(&self, ledger: &mut Ledger, silent_for: SignedDuration, now: Timestamp) {
+    /// Records that these holds and the `ebs_holds` are in force, and when the others were first
+    /// seen to be over.
+    pub fn record(
+        &self,
+        ledger: &mut Ledger,
+        ebs_holds: BTreeSet<String>,
+        keep_for: SignedDuration,
+        now: Timestamp,
+    ) {
         const IN_FORCE: Hold = Hold { ended: None };
         let ended = |hold: Hold| {
             let ended = hold.ended.unwrap_or(now);
-            (now.duration_since(ended) < silent_for).then_some(Hold { ended: Some(ended) })
+            (now.duration_since(ended) < keep_for).then_some(Hold { ended: Some(ended) })
         };
         ledger.cluster_hold = match self.cluster {
             Some(_) => Some(IN_FORCE),
@@ -98,7 +109,8 @@ impl<'a> Outages<'a> {
         };
         let earlier = std::mem::take(&mut ledger.zone_holds).into_iter();
         let earlier = earlier.filter_map(|(zone, hold)| Some((zone, ended(hold)?)));
-        let in_force = self.zones.keys().map(|zone| (zone.to_string(), IN_FORCE));
+        let keys = self.zones.keys().map(ToString::to_string).chain(ebs_holds);
+        let in_force = keys.map(|key| (key, IN_FORCE));
         ledger.zone_holds = earlier.chain(in_force).collect();
     }
 

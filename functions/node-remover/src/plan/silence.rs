@@ -34,7 +34,8 @@ pub fn silence<'a>(
         if let Some(since) = since.filter(|_| liveness.is_known_to_run && !liveness.is_ignored) {
             let reason = format!(
                 "Kubernetes has not heard from the Node since before {since:.0}, but EC2 says \
-                 running, so its volumes can't move. If it hangs, stop or terminate the instance"
+                 running, so its volumes can't move. If it hangs, stop or terminate the instance. \
+                 node-healer does that even if EC2's checks pass, with heal.silentAloneFor: 10m"
             );
             entries.push((Some(liveness.node), Entry::new(Outcome::Silent, reason)));
         }

@@ -11,7 +11,8 @@ use steward_core::{Cause, Failure, Outcome, Requeue};
 use super::scene::{NOW, Scene, hung, verdict_if};
 use super::world::time;
 use crate::facts::Reboot;
-use crate::plan::{self, Blocker, Method, Step, is_still_valid, releases_slot};
+use crate::plan::blocker::Blocker;
+use crate::plan::{self, Method, Step, is_still_valid, releases_slot};
 
 fn down<T>() -> steward_core::Result<T> {
     Err(Failure::new(Cause::Unavailable, "down"))
@@ -193,7 +194,23 @@ fn nodes_that_have_just_come_back_show_a_hold_that_no_run_saw() {
 }
 
 #[test]
-fn only_the_setting_silent_does_without_a_failed_check() {
+fn a_node_that_others_returns_have_long_delayed_needs_attention() {
+    let after = |silent_for| {
+        let mut scene = hung(&[0]);
+        scene.silent_alone(silent_for);
+        for node in &mut scene.facts.nodes[1..3] {
+            node.back_since = Some(time(NOW));
+        }
+        scene.outcomes()
+    };
+    assert_eq!(
+        [after(900), after(901)],
+        [[Outcome::Waiting], [Outcome::HeldBack]]
+    );
+}
+
+#[test]
+fn by_default_only_the_setting_silent_does_without_a_failed_check() {
     let mut scene = hung(&[0]);
     scene.checks().instance = false;
     assert_eq!(scene.verdict(), Err(Blocker::NotImpaired));
@@ -405,6 +422,6 @@ fn an_instance_with_two_silent_nodes_uses_one_inspection() {
     scene.facts.nodes[1].instance = scene.node().instance.clone();
     scene.facts.inspections.clear();
     let Scene { facts, settings } = &scene;
-    let blocked = plan::blocked_by(&Blocker::NeedsInspection, facts, settings, time(NOW));
+    let blocked = plan::needs_inspection(facts, settings, time(NOW));
     assert_eq!(blocked.len(), 1);
 }

@@ -1,9 +1,10 @@
-//! Runs the plans through random histories of hangs, reboots, partitions, lagging checks, and runs
-//! that overlap and crash. What may be switched off is judged from the world's own truth.
+//! Runs the plans through random histories of hangs, reboots, partitions, EBS events, lagging
+//! checks, and runs that overlap and crash. What may be switched off is judged from the world's own
+//! truth.
 //!
 //! `PROPTEST_RNG_SEED` repeats a run, as it does the remover's, and `HISTORIES` sets their number.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hasher};
 
 use jiff::SignedDuration;
@@ -19,6 +20,7 @@ const HAPPENINGS: usize = 30;
 /// Lambda ends a run after this long.
 const TIMEOUT: i64 = 90;
 const HOUR: i64 = 3600;
+const EBS_WAIT: i64 = 15 * 60;
 
 struct Dice(DefaultHasher);
 
@@ -58,8 +60,11 @@ struct History {
     settings: HealSettings,
     runs: Vec<Attempt>,
     switch_offs: Vec<i64>,
-    /// When a hold on the cluster, and on each zone, was last written down as in force.
-    held: [i64; 3],
+    /// How many of them rested on silence alone, and on the attached-EBS check.
+    without_instance_check: [u64; 2],
+    /// When a hold on the cluster, on each zone, and for each zone's EBS was last written down as in
+    /// force.
+    held: [i64; 5],
 }
 
 impl History {
@@ -70,6 +75,9 @@ impl History {
         let settings = HealSettings {
             when: dice.pick(&[WhenToHeal::Impaired, WhenToHeal::Silent]),
             silent_for: SignedDuration::from_secs(dice.pick(&[60, 180])),
+            silent_alone_for: dice
+                .pick(&[None, None, Some(300), Some(1200)])
+                .map(SignedDuration::from_secs),
             max_at_once: dice.pick(&[1, 1, 2]),
             max_per_hour: dice.pick(&[1, 2, 3]),
             max_silent_percent: dice.pick(&[20, 50, 100]),
@@ -90,7 +98,8 @@ impl History {
             settings,
             runs: Vec::new(),
             switch_offs: Vec::new(),
-            held: [-HOUR; 3],
+            without_instance_check: [0; 2],
+            held: [-HOUR; 5],
         };
         for _ in 0..=history.dice.below(7) {
             history.launch(-HOUR);
@@ -129,9 +138,9 @@ impl History {
         let (now, until) = (world.now, world.now + dice.pick(&[20, 45, 70, 150, 400]));
         let chosen = dice.below(world.hosts.len());
         let host = &mut world.hosts[chosen];
-        match dice.below(32) {
+        match dice.below(36) {
             // Nothing else happens to a machine while EC2 is restarting it.
-            0..=5 | 24 if now < host.restarting_until => {}
+            0..=5 | 24..=27 if now < host.restarting_until => {}
             0..=3 if !host.is_hung => {
                 host.is_hung = true;
                 host.impaired = (
@@ -153,6 +162,20 @@ impl History {
                 if !is_recovery {
                     let (opened, completed) = (dice.pick(&[0, 3000]), dice.pick(&[60, 1200]));
                     host.announced = Some((now - opened, now + completed));
+                }
+            }
+            // Its kubelet dies, and every check passes.
+            25 => host.is_hung = true,
+            // Its root volume fails for good.
+            26 if !host.is_hung => {
+                (host.is_hung, host.ebs_impaired) = (true, (now + dice.pick(&[30, 255]), i64::MAX))
+            }
+            // Volumes stall across its zone, and silence it. The checks may pass before it is back.
+            27 => {
+                let (zone, end) = (host.zone, now + dice.pick(&[400, 1000, 2500]));
+                host.quiet_until = host.quiet_until.max(end + dice.pick(&[0, 60]));
+                for host in world.hosts.iter_mut().filter(|it| it.zone == zone) {
+                    host.ebs_impaired = (now, end.max(host.ebs_impaired.1));
                 }
             }
             // Its kubelet restarts, or it is cut off.
@@ -222,7 +245,7 @@ impl History {
     /// Does what the executor does for one step. Returns whether the run goes on.
     fn advance(&mut self, run: &mut Attempt, call: Ec2Call) -> bool {
         let now = time(self.world.now);
-        let facts = |world: &World| world.facts(run.ledger.clone(), BTreeSet::new());
+        let facts = |world: &World| world.facts(run.ledger.clone());
         let Some(steps) = &mut run.steps else {
             let steps = plan::cluster(&facts(&self.world), &self.settings, now)
                 .0
@@ -262,11 +285,9 @@ impl History {
             return false;
         }
         let zones = ZONES.map(|zone| ledger.zone_holds.get(zone).copied());
-        for (held, hold) in self
-            .held
-            .iter_mut()
-            .zip([ledger.cluster_hold, zones[0], zones[1]])
-        {
+        let ebs = ZONES.map(|zone| ledger.zone_holds.get(&format!("{zone}/ebs")).copied());
+        let holds = [ledger.cluster_hold, zones[0], zones[1], ebs[0], ebs[1]];
+        for (held, hold) in self.held.iter_mut().zip(holds) {
             if hold.is_some_and(|hold| hold.ended.is_none()) {
                 *held = run.started;
             }
@@ -278,11 +299,7 @@ impl History {
     }
 
     fn host(&self, remediation: &Remediation) -> &Host {
-        self.world
-            .hosts
-            .iter()
-            .find(|host| host.id == remediation.node.instance)
-            .unwrap()
+        self.world.host(&remediation.node.instance)
     }
 
     fn switch_off(&mut self, remediation: &Remediation) {
@@ -303,6 +320,10 @@ impl History {
         if host.switched_off.is_none() {
             host.switched_off = Some(off);
             self.switch_offs.push(now);
+            let causes = ["silentAloneFor", "attached-EBS"];
+            for (count, cause) in self.without_instance_check.iter_mut().zip(causes) {
+                *count += u64::from(remediation.reason.contains(cause));
+            }
         }
         let going_down = hosts
             .iter()
@@ -319,8 +340,20 @@ impl History {
     /// The setting's conditions and the holds but for the budget, as the manual has them. A hold
     /// counts if it was written down before the run that `started`.
     fn may_be_switched_off(&self, host: &Host, started: i64) -> Result<(), String> {
-        let (now, silent_for) = (self.world.now, self.settings.silent_for.as_secs());
+        let now = self.world.now;
         let checks = host.checks(now);
+        let needs_more = self.settings.when == WhenToHeal::Impaired && !checks.instance;
+        let alone = self.settings.silent_alone_for.map(|it| it.as_secs());
+        let longer = alone
+            .into_iter()
+            .chain(checks.attached_ebs.then_some(EBS_WAIT));
+        let wait = match longer.min() {
+            _ if !needs_more => self.settings.silent_for.as_secs(),
+            Some(wait) => wait,
+            None => return Err(format!("{}: no check has failed", host.id)),
+        };
+        let is_stalled = |it: &&Host| it.zone == host.zone && it.fails_ebs_check(now);
+        let stalled: Vec<_> = self.world.with_nodes().filter(is_stalled).collect();
         let is_down = now < self.world.ec2_down_until;
         let count = |zone: Option<usize>| {
             let runs = |it: &&Host| {
@@ -335,23 +368,26 @@ impl History {
                 .collect();
             // Those that are recently back count, whether or not any run saw them silent.
             let was_silent = |it: &Host| {
-                let is_silent = it.unknown_since.is_some() && now - it.renewed + it.skew > 40;
-                is_silent || it.back_since.is_some_and(|back| now - back < silent_for)
+                it.is_silent(now) || it.back_since.is_some_and(|back| now - back < wait)
             };
             (all.iter().filter(|it| was_silent(it)).count(), all.len())
         };
         let ((silent, running), (silent_here, running_here)) =
             (count(None), count(Some(host.zone)));
         let is_metal = host.kind == Kind::BareMetal;
-        let was_held = |held: i64| held < started && now - held < silent_for;
+        let was_held = |held: i64| held < started && now - held < wait;
         let objections = [
             (
-                now - host.renewed < silent_for,
+                now - host.renewed < wait,
                 "it has not been silent for long enough",
             ),
             (
-                self.settings.when == WhenToHeal::Impaired && !checks.instance,
-                "no check has failed",
+                needs_more && stalled.len() > 1 && stalled.iter().any(|it| it.is_silent(now)),
+                "its zone has an EBS event",
+            ),
+            (
+                needs_more && was_held(self.held[3 + host.zone]),
+                "an EBS event has just ended",
             ),
             (
                 !matches!(
@@ -428,12 +464,14 @@ fn only_what_may_be_is_switched_off_and_every_hung_machine_that_may_be_is() {
         setting("PROPTEST_RNG_SEED", 0),
         setting("HISTORIES", HISTORIES),
     );
-    let mut in_turmoil = 0;
+    let (mut in_turmoil, mut by_silence, mut by_ebs) = (0, 0, 0);
     for number in 0..histories {
         let mut history = History::new(seed, number);
         let run = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             (0..HAPPENINGS).for_each(|_| history.happen());
             in_turmoil += history.switch_offs.len() as u64;
+            by_silence += history.without_instance_check[0];
+            by_ebs += history.without_instance_check[1];
             history.finish_in_peace();
         }));
         assert!(
@@ -444,8 +482,9 @@ fn only_what_may_be_is_switched_off_and_every_hung_machine_that_may_be_is() {
         );
     }
     println!("{histories} histories, with {in_turmoil} switch-offs before the peace");
+    println!("{by_silence} rested on silence alone, and {by_ebs} on the attached-EBS check");
     assert!(
-        in_turmoil > histories / 10,
+        in_turmoil > histories / 10 && by_silence.min(by_ebs) > histories / 1000,
         "the histories hardly test a switch-off"
     );
 }

@@ -1,5 +1,6 @@
 //! Each guard by itself, and all of them together in random histories.
 
+mod evidence;
 mod guards;
 mod histories;
 mod scene;

@@ -7,8 +7,9 @@ use steward_core::plan::Plan;
 
 use super::world::{Host, Kind, World, time};
 use crate::facts::{Facts, Inspection, Machine, NodeSummary, StatusChecks};
+use crate::plan::blocker::Blocker;
 use crate::plan::guards::Guards;
-use crate::plan::{self, Blocker, Method, Step};
+use crate::plan::{self, Method, Step};
 
 pub const NOW: i64 = 300;
 
@@ -30,7 +31,7 @@ pub fn hung(numbers: &[usize]) -> Scene {
     }
     world.wait(NOW);
     Scene {
-        facts: world.facts(Ledger::default(), [].into()),
+        facts: world.facts(Ledger::default()),
         settings: HealSettings::default(),
     }
 }
@@ -61,6 +62,24 @@ impl Scene {
             .flatten()
             .next()
             .unwrap()
+    }
+
+    /// Makes the first machine pass EC2's instance check, after so many seconds of silence.
+    pub fn silent_alone(&mut self, seconds: i64) {
+        self.checks().instance = false;
+        self.node().lease.as_mut().unwrap().renewed = time(NOW - seconds);
+        self.node().unknown_since = Some(time(NOW - seconds + 40));
+    }
+
+    /// Makes the first machine fail the attached-EBS check, and these others with it.
+    pub fn fail_ebs(&mut self, others: &[usize]) {
+        self.checks().attached_ebs = true;
+        for (number, node) in self.facts.nodes.iter().enumerate() {
+            let fails = number == 0 || others.contains(&number);
+            self.facts
+                .ebs_checks
+                .insert(node.instance.clone(), Ok(fails));
+        }
     }
 
     /// Reserves a slot for one of the machines.

@@ -1,8 +1,6 @@
 //! A small cluster with its machines, for the histories. It knows the truth, and tells the healer
 //! only what Kubernetes and EC2 would.
 
-use std::collections::BTreeSet;
-
 use jiff::{SignedDuration, Timestamp};
 use steward_core::config::{NodeSettings, WhenStopped};
 use steward_core::instance::{InstanceId, State};
@@ -11,7 +9,7 @@ use steward_core::{Cause, Failure};
 use steward_nodes::lease::Lease;
 
 use crate::facts::{Facts, Inspection, Machine, NodeSummary, Reboot, StatusChecks};
-use crate::plan::{needs_machines, needs_nodes};
+use crate::plan::{needs_ebs_checks, needs_machines, needs_nodes};
 
 pub const ZONES: [&str; 2] = ["a", "b"];
 const RENEW_EVERY: i64 = 10;
@@ -64,6 +62,8 @@ pub struct Host {
     pub quiet_until: i64,
     /// From when to when a status check fails, and whether it is the host's.
     pub impaired: (i64, i64, bool),
+    /// From when to when the attached-EBS check fails.
+    pub ebs_impaired: (i64, i64),
     /// EC2 itself is rebooting or recovering it until then.
     pub restarting_until: i64,
     /// When the window of a scheduled reboot opened, and when EC2 calls the event completed.
@@ -112,6 +112,7 @@ impl Host {
             is_hung: false,
             quiet_until: 0,
             impaired: (0, 0, false),
+            ebs_impaired: (0, 0),
             restarting_until: i64::MIN,
             announced: None,
             switched_off: None,
@@ -133,12 +134,22 @@ impl Host {
         StatusChecks {
             instance,
             system: instance && system,
+            attached_ebs: self.fails_ebs_check(now),
             reboots: Vec::from_iter(self.announced.map(|(opened, completed)| Reboot {
                 not_before: time(opened),
                 not_after: None,
                 is_completed: now >= completed,
             })),
         }
+    }
+
+    pub fn fails_ebs_check(&self, now: i64) -> bool {
+        let (from, until) = self.ebs_impaired;
+        (from..until).contains(&now) && self.state(now) == State::Running
+    }
+
+    pub fn is_silent(&self, now: i64) -> bool {
+        self.unknown_since.is_some() && now - self.renewed + self.skew > 40
     }
 
     fn summary(&self) -> NodeSummary {
@@ -201,7 +212,7 @@ impl World {
     }
 
     /// What `observe` would find, given the ledger that it read first.
-    pub fn facts(&self, ledger: Ledger, failed: BTreeSet<InstanceId>) -> Facts {
+    pub fn facts(&self, ledger: Ledger) -> Facts {
         let now = time(self.now);
         let oldest_lease = self
             .with_nodes()
@@ -210,7 +221,6 @@ impl World {
         let mut facts = Facts {
             ledger,
             oldest_lease,
-            failed,
             remover: match self.remover {
                 Remover::Fences => Some(NodeSettings::default()),
                 Remover::Ignores => Some(NodeSettings {
@@ -231,7 +241,7 @@ impl World {
                     .insert(id, Err(Failure::new(Cause::Unavailable, "")));
                 continue;
             }
-            let host = self.hosts.iter().find(|host| host.id == id).unwrap();
+            let host = self.host(&id);
             let machine = Machine {
                 state: host.state(self.now),
                 launched: time(host.launched),
@@ -252,6 +262,18 @@ impl World {
             facts.inspections.insert(id.clone(), Ok(inspection));
             facts.machines.insert(id, Ok(Some(machine)));
         }
+        let ebs_check = |node: &NodeSummary| {
+            let fails = self.host(&node.instance).fails_ebs_check(self.now);
+            (node.instance.clone(), Ok(fails))
+        };
+        facts.ebs_checks = needs_ebs_checks(&facts, now)
+            .into_iter()
+            .map(ebs_check)
+            .collect();
         facts
+    }
+
+    pub fn host(&self, id: &InstanceId) -> &Host {
+        self.hosts.iter().find(|host| host.id == *id).unwrap()
     }
 }
