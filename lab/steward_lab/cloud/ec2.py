@@ -1,6 +1,7 @@
 """Instances that pass through every state, send events, and can be forgotten; and an API that lags and throttles."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from ..clock import Clock, rfc3339
@@ -26,6 +27,8 @@ class Ec2:
         self.instances: dict[str, Instance] = {}
         # How many seconds the API is behind the events.
         self.lag = 0.0
+        # Each is called before an instance enters a state.
+        self.before_each_state: list[Callable[[Instance, str], None]] = []
         self.health = Health(clock, self.enter)
         self.disrupted_zones: set[str] = set()
         self._limits: dict[object, TokenBucket] = defaultdict(lambda: TokenBucket(clock, CALLS_A_SECOND, BURST))
@@ -43,6 +46,8 @@ class Ec2:
     def enter(self, instance: Instance, *states: str) -> None:
         instance.stale = (self._shown_state(instance), self.clock.now() + self.lag)
         for state in states:
+            for listener in self.before_each_state:
+                listener(instance, state)
             instance.state = state
             if state == "pending":
                 instance.launched, instance.hung_at = self.clock.now(), None

@@ -34,6 +34,11 @@ class Message:
     receives: int = 0
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
+    def age_by(self, seconds: float) -> None:
+        """For a wait that a test skips."""
+        self.sent -= seconds
+        self.first_received = self.first_received and self.first_received - seconds
+
 
 class Queue:
     def __init__(self, arn: str, properties: dict[str, Any], clock: Clock) -> None:
@@ -60,6 +65,7 @@ class Queue:
                 if message.receives >= self.max_receives:
                     self.dead_letters.append(self.messages.pop(message.id))
                     continue
+                message.age_by(max(0, message.visible_at - now))
                 message.receives += 1
                 message.first_received = message.first_received or now
                 message.visible_at = now + self.visibility

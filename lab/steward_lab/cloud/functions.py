@@ -38,6 +38,8 @@ class Function:
         self.timeout: float = properties["Timeout"]
         self.command: Sequence[str | Path] | None = None
         self.env: dict[str, str] = {"AWS_REGION": region, **properties["Environment"]["Variables"]}
+        # A batch of one is common, however many messages are waiting.
+        self.largest_batch: int | None = None
         self.history: list[Invocation] = []
         self._processes: list[Process] = []
 
@@ -69,7 +71,8 @@ class Function:
 
     def deliver(self, process: Process | None = None, within: float = MAX_REQUEUE_SECONDS) -> Invocation | None:
         """One batch, as Lambda's poller would pass it on. It skips a wait of up to `within` seconds, and no longer."""
-        records = self.queue.receive(self.properties["Events"]["Queue"]["Properties"]["BatchSize"], within)
+        most = self.largest_batch or self.properties["Events"]["Queue"]["Properties"]["BatchSize"]
+        records = self.queue.receive(most, within)
         if not records:
             return None
         invocation = self.invoke({"Records": records}, process)

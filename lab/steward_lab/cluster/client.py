@@ -15,6 +15,7 @@ RESOURCES = {
     "csinodes": ("apis/storage.k8s.io/v1", None),
     "daemonsets": ("apis/apps/v1", "default"),
     "deployments": ("apis/apps/v1", "default"),
+    "endpointslices": ("apis/discovery.k8s.io/v1", "default"),
     "events": ("api/v1", "default"),
     "jobs": ("apis/batch/v1", "default"),
     "leases": ("apis/coordination.k8s.io/v1", "kube-node-lease"),

@@ -36,6 +36,8 @@ SHORT_TIMERS: dict[str, dict[str, Any]] = {
         "pvclaimbinder-sync-period": "1s",
     },
 }
+# It only shortens the set-up: a claim that misses its volume waits for this resync, by default 15 s.
+QUICK_BINDING = {"kube-controller-manager": {"pvclaimbinder-sync-period": "1s"}}
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",

@@ -1,4 +1,4 @@
-"""Simulated kubelets and a simulated EBS attacher. Nothing runs: they only report the status that real ones would."""
+"""Simulated kubelets. Nothing runs: they only report the status that real ones would."""
 
 import threading
 import time
@@ -8,18 +8,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-import urllib3
-
 from ..clock import rfc3339
 from ..cloud.instance import Instance
 from ..processes import wait_for
 from . import objects
+from .attacher import Attacher
 from .client import Kube, KubeError, Object
+from .control_loop import ControlLoop
 
 LEASE_EVERY = 2
 FINISHED = ("Succeeded", "Failed")
 # The exit codes of a container that was sent SIGTERM, and of one that the runtime finds dead after a boot.
 TERMINATED, REBOOTED = 143, 255
+TERMINATED_BY_KUBELET = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
 
 
 class Start(NamedTuple):
@@ -32,17 +33,20 @@ class Container(NamedTuple):
     started: float
 
 
-class Volume(NamedTuple):
-    """A PersistentVolume that must be attached, and its name in a Node's `volumesInUse`."""
+def system_uuid(instance: Instance) -> str:
+    """Nitro's begin with "ec2". An instance keeps its own across stops and reboots."""
+    return "ec2" + str(uuid.uuid5(uuid.NAMESPACE_OID, instance.id))[3:]
 
-    name: str
-    in_use_as: str
+
+def _healthy_conditions() -> list[Object]:
+    absent = objects.ready_condition("False", time.time())
+    pressures = [absent | {"type": f"{kind}Pressure"} for kind in ("Memory", "Disk", "PID")]
+    return [objects.ready_condition("True", time.time()), *pressures]
 
 
 class Machines:
     def __init__(self, kube: Kube) -> None:
         self.kube = kube
-        self.detach_seconds = 0.0
         # How long each pod takes to stop, by name. Others stop at once.
         self.stop_seconds: dict[str, float] = {}
         # The readiness probe of every running pod. It is run at least once a second.
@@ -52,25 +56,23 @@ class Machines:
         self.frozen: set[str] = set()
         # Where and when pods have started, by their label `app`. Reading this puts no load on the API server.
         self.starts: dict[str, list[Start]] = {}
-        self._deleted_at: dict[str, float] = {}
-        self._is_counting_down = False
         self._reboots: Counter[str] = Counter()
         # The boot ID that each kubelet last reported, and the machines that were up in the last round.
         self._node_boots: dict[str, str] = {}
         self._were_up: list[str] = []
         # By the pod's UID.
         self._containers: dict[str, Container] = {}
-        self._volumes: dict[str, set[Volume]] = {}
-        self._changed, self._closed = threading.Event(), threading.Event()
-        self._workers = [self._repeat(self._send_heartbeats), self._repeat(self._reconcile)]
-        for resource in ("pods", "volumeattachments"):
-            threading.Thread(target=self._watch, args=[resource], daemon=True).start()
+        self._volumes: dict[str, set[str]] = {}
+        self.attacher = Attacher(kube, self.instances)
+        self._loop = ControlLoop(kube, ["pods", "nodes"], self._reconcile, lambda: self.up() != self._were_up)
+        self._heartbeats = threading.Thread(target=self._send_heartbeats, daemon=True)
+        self._loop.start()
+        self._heartbeats.start()
 
     def join(self, name: str, instance: Instance) -> Instance:
         boot_id = self._boot_id(instance)
-        # Nitro's system UUIDs begin with "ec2". An instance keeps its own across stops and reboots.
-        system_uuid = "ec2" + str(uuid.uuid5(uuid.NAMESPACE_OID, instance.id))[3:]
-        status: Object = {"nodeInfo": {"systemUUID": system_uuid, "bootID": boot_id}}
+        status: Object = {"nodeInfo": {"systemUUID": system_uuid(instance), "bootID": boot_id}}
+        status["conditions"] = _healthy_conditions()
         if instance.private_ip:
             status["addresses"] = [{"type": "InternalIP", "address": instance.private_ip}]
         labels = {objects.HOSTNAME: name, objects.ZONE: instance.zone}
@@ -87,6 +89,16 @@ class Machines:
         It is back at once, unless it is `frozen`."""
         self._reboots[self.instances[name].id] += 1
 
+    def shut_down_gracefully(self, name: str) -> None:
+        """The kubelet reports that the Node is NotReady and that its pods have ended. It is gone before it would
+        report their volumes as no longer in use."""
+        self.frozen.add(name)
+        self.kube.patch("nodes", name, status={"conditions": [objects.ready_condition("False", time.time())]})
+        for pod in self.kube.all("pods"):
+            if pod["spec"].get("nodeName") == name and pod["status"]["phase"] not in FINISHED:
+                pod["status"]["conditions"].append(TERMINATED_BY_KUBELET)
+                self._report_end(pod, TERMINATED)
+
     def start_stateful_set(self, name: str, on: dict[str, Instance], seconds: float = 90) -> str:
         """Joins these machines, and returns the Node on which the pod NAME-0 comes up with its volume."""
         for node, instance in on.items():
@@ -95,9 +107,7 @@ class Machines:
         return self.await_start(f"{name}-0", seconds)
 
     def await_start(self, pod_name: str, seconds: float = 90) -> str:
-        """The Node of a pod with a volume. A real kubelet starts it only once the attach is on the Node's record."""
         node: str = wait_for("the pod to start", lambda: self.running_on(pod_name), seconds)
-        wait_for("the attach to be on record", lambda: self.kube.get("nodes", node)["status"].get("volumesAttached"))
         return node
 
     def running_on(self, pod_name: str) -> str | None:
@@ -126,75 +136,31 @@ class Machines:
         self._report_end(pod, exit_code=0)
 
     def close(self) -> None:
-        self._closed.set()
-        self._changed.set()
-        for worker in self._workers:
-            worker.join()
-
-    def _repeat(self, step: Callable[[], None]) -> threading.Thread:
-        def loop() -> None:
-            while not self._closed.is_set():
-                # The object has changed or gone. The next round sees how.
-                with suppress(KubeError):
-                    step()
-
-        thread = threading.Thread(target=loop, daemon=True)
-        thread.start()
-        return thread
-
-    def _watch(self, resource: str) -> None:
-        with suppress(urllib3.exceptions.HTTPError):
-            for _ in self.kube.watch(resource):
-                self._changed.set()
-                if self._closed.is_set():
-                    return
+        self._loop.close()
+        self._heartbeats.join()
+        self.attacher.close()
 
     def _send_heartbeats(self) -> None:
         # Aligned to the clock, so that two clusters that lose a machine together also notice it together.
-        self._closed.wait(LEASE_EVERY - time.monotonic() % LEASE_EVERY)
-        for name in self.up():
-            with suppress(KubeError):
-                self._heartbeat(name)
+        while not self._loop.closed.wait(LEASE_EVERY - time.monotonic() % LEASE_EVERY):
+            for name in self.up():
+                with suppress(KubeError):
+                    self._heartbeat(name)
 
     def _heartbeat(self, node: str) -> None:
         objects.renew_lease(self.kube, node)
         if not objects.has_condition(self.kube.get("nodes", node), "Ready") and node in self.up():
-            self.kube.patch("nodes", node, status={"conditions": [objects.ready_condition("True", time.time())]})
+            self.kube.patch("nodes", node, status={"conditions": _healthy_conditions()})
 
     def _reconcile(self) -> None:
-        # The watches report everything but the end of a delay, the start of a machine and a probe's result.
-        for _ in range(10):
-            if self._changed.wait(0.1) or self._is_counting_down or self.up() != self._were_up:
-                break
-        self._changed.clear()
-        self._is_counting_down, self._were_up = False, self.up()
-        attachments, pods = self.kube.all("volumeattachments"), self.kube.all("pods")
-        for attachment in attachments:
-            with suppress(KubeError):
-                self._attacher(attachment)
+        self._were_up = self.up()
+        statuses = {node["metadata"]["name"]: node["status"] for node in self.kube.all("nodes")}
+        pods = self.kube.all("pods")
         for name in self.up():
-            attached = [it for it in attachments if it["spec"]["nodeName"] == name and it["status"]["attached"]]
-            volumes = {it["spec"]["source"]["persistentVolumeName"] for it in attached}
             with suppress(KubeError):
-                self._kubelet(name, [pod for pod in pods if pod["spec"].get("nodeName") == name], volumes)
+                self._kubelet(name, [it for it in pods if it["spec"].get("nodeName") == name], statuses.get(name, {}))
 
-    def _has_waited(self, metadata: Object, seconds: float) -> bool:
-        since = self._deleted_at.setdefault(metadata["uid"], time.monotonic())
-        has_waited = time.monotonic() >= since + seconds
-        self._is_counting_down |= not has_waited
-        return has_waited
-
-    def _attacher(self, attachment: Object) -> None:
-        metadata, instance = attachment["metadata"], self.instances.get(attachment["spec"]["nodeName"])
-        if "deletionTimestamp" in metadata:
-            if self._has_waited(metadata, self.detach_seconds):
-                self.kube.strip_finalizers("volumeattachments", metadata["name"])
-        elif instance and not attachment["status"]["attached"]:
-            marks = {"annotations": {objects.NODE_ID: instance.id}, "finalizers": [objects.ATTACHER_FINALIZER]}
-            self.kube.patch("volumeattachments", metadata["name"], metadata=marks)
-            self.kube.patch("volumeattachments", metadata["name"], status={"attached": True})
-
-    def _kubelet(self, node: str, pods: list[Object], attached: set[str]) -> None:
+    def _kubelet(self, node: str, pods: list[Object], status: Object) -> None:
         boot_id = self._boot_id(self.instances[node])
         if self._node_boots[node] != boot_id:
             # The volumes of pods that were deleted in the meantime are no longer mounted.
@@ -206,13 +172,13 @@ class Machines:
             # One pod's conflict must not hold up the others. The next round sees what changed.
             with suppress(KubeError):
                 if node in self.up():
-                    self._sync_pod(node, pod, pods, attached)
+                    self._sync_pod(node, pod, pods, status)
 
-    def _sync_pod(self, node: str, pod: Object, pods: list[Object], attached: set[str]) -> None:
+    def _sync_pod(self, node: str, pod: Object, pods: list[Object], status: Object) -> None:
         """`pods` are those of the Node. One that ends is taken from it, so that its volumes stay unmounted."""
         metadata, phase, was_rebooted = pod["metadata"], pod["status"]["phase"], self._was_rebooted(pod)
         if "deletionTimestamp" in metadata:
-            if was_rebooted or self._has_waited(metadata, self.stop_seconds.get(metadata["name"], 0)):
+            if was_rebooted or self._loop.has_waited(metadata["uid"], self.stop_seconds.get(metadata["name"], 0)):
                 self._end(node, pod, pods, exit_code=REBOOTED if was_rebooted else TERMINATED)
                 self.kube.delete("pods", metadata["name"], preconditions={"uid": metadata["uid"]})
         elif phase in FINISHED:
@@ -221,10 +187,11 @@ class Machines:
             self._end(node, pod, pods, exit_code=REBOOTED)
         elif phase == "Pending" or was_rebooted:
             volumes = self._volumes_of(pod)
-            if volumes is not None and {volume.name for volume in volumes} <= attached:
+            # A kubelet reports a volume as in use first, and mounts it once the Node's status says that it is attached.
+            if volumes and not volumes <= set(status.get("volumesInUse", [])):
+                self._report_volumes(node, pods)
+            if volumes is not None and volumes <= {volume["name"] for volume in status.get("volumesAttached", [])}:
                 boot_id = self._boot_id(self.instances[node])
-                if volumes:
-                    self._report_volumes(node, pods)
                 # Without a running container, Kubernetes would take the pod for ended and detach early.
                 running = {"running": {"startedAt": rfc3339(time.time())}}
                 self._report(pod, "Running", running, self.probe(pod), int(was_rebooted))
@@ -268,11 +235,11 @@ class Machines:
 
     def _report_volumes(self, node: str, pods: list[Object], **more: Object) -> None:
         unfinished = [pod for pod in pods if pod["status"]["phase"] not in FINISHED]
-        in_use = {volume.in_use_as for pod in unfinished for volume in self._volumes_of(pod) or ()}
+        in_use = {volume for pod in unfinished for volume in self._volumes_of(pod) or ()}
         self.kube.patch("nodes", node, status={"volumesInUse": sorted(in_use), **more})
 
-    def _volumes_of(self, pod: Object) -> set[Volume] | None:
-        """Those that need an attach, which a local volume doesn't. None while one of the pod's claims has no volume."""
+    def _volumes_of(self, pod: Object) -> set[str] | None:
+        """Those that need an attach, as a Node's status names them. None while one of the claims has no volume."""
         uid = pod["metadata"]["uid"]
         if uid not in self._volumes:
             volumes = set()
@@ -284,6 +251,6 @@ class Machines:
                 if not name or not (volume := self.kube.get("persistentvolumes", name)):
                     return None
                 if csi := volume["spec"].get("csi"):
-                    volumes.add(Volume(name, objects.volume_in_use(csi["volumeHandle"], csi["driver"])))
+                    volumes.add(objects.volume_in_use(csi["volumeHandle"], csi["driver"]))
             self._volumes[uid] = volumes
         return self._volumes[uid]

@@ -77,11 +77,14 @@ def owner(kind: str) -> Object:
 
 
 def attachment(kube: Kube, volume: str, node_name: str, instance: Instance, driver: str = DRIVER) -> Object:
-    """As the attach-detach controller and the attacher leave it."""
+    """As the attach-detach controller and the attacher leave it, long after the attach."""
     metadata = {"annotations": {NODE_ID: instance.id}, "finalizers": [ATTACHER_FINALIZER]}
     spec = {"attacher": driver, "nodeName": node_name, "source": {"persistentVolumeName": volume}}
     kube.patch("nodes", node_name, status={"volumesInUse": [volume_in_use(volume, driver)]})
-    return kube.create("volumeattachments", volume, metadata=metadata, spec=spec)
+    kube.create("volumeattachments", volume, metadata=metadata, spec=spec)
+    kube.patch("volumeattachments", volume, status={"attached": True})
+    # The API server's own record of the writes would say that they were made just now.
+    return kube.patch("volumeattachments", volume, metadata={"managedFields": [{}]})
 
 
 def detach(kube: Kube, volume: str) -> None:

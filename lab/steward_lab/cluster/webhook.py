@@ -92,6 +92,31 @@ def pod_webhook(
         plane.kube.delete("services", app)
 
 
+@contextmanager
+def deletion_webhook(plane: ControlPlane, apps: list[str], is_up: Callable[[str], bool]) -> Iterator[None]:
+    """It fails closed on deletions of pods with these labels `app`, and responds only while `is_up` for the app."""
+    is_loaded = threading.Event()
+
+    def review(request: Request) -> Response:
+        is_loaded.set()
+        body = json.loads(request.body)
+        asked = body.pop("request")
+        app = asked["oldObject"]["metadata"]["labels"]["app"]
+        if app != PROBE and not is_up(app):
+            raise ConnectionError
+        return Response.json(body | {"response": {"uid": asked["uid"], "allowed": True}})
+
+    def probe() -> bool:
+        objects.pod(plane.kube, PROBE, PROBE, {"labels": {"app": PROBE}})
+        plane.kube.delete("pods", PROBE)
+        return is_loaded.is_set()
+
+    chosen = {"matchExpressions": [{"key": "app", "operator": "In", "values": [*apps, PROBE]}]}
+    webhook = {"rules": [_rule("DELETE", "pods")], "objectSelector": chosen, "failurePolicy": "Fail"}
+    with _registered(plane, "validating", "deletions", webhook, review, probe):
+        yield
+
+
 def _rule(operation: str, resource: str) -> Object:
     return {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}
 

@@ -6,6 +6,7 @@ from contextlib import closing
 
 from .. import command, tools
 from ..cloud.instance import worker_tags
+from ..cluster.attacher import EbsSeconds
 from ..cluster.control_plane import ControlPlane
 from ..cluster.machines import Machines
 from ..processes import wait_for
@@ -32,7 +33,8 @@ def main() -> None:
     with closing(ControlPlane(controllers=True)) as plane, World() as world, closing(Machines(plane.kube)) as machines:
         world.cluster("demo", plane, endpoint=plane.url)
         stack = world.deploy(config=MIN_WAIT, ClusterName="demo", EnableNodeDrainer="true", EnableNodeHealer="true")
-        machines.detach_seconds, machines.stop_seconds["db-0"] = DETACH_SECONDS, STOP_SECONDS
+        machines.attacher.seconds = EbsSeconds(detach=DETACH_SECONDS, live_detach=DETACH_SECONDS)
+        machines.stop_seconds["db-0"] = STOP_SECONDS
         machines.start_stateful_set("db", world.workers(4, tags=TAGS))
         print(PREAMBLE)
         timeline = Timeline(plane.kube)

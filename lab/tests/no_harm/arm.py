@@ -16,8 +16,6 @@ CLUSTER = "prod"
 TAGS = {"aws:eks:cluster-name": CLUSTER, f"kubernetes.io/cluster/{CLUSTER}": "owned"}
 # Each machine's zone. `home` is alone in its own, until an event launches its `successor`.
 ZONES = {"home": "a", "second": "b", "third": "c", "successor": "a"}
-# The cloud controller manager's own.
-DEAD_NODE_PERIOD = 5
 
 
 class Arm(ExitStack):
@@ -36,7 +34,7 @@ class Arm(ExitStack):
         objects.clear(self.kube)
         self.machines = self.enter_context(closing(Machines(self.kube)))
         self.machines.probe = self._probe
-        self.enter_context(deleting_dead_nodes(self.machines, DEAD_NODE_PERIOD))
+        self.enter_context(deleting_dead_nodes(self.kube, self.machines.instances))
         self.launch("home")
         for workload in self.workloads.values():
             workload.create()
