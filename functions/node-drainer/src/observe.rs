@@ -4,12 +4,15 @@ use std::collections::HashMap;
 
 use aws_sdk_ec2::types::{EventCode, Filter, InstanceStatusEvent};
 use futures::future::try_join_all;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use kube::api::ListParams;
 use steward_access::aws::aws_failure;
 use steward_access::kube::Kube;
 use steward_core::instance::InstanceId;
-use steward_core::marks::Exclusion;
+use steward_core::marks::{EXCLUSION_LABEL, Exclusion};
+use steward_core::rights::{GET_NODE, LIST_PODS};
 use steward_core::{Cause, Failure, Result, iam};
 use steward_nodes::attachments;
 use steward_nodes::cluster::IndexedCluster;
@@ -66,6 +69,51 @@ pub async fn instances(ec2: &Instances, nodes: impl Iterator<Item = &NodeFacts>)
 /// Not from the API server's cache: a pod that it missed would count as gone.
 pub async fn pods(kube: &Kube, node: &NodeFacts) -> Result<Vec<PodFacts>> {
     pods::on_node(kube, &node.name, ListParams::default()).await
+}
+
+/// The UIDs of those of the pods that bypassed the scheduler. Its binding leaves no managed field, so
+/// a manager of `nodeName` created the pod with it.
+pub async fn created_with_node_name(kube: &Kube, pods: Vec<&PodFacts>) -> Result<Vec<String>> {
+    let lists = pods.into_iter().map(async |pod| {
+        // The drainer has no right to get a pod.
+        let params = ListParams::default().fields(&format!("metadata.name={}", pod.name));
+        let api = kube.within::<Pod>(&pod.namespace);
+        kube.call(LIST_PODS, api.list_metadata(&params)).await
+    });
+    let listed = try_join_all(lists).await?.into_iter().flatten();
+    let naming = listed.filter(|pod| {
+        managers(&pod.metadata, &["spec", "nodeName"])
+            .next()
+            .is_some()
+    });
+    Ok(naming.filter_map(|pod| pod.metadata.uid).collect())
+}
+
+/// A time by which the Node had the label that takes it out of its load balancers: the last write by
+/// the label's manager, whoever that is. `None` if the API server has no record of one.
+pub async fn excluded_at(kube: &Kube, node: &NodeFacts) -> Result<Option<Timestamp>> {
+    let api = kube.all::<Node>();
+    let node = kube.call(GET_NODE, api.get_metadata(&node.name)).await?;
+    let writes = managers(&node.metadata, &["metadata", "labels", EXCLUSION_LABEL]);
+    let earliest = writes
+        .filter_map(|write| Some(write.time.as_ref()?.0))
+        .min();
+    // The API server rounds the time down to a second.
+    Ok(earliest.and_then(|time| time.checked_add(SignedDuration::from_secs(1)).ok()))
+}
+
+/// The entries of `managedFields` that own the field at this path.
+fn managers<'a>(
+    metadata: &'a ObjectMeta,
+    path: &'a [&str],
+) -> impl Iterator<Item = &'a ManagedFieldsEntry> {
+    metadata.managed_fields.iter().flatten().filter(|entry| {
+        entry.fields_v1.as_ref().is_some_and(|fields| {
+            let mut keys = path.iter().map(|key| format!("f:{key}"));
+            keys.try_fold(&fields.0, |parent, key| parent.get(key))
+                .is_some()
+        })
+    })
 }
 
 /// The attached volumes, less those of the pods that stay, which would never detach.

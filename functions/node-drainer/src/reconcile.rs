@@ -86,7 +86,12 @@ async fn reconcile(
 
     let survey = match facts.survey.take() {
         Some(survey) => survey,
-        None => Survey::of_full_drain(observe::pods(kube, &facts.node).await?, notice),
+        None => {
+            let pods = observe::pods(kube, &facts.node).await?;
+            let newcomers = plan::newcomers(&pods, &facts.node, notice, context.now());
+            let naming_node = observe::created_with_node_name(kube, newcomers).await?;
+            Survey::of_full_drain(pods, &naming_node, notice)
+        }
     };
     let drain = Drain {
         notice,
@@ -102,6 +107,10 @@ async fn reconcile(
         }
         false => Vec::new(),
     };
+    let excluded_at = match drain.awaits_load_balancers() {
+        true => observe::excluded_at(kube, &facts.node).await?,
+        false => None,
+    };
     facts.has_evicted |= survey.has_pods_to_evict();
-    execute(applier, drain.plan(&attached)).await
+    execute(applier, drain.plan(&attached, excluded_at)).await
 }

@@ -117,6 +117,8 @@ class Drain(Scenario):
     def begin(self):
         self.function = self.stack.drainer
         self.action = self.world.cloud.autoscaling.begin(objects.worker(self.kube, "leaving", self.world.launch()))
+        # As if the scheduler had bound it. A pod that names its Node and is newer than the notice would stay.
+        self.kube.patch("pods", "leaving-pod", metadata={"managedFields": [{}]})
         # In a hook's first minute, an action that a killed run had completed would be asked about again.
         self.world.events.put(self.action.event | {"time": rfc3339(self.world.clock.now() - MINUTE)})
         self.world.traffic.on("list pods", traffic.before(self.stop_the_pod))

@@ -5,6 +5,7 @@ import itertools
 import pytest
 from helpers import HOUR, MINUTE, SWEEP, changes, is_cordoned, mark
 
+from steward_lab.clock import rfc3339
 from steward_lab.cluster import objects
 from steward_lab.traffic import before, drop, refuse
 
@@ -36,6 +37,19 @@ def test_a_node_that_registers_ten_seconds_late_is_drained(world, clock, drainer
     drainer.deliver()
 
     assert is_cordoned(kube) and evicted(traffic) == ["worker-pod"] and action.result is None
+
+
+def test_a_pod_that_the_scheduler_binds_after_the_cordon_is_evicted(world, drainer, worker, kube, traffic):
+    warning = world.ec2.spot_warning(worker())
+    world.events.put(warning | {"time": rfc3339(world.clock.now() - 5)})
+    drainer.deliver()
+    objects.pod(kube, "named", "worker")
+    kube.create("pods", "scheduled", spec={"containers": objects.CONTAINERS})
+    binding = {"metadata": {"name": "scheduled"}, "target": {"kind": "Node", "name": "worker"}}
+    kube.request("POST", kube.path("pods", "scheduled/binding"), binding)
+    drainer.deliver()
+
+    assert evicted(traffic) == ["worker-pod", "scheduled"]
 
 
 def test_it_evicts_as_kubectl_drain_does(drainer, scale_in, worker, kube, traffic):

@@ -1,4 +1,4 @@
-//! The second stage of a pass over one Node: its pods, and then their volumes.
+//! The second stage of a pass over one Node: its pods, their volumes, and then its load balancers.
 
 use std::time::Duration;
 
@@ -60,7 +60,16 @@ impl Drain<'_> {
         *self.state == DrainState::Running && self.survey.leaving.is_empty()
     }
 
-    pub fn plan(&self, attached: &[String]) -> Plan<NodeStep> {
+    /// Whether [`Self::plan`] needs the time at which the Node left its load balancers.
+    pub fn awaits_load_balancers(&self) -> bool {
+        self.awaits_volumes() && !self.notice.load_balancer_wait.is_zero()
+    }
+
+    /// Without `excluded_at`, the Node is taken to have left on its notice's first pass.
+    pub fn plan(&self, attached: &[String], excluded_at: Option<Timestamp>) -> Plan<NodeStep> {
+        let excluded_for = self
+            .now
+            .duration_since(excluded_at.unwrap_or(self.notice.first_seen));
         let Survey {
             leaving, staying, ..
         } = self.survey;
@@ -80,6 +89,14 @@ impl Drain<'_> {
                 let blocker = |volume| format!("volume {volume} is still attached");
                 let blockers = in_brief(attached.iter().map(blocker));
                 self.unfinished([NodeStep::Report(self.summary(self.is_overdue(), &blockers))])
+            }
+            _ if self.awaits_load_balancers() && excluded_for < self.notice.load_balancer_wait => {
+                let blocker = format!(
+                    "it has been out of its load balancers for {}s, and drain.loadBalancerWait is {:#}",
+                    excluded_for.as_secs().max(0),
+                    self.notice.load_balancer_wait
+                );
+                self.unfinished([NodeStep::Report(self.summary(self.is_overdue(), &blocker))])
             }
             // Its cordon was lifted before all of its evictions were allowed.
             _ if self.survey.has_pods_to_evict() => {
@@ -257,12 +274,12 @@ mod tests {
         let drain = Drain {
             notice: &spot_warning(),
             state: &DrainState::Running,
-            survey: &Survey::of_full_drain(pods, &spot_warning()),
+            survey: &Survey::of_full_drain(pods, &[], &spot_warning()),
             ends_sweep: false,
             has_evicted: false,
             now: second(seconds),
         };
-        drain.plan(attached).steps
+        drain.plan(attached, None).steps
     }
 
     #[test]
@@ -288,6 +305,34 @@ mod tests {
         );
         let named = "the deadline has passed: volume data is still attached";
         assert_eq!(steps(120), report(Outcome::DrainTimedOut, named).steps);
+    }
+
+    #[test]
+    fn the_load_balancers_are_waited_for_from_the_exclusion_and_until_the_deadline_at_most() {
+        let mut notice = spot_warning();
+        notice.load_balancer_wait = SignedDuration::from_secs(60);
+        let outcome = |excluded_at: Option<i64>, now| {
+            let drain = Drain {
+                notice: &notice,
+                state: &DrainState::Running,
+                survey: &Survey::default(),
+                ends_sweep: false,
+                has_evicted: false,
+                now: second(now),
+            };
+            match &drain.plan(&[], excluded_at.map(second)).steps[..] {
+                [NodeStep::Report(entry)] => (entry.outcome, "done"),
+                [NodeStep::Report(entry), NodeStep::Await(_)] => (entry.outcome, "again"),
+                steps => panic!("{steps:?}"),
+            }
+        };
+        let (waiting, drained) = ((Outcome::Waiting, "again"), (Outcome::Drained, "done"));
+        assert_eq!(
+            [outcome(Some(30), 89), outcome(Some(30), 90)],
+            [waiting, drained]
+        );
+        assert_eq!([outcome(None, 59), outcome(None, 60)], [waiting, drained]);
+        assert_eq!(outcome(Some(61), 120), (Outcome::DrainTimedOut, "done"));
     }
 
     #[test]
@@ -335,7 +380,7 @@ mod tests {
             now,
         };
         let outcomes = drain
-            .plan(&[])
+            .plan(&[], None)
             .steps
             .into_iter()
             .filter_map(|step| match step {

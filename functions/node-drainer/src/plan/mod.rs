@@ -29,5 +29,5 @@ pub use facts::{CapStatus, Facts};
 pub use pods::is_movable;
 pub use signal::{Notice, ScheduledEvent, Signal};
 pub use step::{HookStep, NodeStep, eviction};
-pub use survey::{Survey, waiting_for};
+pub use survey::{Survey, newcomers, waiting_for};
 pub use sweep::{last_pass, next_event, signal};

@@ -60,8 +60,9 @@ pub enum StayReason {
 /// For a machine that is certain to go. It chooses as `kubectl drain --ignore-daemonsets
 /// --delete-emptydir-data --force` does, with two departures. A finished pod holds nothing up, so it
 /// stays. So does one that came back through the cordon: evicting it would never end.
-pub fn must_go(pod: &PodFacts, notice: Timestamp) -> bool {
-    let came_back = pod.created > notice && pod.tolerates(&placement::cordon());
+/// A pod that `names_node` in its spec bypasses the scheduler, and so the cordon.
+pub fn must_go(pod: &PodFacts, names_node: bool, notice: Timestamp) -> bool {
+    let came_back = pod.created > notice && (names_node || pod.tolerates(&placement::cordon()));
     !(pod.controller == Controller::Node || pod.finished || came_back)
 }
 
@@ -258,6 +259,18 @@ mod tests {
             tolerations: vec![anything.clone()],
             ..Default::default()
         };
-        assert!(must_go(&pod(5), minute(10)) && !must_go(&pod(11), minute(10)));
+        assert!(must_go(&pod(5), false, minute(10)) && !must_go(&pod(11), false, minute(10)));
+    }
+
+    #[test]
+    fn a_pod_that_names_its_node_is_evicted_once_but_one_that_was_scheduled_late_still_goes() {
+        let goes = |created, names_node| {
+            must_go(
+                &with(|it| it.created = minute(created)),
+                names_node,
+                minute(10),
+            )
+        };
+        assert!(goes(5, true) && !goes(11, true) && goes(11, false));
     }
 }

@@ -61,6 +61,8 @@ pub struct Notice {
     pub reason: String,
     /// The instance is held until we answer, however late we are.
     pub waits_for_us: bool,
+    /// How long the Node must have been out of its load balancers. Zero unless it `waits_for_us`.
+    pub load_balancer_wait: SignedDuration,
     /// The machine may stay. Such drains are capped, and move only the pods that gain by it.
     pub advisory: Option<Advisory>,
     /// Only for maintenance.
@@ -89,13 +91,18 @@ impl Signal {
             ),
         };
         let at = message.event.time;
+        let waits_for_us = matches!(message.event.kind, Kind::TerminateHook(_));
         Self::Leaving(Notice {
             at,
             first_seen: message.first_seen,
             deadline: at + allowed,
             expires: at + allowed + CORDON_MARGIN,
             reason,
-            waits_for_us: matches!(message.event.kind, Kind::TerminateHook(_)),
+            waits_for_us,
+            load_balancer_wait: match waits_for_us {
+                true => settings.load_balancer_wait,
+                false => SignedDuration::ZERO,
+            },
             advisory,
             event: None,
             max_delay: Duration::from_secs(delay),
@@ -117,6 +124,7 @@ impl Signal {
             expires: event.not_before.max(at) + MAINTENANCE_LASTS,
             reason: event.to_string(),
             waits_for_us: false,
+            load_balancer_wait: SignedDuration::ZERO,
             advisory: Some(Advisory::Maintenance),
             event: Some(event.clone()),
             max_delay: Duration::from_secs(10),

@@ -5,6 +5,7 @@ use steward_nodes::node::NodeFacts;
 use steward_nodes::placement;
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
+use super::decide::is_begun;
 use super::fit::{Fits, may_be_replaced};
 use super::pods::{Fit, StayReason, must_go, why_it_stays};
 use super::signal::Notice;
@@ -33,9 +34,11 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// For a machine that is certain to go.
-    pub fn of_full_drain(pods: Vec<PodFacts>, notice: &Notice) -> Self {
-        let (leaving, skipped) = pods.into_iter().partition(|pod| must_go(pod, notice.at));
+    /// For a machine that is certain to go. `naming_node` has the UIDs of those of its
+    /// [`newcomers`] that were created with a `nodeName`.
+    pub fn of_full_drain(pods: Vec<PodFacts>, naming_node: &[String], notice: &Notice) -> Self {
+        let goes = |pod: &PodFacts| must_go(pod, naming_node.contains(&pod.uid), notice.at);
+        let (leaving, skipped) = pods.into_iter().partition(goes);
         Self {
             leaving,
             skipped,
@@ -135,6 +138,25 @@ impl Survey {
     pub fn remaining(&self) -> Vec<PodFacts> {
         let staying = self.staying.iter().map(|(pod, _)| pod);
         staying.chain(&self.skipped).cloned().collect()
+    }
+}
+
+/// The pods of a full drain that may replace those that an earlier pass evicted. `node` is as this
+/// pass found it.
+pub fn newcomers<'a>(
+    pods: &'a [PodFacts],
+    node: &NodeFacts,
+    notice: &Notice,
+    now: Timestamp,
+) -> Vec<&'a PodFacts> {
+    let is_new = |pod: &&PodFacts| {
+        pod.created > notice.at
+            && pod.deletion == Deletion::NotAsked
+            && must_go(pod, false, notice.at)
+    };
+    match is_begun(notice, node, now) {
+        true => pods.iter().filter(is_new).collect(),
+        false => Vec::new(),
     }
 }
 
