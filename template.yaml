@@ -438,8 +438,8 @@ Resources:
       SqsManagedSseEnabled: true
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt DeadLetters.Arn
-        # Waiting for EC2 or a volume uses receives too.
-        maxReceiveCount: 250
+        # Waiting for EC2, a webhook or a volume uses receives too.
+        maxReceiveCount: 350
 
   RemoverQueuePolicy:
     Type: AWS::SQS::QueuePolicy

@@ -20,7 +20,7 @@ locals {
     node-remover = {
       pattern = jsonencode({ source = ["aws.ec2"], detail-type = ["EC2 Instance State-change Notification"] })
       # Waiting for EC2 or a volume uses receives too.
-      max_receives = 250
+      max_receives = 350
     }
     node-drainer = {
       pattern = jsonencode({

@@ -101,12 +101,22 @@ async fn reconcile_in_cluster(
         // Further searches would only add their timeouts.
         vec![reconcile(indexed).await]
     } else {
-        let (indexed, joined, [deleted, just_deleted], ()) = tokio::join!(
+        let (indexed, (joined, unindexed), [deleted, just_deleted], ()) = tokio::join!(
             biased;
             // The usual case.
             reconcile(indexed),
-            // Nodes that have registered since the index was last caught up.
-            async { reconcile(locator.new_nodes(cluster).await).await },
+            // Nodes that have registered since the index was last caught up, or have left it.
+            async {
+                let joined = locator.new_nodes(cluster).await;
+                let is_caught_up = joined.failure.is_none();
+                let unindexed = async {
+                    match is_caught_up {
+                        true => reconcile(locator.unindexed_deleted_nodes(cluster).await).await,
+                        false => Default::default(),
+                    }
+                };
+                tokio::join!(biased; reconcile(joined), unindexed)
+            },
             // Nodes that have been deleted, by their VolumeAttachments: cached ones, then fresh ones.
             async {
                 let known = reconcile(locator.deleted_nodes(cluster, Timestamp::MIN).await).await;
@@ -114,7 +124,7 @@ async fn reconcile_in_cluster(
             },
             locator.prefetch_attachments(cluster),
         );
-        vec![indexed, joined, deleted, just_deleted]
+        vec![indexed, joined, unindexed, deleted, just_deleted]
     };
 
     let mut reply = ClusterReply::default();

@@ -119,12 +119,13 @@ pub struct Facts {
 pub enum Namesakes {
     /// The name is the instance's ID, or an address that EC2 says no other instance has.
     RuledOut,
-    /// Another instance has the address, the search failed or was not needed, or the Node has a
-    /// custom name.
+    /// Another instance has the address, the search was not needed, or the Node has a custom name.
     Possible,
+    /// The search failed.
+    Unknown,
 }
 
-/// What runs on a machine that is off.
+/// What runs on a machine that is off or shutting down.
 #[derive(Clone, Debug, Default)]
 pub struct Workloads {
     /// The pods that are bound to its Node's name.
@@ -135,8 +136,8 @@ pub struct Workloads {
     pub local_data_failures: Vec<Failure>,
     /// By pod UID. Read only for the pods that might leave a healthy machine that was stopped.
     pub replacements: HashMap<String, Result<ReplacementFacts>>,
-    /// The mutating webhooks that fail open. Read only if all of a fenced Node's pods are to be
-    /// deleted.
+    /// The mutating webhooks that fail open. Read only if the machine is shutting down, or all of a
+    /// fenced Node's pods are to be deleted.
     pub injectors: Vec<WebhookService>,
     pub injectors_failure: Option<Failure>,
     /// Read only if the Node has been deleted, and no kubelet uses its name.

@@ -15,13 +15,13 @@ use steward_nodes::pods::PodFacts;
 use crate::apply::Applier;
 use crate::facts::{Facts, Target};
 use crate::observe::{ClusterReads, FirstRead, Observe, Observer, Progress};
-use crate::plan::{self, DeadMachine, Disposition, Fence, Plan, Step};
+use crate::plan::{self, DeadMachine, Fence, Plan, Step};
 
 /// In one cluster. This equals the number of concurrent calls that its client allows.
 pub const NODES_AT_ONCE: usize = 16;
 
 /// The phases after the taint. In an outage, no volume waits behind pods that have none.
-const PODS_WITH_VOLUMES: usize = 1;
+const URGENT_PODS: usize = 1;
 const OTHER_PODS: usize = 2;
 
 /// Runs each target to its result, and reports those that fail.
@@ -37,7 +37,7 @@ pub async fn reconcile_all(
             let observer = Observer::new(reads, &target, &progress);
             let facts = Box::pin(observer.node(first_read.take())).await?;
             let applier = Applier::new(&observer, &facts, task);
-            let work = reconcile(&facts, &observer, &applier, task);
+            let work = reconcile_or_wait(&facts, &observer, &applier, task);
             applier.journal.sending_events(work).await
         });
         run.map(move |result| {
@@ -53,6 +53,22 @@ pub async fn reconcile_all(
     join_all(runs).await
 }
 
+/// An admission webhook that is down may block any write. That is a wait, and not yet a failure.
+async fn reconcile_or_wait(
+    facts: &Facts,
+    observer: &Observer<'_>,
+    applier: &Applier<'_>,
+    task: &Task,
+) -> Result<Requeue> {
+    let result = reconcile(facts, observer, applier, task).await;
+    let wait =
+        |failure| plan::wait_for_webhook(failure, facts, observer.settings(), observer.now());
+    match result.as_ref().err().and_then(wait) {
+        Some(wait) => execute(applier, wait).await,
+        None => result,
+    }
+}
+
 /// One attempt. Each step asks `plan` what to do, and `execute` passes the answer to `Applier::apply`,
 /// or in a dry run reports it. `task.enter` waits until the cluster's other Nodes have got as far.
 pub async fn reconcile(
@@ -62,42 +78,50 @@ pub async fn reconcile(
     task: &Task,
 ) -> Result<Requeue> {
     let settings = observer.settings();
-    // 1. Add the out-of-service taint. `dead` is `None` unless the machine is proved to be off.
+    // 1. Add a taint: out-of-service if the machine is off. `dead` is `None` unless the machine is proved
+    // to be off or shutting down.
     let (taints, dead) = plan::node(facts, settings, observer.now());
     let after_taints = execute(executor, taints).await?;
     let Some(dead) = dead else {
         return Ok(after_taints);
     };
 
-    // 2. List the pods, check the Node and its Lease again, and delete the pods that have volumes. EC2 is
-    // asked again too, unless it has said `terminated`, which is final.
-    task.enter(PODS_WITH_VOLUMES).await;
+    // 2. List the pods, check the Node and its Lease again, and delete the pods that have volumes or are
+    // critical. EC2 is asked again too, unless it has said `terminated`, which is final.
+    task.enter(URGENT_PODS).await;
     let workloads = Box::pin(observer.workloads(&dead)).await?;
     let pods = plan::pods(&dead, &workloads, settings, observer.now())?;
-    let first = delete_pods(pods.with_volumes, &dead, observer, executor, task).await;
+    let first = delete_pods(pods.urgent, &dead, observer, executor, task).await;
     // One pod's failure must not block the other deletions, but changed facts need a new plan.
     if first.as_ref().is_err_and(Failure::is_outdated) {
         return first;
     }
+    if is_blocked(&first) {
+        execute(executor, pods.if_blocked).await?;
+    }
 
     // 3. Delete the other pods, and report those that stay.
     task.enter(OTHER_PODS).await;
-    let second = match delete_pods(pods.others, &dead, observer, executor, task).await {
-        Ok(requeue) => Requeue::of_all([Ok(requeue), execute(executor, pods.staying).await]),
-        failed => failed,
-    };
-    let after_pods = Requeue::of_all([first, second])?;
+    let mut second = delete_pods(pods.others, &dead, observer, executor, task).await;
+    if second.is_ok() || is_blocked(&second) {
+        second = Requeue::of_all([second, execute(executor, pods.staying).await]);
+    }
+    let after_pods = Requeue::of_all([first, second]);
 
     // 4. Wait for the volumes to detach, and delete the Node.
     let after_node = match dead.fence() {
-        Some(fence)
-            if fence.disposition != Disposition::KeepStopped && after_pods == Requeue::Done =>
-        {
+        Some(fence) if plan::may_delete_node(fence, &workloads.pods, &after_pods) => {
             Box::pin(delete_node(fence, workloads.pods, observer, executor, task)).await?
         }
         _ => Requeue::Done,
     };
-    Ok(after_taints.sooner(after_pods).sooner(after_node))
+    Ok(after_taints.sooner(after_pods?).sooner(after_node))
+}
+
+fn is_blocked(result: &Result<Requeue>) -> bool {
+    result
+        .as_ref()
+        .is_err_and(|failure| failure.is_webhook_down)
 }
 
 async fn delete_pods(
@@ -109,7 +133,7 @@ async fn delete_pods(
 ) -> Result<Requeue> {
     // In a backlog, the taints of the Nodes in the queue come first. But if this Node has been deleted,
     // the next delivery might not find its pods.
-    if dead.fence().is_some() && task.should_yield(plan::pods_deleted_by(&plan).count()) {
+    if dead.node().is_some() && task.should_yield(plan::pods_deleted_by(&plan).count()) {
         return Ok(YIELD);
     }
     let settings = observer.settings();

@@ -111,7 +111,8 @@ def test_a_storm_of_small_batches_becomes_a_digest(world, remover, worker):
 
     [digest] = told(world, "Digest")
     assert len(told(world, "Change")) == 10 and len(world.events.topics.messages[TOPIC]) == 11
-    assert digest["counts"]["changes"] == {"cordoned": 4} and digest["clusters"] == ["us-east-1/prod"]
+    assert digest["counts"]["changes"] == {"cordoned": 4, "pod-terminating": 4}
+    assert digest["clusters"] == ["us-east-1/prod"]
 
 
 def test_a_first_token_is_told_and_its_renewals_are_not(world, clock, refresher):

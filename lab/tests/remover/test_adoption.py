@@ -55,7 +55,9 @@ def test_a_node_adopted_during_the_shutdown_is_held(
     if first_event == "lost":
         remover.queue.messages.clear()
     elif first_event == "in time":
-        remover.deliver()
+        # No other machine can have an address yet, so the old machine's pod is moved.
+        assert ("pod-terminating" in remover.deliver().outcomes()) == (name == ADDRESS)
+        traffic.calls.clear()
     clock.advance(2 * MINUTE)
     adopt(name)
     remover.deliver()

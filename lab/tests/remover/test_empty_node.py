@@ -142,14 +142,32 @@ def test_without_the_right_the_volume_is_freed_as_before_and_the_files_are_named
     assert is_detaching(kube) and kube.names("pods") == [] and not remover.queue.messages
 
 
-def test_a_warm_process_frees_the_pods_of_a_deleted_node_without_volumes(world, remover, worker, kube, traffic):
+@pytest.mark.parametrize("process", ["cold", "has the Node in its index", "has since dropped it", "never saw it"])
+def test_the_pods_of_a_deleted_node_without_volumes_are_freed(world, remover, worker, kube, traffic, process):
+    if process == "never saw it":
+        remover.invoke(SWEEP)
     instance = worker()
-    remover.invoke(SWEEP)
+    if process.startswith("has"):
+        remover.invoke(SWEEP)
     kube.delete("nodes", "worker")
+    if process in ("has since dropped it", "never saw it"):
+        world.ec2.enter(world.launch(), "terminated" if process == "never saw it" else "running")
+        remover.deliver()
     world.ec2.enter(instance, "terminated")
     remover.deliver()
 
-    assert changes(traffic) == ["delete pods"]
+    assert changes(traffic) == ["delete pods"] and not remover.queue.messages
+
+
+def test_a_throttled_search_for_namesakes_is_repeated(remover, kube, traffic, dead):
+    def is_search(call):
+        return call.name.startswith("ec2") and "10.0.0.1" in call.arguments.values()
+
+    throttle = traffic.on(is_search, refuse(503, "RequestLimitExceeded"))
+    assert "who may use the Node's name" in remover.deliver().reason("waiting") and not is_detaching(kube)
+
+    traffic.rules.remove(throttle)
+    assert "empty-node-deleted" in remover.deliver().outcomes() and is_detaching(kube)
 
 
 def test_the_admission_policy_allows_only_such_a_node(plane, kube):

@@ -1,9 +1,11 @@
 """The main job, with the real controller manager and scheduler."""
 
 import pytest
-from helpers import changes, named_pods
+from helpers import SWEEP, changes, named_pods
 
 from steward_lab.cluster import objects
+from steward_lab.cluster.attacher import EbsSeconds
+from steward_lab.cluster.webhook import deletion_webhook
 from steward_lab.processes import wait_for
 from steward_lab.traffic import before, refuse
 
@@ -16,7 +18,7 @@ def cluster(world, live_plane):
 @pytest.fixture
 def home(world, machines):
     """The Node on which the pod db-0 is running, with its volume."""
-    machines.detach_seconds = 1
+    machines.attacher.seconds = EbsSeconds(detach=1)
     return machines.start_stateful_set("db", world.workers(2))
 
 
@@ -63,3 +65,75 @@ def test_a_stateful_pod_with_a_blanket_toleration_moves(world, remover, machines
 
     runs = remover.all_so_far()
     assert named_pods(runs, "pod-deleted") == ["db-0"] and runs.metric("NodesStuck") == runs.metric("RacesLost") == 0
+
+
+@pytest.mark.parametrize("race", ["won", "lost"])
+@pytest.mark.parametrize("attach", ["is going on", "has just ended"])
+def test_a_machine_that_dies_in_mid_attach_holds_no_volume(world, remover, machines, traffic, attach, race):
+    kube, attacher = machines.kube, machines.attacher
+    attacher.seconds = EbsSeconds(attach=3 if attach == "is going on" else 0)
+    for name, instance in world.workers(2).items():
+        machines.join(name, instance)
+    remover.invoke(SWEEP)
+    objects.stateful_set(kube, "db")
+    attachments = (event["object"] for event in kube.watch("volumeattachments"))
+    is_reached = {
+        "is going on": lambda it: "annotations" in it["metadata"],
+        "has just ended": lambda it: it["status"]["attached"],
+    }[attach]
+    home = next(filter(is_reached, attachments))["spec"]["nodeName"]
+    machines.frozen.add(home)
+    if race == "lost":
+        kube.delete("nodes", home)
+    remover.largest_batch = 1
+    with remover.polling():
+        world.ec2.enter(machines.instances[home], "shutting-down", "terminated")
+        # Kubernetes gives up on an attach after two minutes, which is more than this waits.
+        assert wait_for("the pod to run", lambda: machines.running_on("db-0")) != home
+
+    assert ("race-lost" in remover.all_so_far().outcomes()) == (race == "lost")
+
+
+@pytest.mark.parametrize("race", ["won", "lost"])
+def test_a_webhook_that_is_down_delays_the_pod_only_until_it_is_back(world, live_plane, remover, machines, home, race):
+    kube, is_up = machines.kube, False
+    with deletion_webhook(live_plane, ["db"], lambda _: is_up):
+        world.ec2.enter(machines.instances[home], "terminated")
+        if race == "lost":
+            kube.delete("nodes", home)
+        for _ in range(2):
+            run = remover.deliver()
+            assert "webhook that is down" in run.reason("waiting") and not {"pod-kept", "failed"} & {*run.outcomes()}
+        [attachment] = kube.all("volumeattachments")
+        assert "deletionTimestamp" not in attachment["metadata"] and (home in kube.names("nodes")) == (race == "won")
+
+        is_up = True
+        assert named_pods(remover.deliver_all(), "pod-deleted") == ["db-0"]
+        assert wait_for("the pod to run again", lambda: machines.running_on("db-0")) != home
+
+
+def test_a_stateful_pod_moves_after_a_graceful_shutdown(world, remover, machines, home):
+    with remover.polling():
+        machines.shut_down_gracefully(home)
+        world.ec2.enter(machines.instances[home], "shutting-down")
+        wait_for("the replacement", lambda: machines.kube.get("pods", "db-0").get("spec", {}).get("nodeName") != home)
+        world.ec2.enter(machines.instances[home], "terminated")
+        assert wait_for("the pod to run again", lambda: machines.running_on("db-0")) != home
+
+    assert remover.all_so_far().metric("NodesStuck") == 0
+
+
+def test_a_finished_jobs_pod_keeps_no_tolerant_database_on_a_stopped_machine(world, remover, machines):
+    kube, tolerations = machines.kube, [{"operator": "Exists", "effect": "NoSchedule"}]
+    for name, instance in world.workers(2).items():
+        machines.join(name, instance)
+    objects.stateful_set(kube, "db", tolerations=tolerations)
+    home = machines.await_start("db-0")
+    objects.job(kube, "report", nodeSelector={objects.HOSTNAME: home})
+    wait_for("the Job to start", lambda: machines.starts.get("report"))
+    machines.report_exit(next(pod for pod in kube.all("pods") if pod["metadata"]["labels"]["app"] == "report"))
+    with remover.polling():
+        world.ec2.enter(machines.instances[home], "stopping", "stopped")
+        assert wait_for("the pod to run again", lambda: machines.running_on("db-0")) != home
+
+    assert remover.all_so_far().metric("NodesStuck") == 0

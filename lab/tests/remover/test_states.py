@@ -25,9 +25,8 @@ def test_an_event_that_ec2_contradicts_is_acknowledged_and_changes_nothing(world
     assert traffic.writes() == [] and not remover.queue.messages
 
 
-@pytest.mark.parametrize("state", ["shutting-down", "stopping"])
-def test_a_machine_on_its_way_down_only_gets_no_new_pods(world, remover, worker, kube, traffic, state):
-    world.ec2.enter(worker(), state)
+def test_a_machine_that_is_stopping_only_gets_no_new_pods(world, remover, worker, kube, traffic):
+    world.ec2.enter(worker(), "stopping")
     remover.deliver()
 
     assert taints(kube) == [UNAVAILABLE] and changes(traffic) == ["patch nodes"]
@@ -123,7 +122,8 @@ def test_a_failed_host_with_only_ebs_volumes_is_not_polled(world, remover, worke
     world.ec2.enter(instance, "shutting-down")
     remover.deliver()
 
-    assert len(world.traffic.named("ec2:DescribeInstances")) == 1 and not remover.queue.messages
+    # The second is the recheck before its pod's deletion.
+    assert len(world.traffic.named("ec2:DescribeInstances")) == 2 and not remover.queue.messages
 
 
 def test_a_failed_host_with_another_volume_is_polled_until_ec2_says_terminated(world, remover, worker, kube):

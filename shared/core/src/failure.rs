@@ -66,6 +66,8 @@ pub struct Failure {
     pub aws: Option<Box<AwsError>>,
     /// A rate limit rejected the call before the server acted on it.
     pub is_throttle: bool,
+    /// The API server could not reach an admission webhook that fails closed.
+    pub is_webhook_down: bool,
 }
 
 /// An error as an AWS service reported it.
@@ -87,6 +89,7 @@ impl Failure {
             fix: None,
             aws: None,
             is_throttle: false,
+            is_webhook_down: false,
         }
     }
 
@@ -122,6 +125,11 @@ impl Failure {
     /// Whether RBAC or an admission check denied the call, so that a retry would be denied too.
     pub fn is_denied(&self) -> bool {
         matches!(self.cause, Cause::MissingRbac | Cause::Rejected)
+    }
+
+    /// The same, for a caller that won't wait for a webhook that is down.
+    pub fn is_denied_for_now(&self) -> bool {
+        self.is_denied() || self.is_webhook_down
     }
 
     /// Whether a retry may succeed without anything being fixed.

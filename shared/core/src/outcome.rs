@@ -82,7 +82,8 @@ outcomes! {
     Restored => change("restored").counts(&[NodesRestored]).event("Restored"),
         DryRun => preview("would-restore"),
         Already => finding("kept");
-    /// A pod stays on purpose: on a stopped machine, or through a drain ahead of time.
+    /// A pod stays on purpose: on a machine that is stopped or shutting down, or through a drain
+    /// ahead of time.
     PodLeft => finding("pod-left").event("PodsLeft"),
         Already => routine("pod-left");
 
@@ -114,6 +115,9 @@ outcomes! {
     FencedAndKept => change("fenced").counts(&[NodesFenced]).event("Fenced"),
         DryRun => preview("would-fence"),
         Already => routine("fenced");
+    /// A pod was deleted gracefully, from a machine that is shutting down.
+    PodTerminating => change("pod-terminating").event("PodsTerminating"),
+        DryRun => preview("would-delete-pod");
     /// A pod was failed, with the condition `DisruptionTarget`.
     PodDisrupted => change("pod-disrupted");
     /// A pod was force-deleted.

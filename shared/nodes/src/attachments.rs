@@ -33,6 +33,10 @@ pub struct Attachment {
     pub instance: Option<InstanceId>,
     /// It has been deleted, which tells the attacher to detach the volume.
     pub detaching: bool,
+    /// The attacher has reported neither success nor failure.
+    pub attaching: bool,
+    /// The API server's time of the latest write to it.
+    pub changed: Timestamp,
 }
 
 impl From<&VolumeAttachment> for Attachment {
@@ -43,6 +47,9 @@ impl From<&VolumeAttachment> for Attachment {
             .get(NODE_ID_ANNOTATION)
             .filter(|_| is_ebs);
         let volume = object.spec.source.persistent_volume_name.clone();
+        let status = object.status.as_ref();
+        let writes = object.managed_fields().iter();
+        let written = writes.filter_map(|write| Some(write.time.as_ref()?.0));
         Self {
             name: object.name_any(),
             uid: object.uid().unwrap_or_default(),
@@ -51,6 +58,8 @@ impl From<&VolumeAttachment> for Attachment {
             node: object.spec.node_name.clone(),
             instance: node_id.and_then(|id| InstanceId::parse(id)),
             detaching: object.metadata.deletion_timestamp.is_some(),
+            attaching: status.is_none_or(|it| !it.attached && it.attach_error.is_none()),
+            changed: written.max().unwrap_or_default(),
         }
     }
 }

@@ -4,16 +4,18 @@
 //! that it points to is read again before any write. A stale entry therefore costs a read, never a
 //! wrong write.
 
+#[cfg(test)]
+mod tests;
+mod watch;
+
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Debug;
 use std::marker::PhantomData;
-use std::pin::pin;
 use std::time::Duration;
 
-use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::ListParams;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use steward_access::fleet::CONCURRENCY;
@@ -25,14 +27,16 @@ use steward_core::rights::Right;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
+use self::watch::{Change, End, WATCH_SECONDS, parse_version, watch};
+
 /// A page is held whole, so this bounds memory: about 2 MiB for Nodes with 30 images each.
 const PAGE_SIZE: u32 = 250;
 /// Bounds the pages in memory when hundreds of clusters need a new list at once.
 static LISTS: Semaphore = Semaphore::const_new(2 * CONCURRENCY);
 /// After this long a list is cheaper than the changes, which the server may no longer have.
 const RELIST_AFTER: SignedDuration = SignedDuration::from_mins(5);
-/// The shortest watch that the API server offers.
-const WATCH_SECONDS: u32 = 1;
+/// The first only learns how far back the server's history goes, and that may move before the next.
+const HISTORY_WATCHES: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
@@ -53,9 +57,23 @@ pub trait Indexed: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug
 struct Entries {
     keys: HashMap<String, Vec<Key>>,
     names: HashMap<Key, BTreeSet<String>>,
+    /// The objects that have been deleted. `None` until a caller has asked for them.
+    deleted: Option<HashMap<Key, String>>,
 }
 
 impl Entries {
+    fn apply(&mut self, change: Change, object: &impl Indexed) {
+        match change {
+            Change::Written => self.put(object),
+            Change::Deleted => {
+                self.remove(&object.name_any());
+                if let Some(deleted) = &mut self.deleted {
+                    deleted.extend(names_by_key(object));
+                }
+            }
+        }
+    }
+
     fn put(&mut self, object: &impl Indexed) {
         let (name, keys) = (object.name_any(), object.keys());
         self.remove(&name);
@@ -76,6 +94,11 @@ impl Entries {
             }
         }
     }
+}
+
+fn names_by_key(object: &impl Indexed) -> impl Iterator<Item = (Key, String)> {
+    let keys = object.keys().into_iter();
+    keys.map(|key| (key, object.name_any()))
 }
 
 struct Position {
@@ -142,6 +165,40 @@ impl<K: Indexed> Index<K> {
         Ok(())
     }
 
+    /// The object under `key` that was deleted shortly before the last catch-up. The first call after a
+    /// list reads the server's history, which goes back 75 seconds or more.
+    pub async fn deleted_name(&self, kube: &Kube, key: &Key) -> Result<Option<String>> {
+        let position = self.position.lock().await;
+        let is_unread = self.entries.borrow().deleted.is_none();
+        if let Some(known) = position.as_ref().filter(|_| is_unread) {
+            let deleted = Self::deletions_until(kube, known.version).await?;
+            self.entries.borrow_mut().deleted = Some(deleted);
+        }
+        let entries = self.entries.borrow();
+        Ok(entries
+            .deleted
+            .as_ref()
+            .and_then(|all| all.get(key).cloned()))
+    }
+
+    async fn deletions_until(kube: &Kube, until: u64) -> Result<HashMap<Key, String>> {
+        let (mut deleted, mut version) = (HashMap::new(), 1);
+        for _ in 0..HISTORY_WATCHES {
+            let changes = watch(kube, K::WATCH, &mut version, until, |change, object: &K| {
+                if change == Change::Deleted {
+                    deleted.extend(names_by_key(object));
+                }
+            });
+            match changes.await? {
+                End::Expired {
+                    oldest: Some(oldest),
+                } => version = oldest,
+                _ => break,
+            }
+        }
+        Ok(deleted)
+    }
+
     /// Lists early, unless the index has been listed. A failure is only logged, since the caller
     /// that needs the index retries.
     pub async fn prefetch(&self, kube: &Kube) {
@@ -185,9 +242,8 @@ impl<K: Indexed> Index<K> {
         }
         while *version < latest {
             let (before, started) = (*version, Instant::now());
-            let watch = self.watch(kube, version, latest);
-            let has_changes = kube.call(K::WATCH, watch).await?;
-            if !has_changes {
+            let apply = |change, object: &K| self.entries.borrow_mut().apply(change, object);
+            if watch(kube, K::WATCH, version, latest, apply).await? != End::Finished {
                 return Ok(false);
             }
             // A watch doesn't mark the end of its backlog. But if it times out with no event, there
@@ -198,43 +254,4 @@ impl<K: Indexed> Index<K> {
         }
         Ok(true)
     }
-
-    /// Returns false if the server no longer has the changes.
-    async fn watch(&self, kube: &Kube, version: &mut u64, until: u64) -> kube::Result<bool> {
-        let params = WatchParams::default().timeout(WATCH_SECONDS);
-        let events = match kube.all::<K>().watch(&params, &version.to_string()).await {
-            Err(kube::Error::Api(status)) if status.code == 410 => return Ok(false),
-            events => events?,
-        };
-        let mut events = pin!(events);
-        while let Some(event) = events.try_next().await? {
-            *version = parse_version(match event {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    self.entries.borrow_mut().put(&object);
-                    object.resource_version()
-                }
-                WatchEvent::Deleted(object) => {
-                    self.entries.borrow_mut().remove(&object.name_any());
-                    object.resource_version()
-                }
-                WatchEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),
-                WatchEvent::Error(_) => return Ok(false),
-            });
-            if *version >= until {
-                break;
-            }
-        }
-        Ok(true)
-    }
 }
-
-/// The versions of one resource are ordered integers. Anything else reads as 0, which forces a
-/// list.
-fn parse_version(version: Option<String>) -> u64 {
-    version
-        .and_then(|version| version.parse().ok())
-        .unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests;

@@ -12,7 +12,7 @@ use steward_core::Result;
 use steward_core::rights::LIST_PODS;
 
 use crate::placement;
-use crate::wire::{Pod, PodStatus};
+use crate::wire::{Pod, PodStatus, PodVolume};
 
 /// The priority of `system-cluster-critical`, which no user-defined class can reach.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -22,6 +22,9 @@ const PAGE_SIZE: u32 = 300;
 /// A Node can accumulate thousands of finished pods. They use no volume and are not deleted, so a
 /// sample is enough.
 const MAX_FINISHED: usize = 200;
+
+/// The API server's default for `terminationGracePeriodSeconds`.
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// The condition that distinguishes a disruption from a pod's own failure.
 pub const DISRUPTION_TARGET: &str = "DisruptionTarget";
@@ -84,6 +87,7 @@ pub struct PodFacts {
     /// node-remover has set its disruption condition.
     pub disrupted: bool,
     pub deletion: Deletion,
+    pub grace_seconds: i64,
     pub has_finalizer: bool,
     pub node_selector: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
@@ -93,6 +97,8 @@ pub struct PodFacts {
     pub ephemeral_claims: Vec<String>,
     /// It has an `emptyDir` on disk or a `hostPath`, whose data outlives a reboot but not a move.
     pub has_data_on_node: bool,
+    /// It may write to network storage, like an NFS share, without a claim.
+    pub has_inline_network_storage: bool,
 }
 
 impl PodFacts {
@@ -186,11 +192,18 @@ impl From<Pod> for PodFacts {
             disrupted: disruption
                 .is_some_and(|condition| condition.reason.as_deref() == Some(DISRUPTION_REASON)),
             deletion,
+            grace_seconds: spec
+                .termination_grace_period_seconds
+                .unwrap_or(DEFAULT_GRACE_SECONDS),
             has_finalizer,
             node_selector: spec.node_selector,
             tolerations: spec.tolerations,
             claims,
             ephemeral_claims,
+            has_inline_network_storage: spec
+                .volumes
+                .iter()
+                .any(PodVolume::is_inline_network_storage),
             has_data_on_node: spec.volumes.iter().any(|volume| {
                 let empty_dir = volume.empty_dir.as_ref();
                 volume.host_path.is_some() || empty_dir.is_some_and(|it| it.medium.is_empty())

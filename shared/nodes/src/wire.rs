@@ -195,6 +195,7 @@ pub(crate) struct PodSpec {
     pub node_selector: BTreeMap<String, String>,
     pub priority: i32,
     pub restart_policy: Option<String>,
+    pub termination_grace_period_seconds: Option<i64>,
     pub tolerations: Vec<Toleration>,
     pub volumes: Vec<PodVolume>,
 }
@@ -207,6 +208,33 @@ pub(crate) struct PodVolume {
     pub ephemeral: Option<IgnoredAny>,
     pub host_path: Option<IgnoredAny>,
     pub empty_dir: Option<EmptyDirSource>,
+    /// Any of the kinds that the kubelet fills and pods only read.
+    #[serde(
+        alias = "secret",
+        alias = "projected",
+        alias = "downwardAPI",
+        alias = "image"
+    )]
+    pub config_map: Option<IgnoredAny>,
+    pub csi: Option<InlineCsiSource>,
+}
+
+impl PodVolume {
+    /// Whether it may be network storage that the pod writes to without a claim, like an NFS share. A
+    /// kind that we don't know counts.
+    pub fn is_inline_network_storage(&self) -> bool {
+        let is_claim = self.persistent_volume_claim.is_some() || self.ephemeral.is_some();
+        let is_on_node = self.host_path.is_some() || self.empty_dir.is_some();
+        let is_read_only =
+            self.config_map.is_some() || self.csi.as_ref().is_some_and(|it| it.read_only);
+        !(is_claim || is_on_node || is_read_only)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct InlineCsiSource {
+    pub read_only: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

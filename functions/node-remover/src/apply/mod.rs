@@ -119,9 +119,13 @@ impl<'a> Applier<'a> {
                 self.record(Outcome::EmptyNodeCreated, reason);
                 self.delete_new_empty_node(created).await
             }
-            Err(refusal) if refusal.is_denied() => {
+            Err(refusal) if refusal.is_denied_for_now() => {
+                let outcome = match refusal.is_webhook_down {
+                    true => Outcome::NoEmptyNode,
+                    false => Outcome::RightMissing,
+                };
                 let reason = format!("volumes may take a minute or more to move: {refusal}");
-                self.record(Outcome::RightMissing, &reason);
+                self.record(outcome, &reason);
                 Ok(())
             }
             Err(failure) => Err(failure),

@@ -52,7 +52,7 @@ pub async fn create_empty_node(kube: &Kube, target: &Target) -> Result<NodeFacts
 pub async fn release_claim(kube: &Kube, release: &Release) -> Result<Entry> {
     match delete_claim(kube, &release.namespace, &release.claim, &release.claim_uid).await {
         Ok(()) => Ok(release.entry.clone()),
-        Err(refusal) if refusal.is_denied() => {
+        Err(refusal) if refusal.is_denied_for_now() => {
             let mut entry = release.if_refused.clone();
             entry.reason += &format!(". We could not: {refusal}");
             Ok(entry)

@@ -1,4 +1,4 @@
-//! Force-deletes pods. Where the plan says so, a pod is first failed as disrupted, as Kubernetes'
+//! Deletes pods. Where the plan says so, a pod is first failed as disrupted, as Kubernetes'
 //! own pod garbage collector does.
 
 use kube::api::{Patch, PatchParams};
@@ -33,6 +33,8 @@ impl PodDeleter<'_> {
             last_start.check()?;
             let pod = &deletion.pod;
             match Box::pin(self.delete(deletion)).await {
+                // The pod stays until its kubelet has stopped it, and keeps its volumes.
+                Ok(()) if !deletion.is_forced() => {}
                 Ok(()) => {
                     progress.deleted_pods.borrow_mut().insert(pod.uid.clone());
                     if !pod.claims.is_empty() {
@@ -55,7 +57,7 @@ impl PodDeleter<'_> {
     async fn delete(&self, deletion: &PodDeletion) -> Result<()> {
         let (kube, pod) = (self.observer.kube(), &deletion.pod);
         let api = kube.within::<Pod>(&pod.namespace);
-        let params = pods::only_uid(&pod.uid).grace_period(0);
+        let params = pods::only_uid(&pod.uid).grace_period(deletion.grace_seconds);
         if deletion.needs_dry_run() {
             let dry_run = params.clone().dry_run();
             match kube.call(DELETE_POD, api.delete(&pod.name, &dry_run)).await {
@@ -76,21 +78,25 @@ impl PodDeleter<'_> {
         let deleted = self.recheck.call(DELETE_POD, request).await?;
         let is_deleted = async || {
             let fresh = pods::read_again(kube, pod).await?;
-            Ok(fresh.is_none_or(|fresh| fresh.deletion == Deletion::Finalizing))
+            Ok(fresh.is_none_or(|fresh| match fresh.deletion {
+                Deletion::NotAsked => false,
+                Deletion::Begun => !deletion.is_forced(),
+                Deletion::Finalizing => true,
+            }))
         };
         match unless_it_took_effect(deleted.map(drop), is_deleted).await {
             Err(failure) if !failure.is_outdated() => return Err(failure),
             Err(_) if !is_disrupted => {}
             // A controller may be the first to delete a pod that we have failed.
             Ok(()) | Err(_) => {
-                self.record(Outcome::PodDeleted, pod, self.reason);
+                self.record(deletion.outcome(), pod, self.reason);
                 self.task.record_progress();
             }
         }
         Ok(())
     }
 
-    /// Returns false if the cluster denies the patch, and the pod can be deleted without it.
+    /// Returns false if the cluster denies or blocks the patch, and the pod can be deleted without it.
     async fn disrupt(&self, pod: &PodFacts, need: Disruption) -> Result<bool> {
         let condition = json!({
             "type": DISRUPTION_TARGET,
@@ -117,6 +123,7 @@ impl PodDeleter<'_> {
                 self.record(Outcome::PodDisrupted, pod, self.reason);
                 return Ok(true);
             }
+            Err(down) if down.is_webhook_down && need == Disruption::IfAllowed => return Ok(false),
             Err(refusal) if refusal.is_denied() => refusal,
             Err(failure) => return Err(failure),
         };

@@ -109,13 +109,30 @@ impl Locator {
         });
         let mut searches: Vec<Result<Vec<_>>> = join_all(by_attachment).await;
         let by_pod = self.deleted.take().into_iter().filter(is_terminated);
-        let by_pod = by_pod.map(async |target| {
-            let pods = workloads::pods(cluster.kube(), &target).await?;
-            let has_orphans = !plan::deletable_orphans(&pods).is_empty();
-            Ok(Vec::from_iter(has_orphans.then_some(target)))
-        });
-        searches.extend(join_all(by_pod).await);
+        searches.extend(join_all(by_pod.map(|it| if_it_has_pods(cluster, it))).await);
+        self.collect(searches)
+    }
 
+    /// The Nodes that were deleted before the index saw them, or that it has since dropped, and that
+    /// still have a pod to delete. Without an EBS attachment, nothing else leads to those.
+    pub async fn unindexed_deleted_nodes(&self, cluster: &IndexedCluster) -> Located {
+        let mut terminated = self.missing();
+        terminated.retain(|instance| self.events[instance].is_termination());
+        let mut searches = Vec::new();
+        for instance in terminated {
+            let key = Key::Instance(instance.clone());
+            match cluster.nodes.deleted_name(cluster.kube(), &key).await {
+                Ok(None) => {}
+                Ok(Some(node)) => {
+                    searches.push(if_it_has_pods(cluster, self.target(instance, node)))
+                }
+                Err(failure) => return self.collect(vec![Err(failure)]),
+            }
+        }
+        self.collect(join_all(searches).await)
+    }
+
+    fn collect(&self, searches: Vec<Result<Vec<Target>>>) -> Located {
         let mut located = Located::default();
         for search in searches {
             match search {
@@ -193,6 +210,12 @@ impl Locator {
             dead_by: self.sent,
         }
     }
+}
+
+async fn if_it_has_pods(cluster: &IndexedCluster, target: Target) -> Result<Vec<Target>> {
+    let pods = workloads::pods(cluster.kube(), &target).await?;
+    let has_orphans = !plan::deletable_orphans(&pods).is_empty();
+    Ok(Vec::from_iter(has_orphans.then_some(target)))
 }
 
 fn is_terminated(target: &Target) -> bool {

@@ -61,6 +61,11 @@ impl AddressHolders {
     pub fn namesakes(&self, target: &Target) -> Namesakes {
         let is_ruled_out = match NamedAfter::of(&target.node) {
             NamedAfter::Instance(id) => id == target.instance,
+            NamedAfter::Address(address)
+                if self.addresses.contains(&address) && self.holders.is_none() =>
+            {
+                return Namesakes::Unknown;
+            }
             NamedAfter::Address(address) => self.holders.as_ref().is_some_and(|holders| {
                 let is_namesake = |(id, used): &(_, _)| *used == address && *id != target.instance;
                 self.addresses.contains(&address) && !holders.iter().any(is_namesake)

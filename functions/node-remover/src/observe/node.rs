@@ -89,23 +89,17 @@ pub async fn attachments_of(
     Ok(found)
 }
 
-/// The attachments of any driver that name the Node. `pod_waits_for_node` says that a pod waits for the
-/// answer, and not only the Node's deletion.
+/// The attachments of any driver that name the Node, and were created before `as_of`.
+/// `pod_waits_for_node` says that a pod waits for the answer, and not only the Node's deletion.
 pub async fn attached_to(
     cluster: &IndexedCluster,
-    target: &Target,
-    node: &NodeFacts,
+    node: &str,
+    as_of: Timestamp,
     pod_waits_for_node: bool,
 ) -> Result<Vec<Attachment>> {
     let (kube, index) = (cluster.kube(), &cluster.attachments);
-    // With no volume in its status the Node can't be blocking one, so a stale index is enough.
-    let as_of = if node.has_volumes {
-        target.dead_by
-    } else {
-        Timestamp::MIN
-    };
     if pod_waits_for_node {
         index.list_unless_current(kube, as_of).await?;
     }
-    attachments::find(kube, index, &Key::Node(target.node.clone()), as_of).await
+    attachments::find(kube, index, &Key::Node(node.into()), as_of).await
 }

@@ -244,10 +244,12 @@ impl Observe for Observer<'_> {
 
     async fn workloads(&self, dead: &DeadMachine) -> Result<Workloads> {
         let (reads, target, cx) = (self.reads, self.target, self.cx);
-        let loses_every_pod = dead
-            .fence()
-            .is_some_and(|it| it.scope == PodScope::Replaceable);
-        let injectors = loses_every_pod.then(|| reads.webhooks.injectors(cx));
+        let loses_most_pods = match dead {
+            DeadMachine::ShuttingDown(_) => true,
+            DeadMachine::Fenced(fence) => fence.scope == PodScope::Replaceable,
+            DeadMachine::Orphaned(_) => false,
+        };
+        let injectors = loses_most_pods.then(|| reads.webhooks.injectors(cx));
         let (workloads, injectors) = join(self.pods(dead), OptionFuture::from(injectors)).await;
         let mut workloads = workloads?;
         match injectors.transpose() {
@@ -266,7 +268,7 @@ impl Observe for Observer<'_> {
                     workloads::unused_name(reads.cluster, cx.instances, target, has_local_data);
                 workloads.unused_name = Some(Box::pin(read).await?);
             }
-            DeadMachine::Orphaned(_) => {}
+            DeadMachine::ShuttingDown(_) | DeadMachine::Orphaned(_) => {}
         }
         Ok(workloads)
     }
@@ -287,15 +289,11 @@ impl Observe for Observer<'_> {
     }
 
     async fn volumes(&self, fence: &Fence, mut staying: Vec<PodFacts>) -> Result<Volumes> {
+        let as_of = plan::attachments_as_of(fence, &staying, self.target.dead_by, self.now());
         staying.retain(|pod| !self.progress.deleted_pods.borrow().contains(&pod.uid));
         let pod_waits_for_node = plan::pod_waits_for_node(fence, &staying);
-        let attached = node::attached_to(
-            self.reads.cluster,
-            self.target,
-            &fence.node,
-            pod_waits_for_node,
-        )
-        .await?;
+        let (cluster, name) = (self.reads.cluster, &self.target.node);
+        let attached = node::attached_to(cluster, name, as_of, pod_waits_for_node).await?;
         let users = if attached.is_empty() {
             &[]
         } else {

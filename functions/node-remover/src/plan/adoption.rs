@@ -19,6 +19,17 @@ pub const QUIET_FOR: SignedDuration = SignedDuration::from_secs(15);
 /// boot.
 const MIN_BOOT_TIME: SignedDuration = SignedDuration::from_secs(10);
 
+/// How soon a search for namesakes that has failed is repeated.
+pub const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(3);
+
+/// When to check again, if the Lease will be quiet after this long. A search may decide sooner.
+pub fn next_check(until_quiet: Duration, namesakes: Namesakes) -> Duration {
+    match namesakes {
+        Namesakes::Unknown => until_quiet.min(SEARCH_AGAIN_AFTER),
+        _ => until_quiet,
+    }
+}
+
 /// How long until the Lease, if nothing renews it, shows that no kubelet uses the name. `None` if
 /// it shows that already.
 pub fn until_quiet(lease: Option<Lease>, read_at: Timestamp) -> Option<Duration> {
@@ -59,6 +70,16 @@ pub fn is_unused(evidence: &Evidence<'_>) -> bool {
     until_quiet(evidence.lease, evidence.read_at).is_none()
         || mark.is_some_and(|mark| mark.step == Stage::Fenced)
         || is_confirmed_by_event
+}
+
+/// Like [`is_unused`], for a machine that is shutting down. Its own kubelet may still renew the Lease,
+/// so a late renewal can't expose a new machine that EC2 doesn't list yet. A search for namesakes
+/// therefore proves nothing.
+pub fn is_unadopted(evidence: &Evidence<'_>) -> bool {
+    let node = evidence.node;
+    matches!(NamedAfter::of(&node.name), NamedAfter::Instance(id) if node.instance.as_ref() == Some(&id))
+        || is_machine_confirmed(evidence)
+        || until_quiet(evidence.lease, evidence.read_at).is_none()
 }
 
 /// Like [`is_unused`], for a Node that has been deleted. A live kubelet would keep renewing its

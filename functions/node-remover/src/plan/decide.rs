@@ -7,7 +7,7 @@ use steward_core::instance::{Instance, State};
 use steward_core::marks::{DRAINER_ANNOTATION, Marks, REMOVER_ANNOTATION, Stage, unreadable};
 use steward_nodes::node::{IGNORE_LABEL, NodeFacts};
 
-use super::adoption::{QUIET_FOR, has_changed_machine, is_unused};
+use super::adoption::{QUIET_FOR, has_changed_machine, is_unadopted, is_unused};
 use super::evidence::{CLOCK_SKEW, Evidence};
 use super::marks::{marked, restored};
 use super::stopped::{is_scoped, scope};
@@ -26,6 +26,8 @@ pub enum Action {
     Restore,
     /// Keep new pods off, with a taint. Reports call this `cordoned`.
     Taint,
+    /// Keep new pods off, and delete gracefully the pods that can be replaced safely.
+    MovePods,
     /// Keep new pods off, record when the machine was first seen to be off, and wait for the Lease.
     Note,
     /// A live machine is using the Node. Lift our taint, and raise the alarm.
@@ -95,6 +97,11 @@ pub fn decide(evidence: &Evidence<'_>, settings: &NodeSettings) -> Decision {
                 because(Action::Keep, format!("EC2 says {state}, {why}"))
             }
             State::Stopped => stopped(evidence, instance, settings),
+            State::ShuttingDown if is_unadopted(evidence) => because(
+                Action::MovePods,
+                "EC2 says shutting-down, which can't be undone",
+            ),
+            State::ShuttingDown => because(Action::Taint, waiting_for_the_lease(instance.state)),
             state => {
                 let reason = format!("EC2 says {state}, so its pods may still be writing");
                 because(Action::Taint, reason)
@@ -152,12 +159,15 @@ fn dead(evidence: &Evidence<'_>, instance: Instance, action: Action) -> Decision
     } else if is_unused(evidence) {
         because(action, format!("EC2 says {state}"))
     } else {
-        let reason = format!(
-            "EC2 says {state}, but another machine may have adopted the Node: waiting until its \
-             Lease has not been renewed for {QUIET_FOR:#}"
-        );
-        because(Action::Note, reason)
+        because(Action::Note, waiting_for_the_lease(state))
     }
+}
+
+fn waiting_for_the_lease(state: State) -> String {
+    format!(
+        "EC2 says {state}, but another machine may have adopted the Node: waiting until its Lease \
+         has not been renewed for {QUIET_FOR:#}"
+    )
 }
 
 /// An instance that EC2 doesn't know need not be dead: it may be new, or in another account or
@@ -207,7 +217,7 @@ pub fn marks_after(evidence: &Evidence<'_>, decision: &Decision, settings: &Node
         }
         Action::Restore => return restored(evidence),
         Action::Note => Stage::Noted,
-        Action::Taint => Stage::Tainted,
+        Action::Taint | Action::MovePods => Stage::Tainted,
         Action::Hold => Stage::Held,
         Action::Fence | Action::Remove => Stage::Fenced,
     };

@@ -12,7 +12,7 @@ fn each_state_has_its_action() {
     use Action::*;
     assert_eq!(
         STATES.map(|state| ec2_says(state).action()),
-        [Keep, Keep, Taint, Fence, Taint, Remove]
+        [Keep, Keep, Taint, Fence, MovePods, Remove]
     );
 }
 

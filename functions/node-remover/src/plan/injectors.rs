@@ -4,36 +4,40 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-
+use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::{Deletion, PodFacts};
 use steward_nodes::webhooks::WebhookService;
 
 use super::evidence::CLOCK_SKEW;
-use super::pod_actions::{PodAction, pod_action};
-use super::step::Fence;
+use super::step::Step;
 
 /// Enough to pull an image and pass a readiness probe.
 pub const MAX_WAIT: SignedDuration = SignedDuration::from_mins(1);
 pub const POLL_INTERVAL: Duration = Duration::from_secs(3);
 
-/// The injectors that have no Ready backend elsewhere, and are about to get one.
+/// The injectors that have no Ready backend elsewhere, and are about to get one. `is_leaving` says
+/// which pods leave the marked `node`.
 pub fn awaited<'a>(
-    fence: &Fence,
+    node: &NodeFacts,
+    is_leaving: impl Fn(&PodFacts) -> bool,
     injectors: &'a [WebhookService],
     now: Timestamp,
 ) -> Vec<&'a WebhookService> {
-    let is_here = |pod: &PodFacts| pod.node == fence.node.name;
+    let Some(mark) = &node.marks.remover else {
+        return Vec::new();
+    };
+    let is_here = |pod: &PodFacts| pod.node == node.name;
     let is_coming = |pod: &PodFacts| match is_here(pod) {
-        true => pod_action(pod, Some(fence)) == PodAction::Delete,
+        true => is_leaving(pod),
         false => {
-            pod.created + CLOCK_SKEW >= fence.since
+            pod.created + CLOCK_SKEW >= mark.down_at.unwrap_or(mark.at)
                 && !pod.unschedulable
                 && pod.deletion == Deletion::NotAsked
         }
     };
     let is_awaited = |service: &&WebhookService| {
         let backends = || service.backends.iter();
-        now < fence.since + MAX_WAIT
+        now < mark.at + MAX_WAIT
             && !backends().any(|pod| pod.is_serving() && !is_here(pod))
             && backends().any(is_coming)
     };
@@ -46,12 +50,28 @@ pub fn must_wait(pod: &PodFacts, awaited: &[&WebhookService]) -> bool {
     !awaited.is_empty() && !pod.critical && !backends.any(|backend| backend.uid == pod.uid)
 }
 
+/// The steps for the pods that are `waiting`, and will be deleted for this `reason`.
+pub fn wait(awaited: &[&WebhookService], waiting: &[&PodFacts], reason: &str) -> Vec<Step> {
+    let Some(service) = awaited.first().filter(|_| !waiting.is_empty()) else {
+        return Vec::new();
+    };
+    let why = format!(
+        "waiting for a new backend of the webhook {}, so that pods get their sidecars",
+        service.name
+    );
+    vec![
+        Step::postpone(waiting, reason),
+        Step::wait(POLL_INTERVAL, why),
+    ]
+}
+
 #[cfg(test)]
 mod tests {
     use steward_core::instance::State::Terminated;
     use steward_nodes::pods::Controller;
 
     use super::*;
+    use crate::plan::pod_actions::{PodAction, pod_action};
     use crate::plan::scene::*;
 
     #[test]
@@ -68,7 +88,9 @@ mod tests {
                 name: String::new(),
                 backends,
             }];
-            let awaited = awaited(&scene.marked(fenced_ago).fence(), &injectors, NOW);
+            let fence = scene.marked(fenced_ago).fence();
+            let is_leaving = |pod: &PodFacts| pod_action(pod, Some(&fence)) == PodAction::Delete;
+            let awaited = awaited(&fence.node, is_leaving, &injectors, NOW);
             assert!(!must_wait(&backend("dead", true, HOUR), &awaited));
             must_wait(&pod("db", Controller::Other), &awaited)
         };

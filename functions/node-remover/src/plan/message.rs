@@ -89,8 +89,10 @@ mod tests {
     use steward_nodes::message::MIN_BACK_OFF;
 
     use super::*;
+    use crate::plan::adoption::{QUIET_FOR, SEARCH_AGAIN_AFTER};
     use crate::plan::injectors;
     use crate::plan::node::{EC2_POLL_INTERVAL, EC2_POLL_TIMEOUT};
+    use crate::plan::outages::RETRY_INTERVAL;
     use crate::plan::removal::MAX_DELAY;
 
     #[test]
@@ -124,13 +126,16 @@ mod tests {
             THROTTLED_RETRY_FOR - UNREACHABLE_RETRY_FOR,
             UNREACHABLE_RETRY_FOR.unsigned_abs() / 4,
         );
-        // Each wait lasts until the Lease is quiet, and a second renewal means `held`.
-        let for_the_lease = 3;
+        // A second renewal means `held`.
+        let for_the_lease = receives(QUIET_FOR, SEARCH_AGAIN_AFTER) + 2;
+        // Both count from the fence.
+        let for_webhooks = receives(injectors::MAX_WAIT, injectors::POLL_INTERVAL)
+            .max(receives(MAX_VOLUME_WAIT, RETRY_INTERVAL));
         let needed = receives(UNREACHABLE_RETRY_FOR, MIN_BACK_OFF)
             + for_throttles
             + receives(EC2_POLL_TIMEOUT, EC2_POLL_INTERVAL)
             + for_the_lease
-            + receives(injectors::MAX_WAIT, injectors::POLL_INTERVAL)
+            + for_webhooks
             + for_volumes;
         assert!(
             needed < allowed,

@@ -11,12 +11,13 @@ use steward_core::{Outcome, Requeue};
 use steward_nodes::journal::Entry;
 use steward_nodes::node::{NodeFacts, Readiness};
 
-use super::adoption::{name_use, until_name_unused, until_quiet};
+use super::adoption::{name_use, next_check, until_name_unused, until_quiet};
 use super::decide::{Action, Decision, decide, marks_after};
 use super::evidence::Evidence;
 use super::orphans::existing_empty_node;
+use super::outages::is_recent;
 use super::removal::delete_node;
-use super::step::{DeadMachine, Disposition, Fence, NameUse, Orphans, Plan, Step};
+use super::step::{DeadMachine, Disposition, Fence, NameUse, Orphans, Plan, Shutdown, Step};
 use super::stopped::{is_scoped, scope};
 use crate::facts::{Facts, Registration, StateEvent};
 
@@ -52,12 +53,14 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
                     attachments: facts.orphaned_attachments.clone(),
                     name: name_use(facts),
                     was_removed_by_us: facts.was_removed,
+                    is_recent: is_recent(facts, settings, now),
                 };
                 // The `terminated` event would settle who uses the name, but may be lost.
                 let is_racing = orphans.name == NameUse::Unknown;
                 // If the Lease keeps being renewed, only the time of death ends the wait.
                 let has_died = facts.event.is_some_and(StateEvent::is_termination);
-                let wait = until_name_unused(facts).map(Step::requeue);
+                let wait = until_name_unused(facts)
+                    .map(|left| Step::requeue(next_check(left, facts.namesakes)));
                 let steps = Vec::from_iter(wait.filter(|_| is_racing && has_died));
                 (steps, Some(DeadMachine::Orphaned(orphans)), is_racing)
             }
@@ -108,7 +111,7 @@ fn registered(
         Action::DeleteUnfenced => return (vec![delete_node(node, Removed, reason, now)], None),
         Action::Restore => &Restored,
         Action::Note => &Noted,
-        Action::Taint => &Tainted,
+        Action::Taint | Action::MovePods => &Tainted,
         Action::Hold => &Held,
         Action::Fence => &FencedAndKept,
         Action::Remove => &Fenced,
@@ -153,10 +156,31 @@ fn registered(
         steps.push(Step::requeue(STOP_POLL_INTERVAL));
     }
 
-    if *action == Action::Note {
-        steps.extend(until_quiet(evidence.lease, evidence.read_at).map(Step::requeue));
+    // A kubelet that outlives a long shutdown is left to the `terminated` event.
+    let is_polled = |event: StateEvent| now < event.first_seen + EC2_POLL_TIMEOUT;
+    let may_move_pods = *action == Action::Taint
+        && state == Some(State::ShuttingDown)
+        && evidence.event.is_some_and(is_polled);
+    if *action == Action::Note || may_move_pods {
+        let left = until_quiet(evidence.lease, evidence.read_at);
+        steps.extend(left.map(|left| Step::requeue(next_check(left, evidence.namesakes))));
     }
 
+    if *action == Action::MovePods {
+        let (node, reason) = (
+            NodeFacts {
+                marks,
+                ..node.clone()
+            },
+            reason.clone(),
+        );
+        let shutdown = Shutdown {
+            node,
+            since,
+            reason,
+        };
+        return (steps, Some(DeadMachine::ShuttingDown(shutdown.into())));
+    }
     let dead = matches!(action, Action::Fence | Action::Remove).then(|| {
         let disposition = match (action, state) {
             (Action::Fence, _) => Disposition::KeepStopped,
@@ -234,7 +258,10 @@ fn expects_change(event: StateEvent, instance: Option<Instance>, is_racing: bool
 /// that race costs an EBS volume nothing, since its attachment still gives the Node's name. No
 /// other volume can be found that way, so those need the race to be won.
 fn is_racing(node: &NodeFacts, action: Action, settings: &NodeSettings) -> bool {
-    let is_undecided = matches!(action, Action::Keep | Action::Note | Action::Taint);
+    let is_undecided = matches!(
+        action,
+        Action::Keep | Action::Note | Action::Taint | Action::MovePods
+    );
     // A Node's status doesn't show its local volumes.
     let has_volumes_at_risk = node.has_other_volumes || !settings.release_local_volumes.is_empty();
     is_undecided && has_volumes_at_risk && !node.ignored && node.readiness != Readiness::Ready
@@ -259,7 +286,10 @@ pub fn recheck_valid_for(
         (Registration::Gone, Registration::Gone) => name_use(planned) == name_use(fresh),
         _ => false,
     };
-    let is_final = fresh.instance?.state == State::Terminated;
+    let is_final = matches!(
+        fresh.instance?.state,
+        State::ShuttingDown | State::Terminated
+    );
     still_holds.then_some(if is_final {
         TERMINATION_CHECK_VALID_FOR
     } else {

@@ -1,52 +1,51 @@
-//! The pods and volumes of a terminated machine whose Node has been deleted, and the empty Node.
-//!
-//! Kubernetes' attach-detach controller remembers which volumes a deleted Node had in use, and
-//! waits six minutes for a kubelet to release them. A new Node of that name replaces that memory.
-//! So we create an empty one, and delete it at once.
+//! The pods of a terminated machine whose Node has been deleted, and an empty Node that was left.
 
+use jiff::Timestamp;
 use steward_core::Outcome;
 use steward_core::config::NodeSettings;
 use steward_core::marks::OwnTaint;
-use steward_nodes::journal::Entry;
 use steward_nodes::marks::taint;
 use steward_nodes::node::{EMPTY_NODE_LABEL, IGNORE_LABEL, NodeFacts};
 use steward_nodes::pods::{Controller, PodFacts};
 
 use super::decide::ADOPTION_FIX;
-use super::deletions::deletions;
+use super::deletions::{ForceDeletes, is_urgent};
 use super::evidence::CLOCK_SKEW;
+use super::orphaned_volumes::OrphanedVolumes;
 use super::pod_actions::{PodAction, pod_action};
 use super::removal::MIN_DELAY;
 use super::step::{NameUse, Orphans, PodPlans, Step};
-use crate::facts::{Lease, UnusedName, Workloads};
+use crate::facts::{Lease, Workloads};
 
-pub fn orphaned(orphans: &Orphans, workloads: &Workloads, settings: &NodeSettings) -> PodPlans {
+pub fn orphaned(
+    orphans: &Orphans,
+    workloads: &Workloads,
+    settings: &NodeSettings,
+    now: Timestamp,
+) -> PodPlans {
     // The attachments stay too: the `terminated` event, or the next sweep, finds this target by
     // them.
     if orphans.name == NameUse::Unknown {
         let reason = "the Node has been deleted, but its Lease has yet to show that no kubelet uses its name";
         return PodPlans {
-            with_volumes: Vec::new().into(),
+            urgent: Vec::new().into(),
+            if_blocked: Vec::new().into(),
             others: Vec::new().into(),
             staying: vec![Step::report(Outcome::Kept, reason)].into(),
         };
     }
     let is_unused = orphans.name == NameUse::Unused;
     let to_delete = deletable_orphans(if is_unused { &workloads.pods } else { &[] });
-    let attached: Vec<_> = orphans
-        .attachments
-        .iter()
-        .filter(|attachment| !attachment.detaching)
-        .collect();
-    let (with_volumes, without): (Vec<&PodFacts>, Vec<&PodFacts>) =
-        to_delete.iter().partition(|pod| !pod.claims.is_empty());
+    let frees_volumes = to_delete.iter().any(|pod| !pod.claims.is_empty());
+    let volumes =
+        OrphanedVolumes::plan(orphans, workloads.unused_name.as_ref(), frees_volumes, now);
 
     // A fence leaves some pods for after the Node's deletion, so those show no lost race.
     let fence = taint(OwnTaint::OutOfService);
     let missed_a_pod = to_delete
         .iter()
         .any(|pod| pod.controller != Controller::Node && !pod.tolerates(&fence));
-    let missed_a_volume = !attached.is_empty() && with_volumes.is_empty();
+    let missed_a_volume = !volumes.to_delete.is_empty() && !frees_volumes;
     let is_lost = !orphans.was_removed_by_us && (missed_a_pod || missed_a_volume);
     let reason = if is_lost {
         "the Node was deleted before it was fenced"
@@ -54,17 +53,22 @@ pub fn orphaned(orphans: &Orphans, workloads: &Workloads, settings: &NodeSetting
         "EC2 says terminated, and the Node has gone"
     };
 
+    let (urgent, others): (Vec<&PodFacts>, Vec<_>) =
+        to_delete.iter().partition(|pod| is_urgent(pod));
+    let deletes = ForceDeletes {
+        workloads,
+        settings,
+        reason,
+        may_start: false,
+        awaits_webhooks: orphans.is_recent,
+    };
+    // The empty Node frees only the volumes that no pod uses, so it needn't wait for every pod.
+    let may_free_others = urgent.len() > 1 || !frees_volumes;
+    let if_blocked = volumes.empty_node.clone().filter(|_| may_free_others);
     // Pods first: Kubernetes would attach the volume of one that is still there again.
-    let mut first = deletions(&with_volumes, workloads, reason, false, settings);
-    first.extend(workloads.unused_name.as_ref().and_then(empty_node));
-    first.extend(attached.iter().map(|&attachment| {
-        let reason = format!("deleted the attachment of {}", attachment.volume);
-        Step::DeleteAttachment {
-            attachment: attachment.clone(),
-            entry: Entry::new(Outcome::VolumeFreed, reason),
-        }
-    }));
-    let others = deletions(&without, workloads, reason, false, settings);
+    let mut first = deletes.of(&urgent);
+    first.extend(volumes.steps());
+    let others = deletes.of(&others);
     let mut staying = Vec::new();
     if is_lost {
         first.insert(0, Step::report(Outcome::RaceLost, reason));
@@ -77,26 +81,11 @@ pub fn orphaned(orphans: &Orphans, workloads: &Workloads, settings: &NodeSetting
         first.insert(0, Step::RECHECK);
     }
     PodPlans {
-        with_volumes: first.into(),
+        urgent: first.into(),
+        if_blocked: Vec::from_iter(if_blocked).into(),
         others: others.into(),
         staying: staying.into(),
     }
-}
-
-/// A kubelet that started just then would adopt the empty Node, and the volumes of a machine that
-/// runs under that name would be detached. So if another instance may use the name, the volumes are
-/// left to detach more slowly.
-fn empty_node(unused_name: &UnusedName) -> Option<Step> {
-    if unused_name.attachments.iter().all(|it| it.detaching) {
-        return None;
-    }
-    let why = match unused_name.other_instances.as_deref() {
-        Ok([]) => return Some(Step::CreateEmptyNode),
-        Ok([other, ..]) => format!("{other} is not terminated, and may use that name"),
-        Err(failure) => format!("another instance may use that name, and {failure}"),
-    };
-    let reason = format!("its volumes may take a minute or more to move, since {why}");
-    Some(Step::report(Outcome::NoEmptyNode, reason))
 }
 
 /// For an empty Node that is still there, after a crash or a change between its two writes.

@@ -58,14 +58,10 @@ fn outline(steps: &[Step]) -> String {
     Vec::from_iter(steps.iter().map(describe)).join(", ")
 }
 
-/// The steps for the pods with volumes, and then those for all the others.
+/// The steps for the urgent pods, and then those for all the others.
 fn both(plans: PodPlans) -> String {
     let rest = [plans.others.steps, plans.staying.steps].concat();
-    format!(
-        "{} | {}",
-        outline(&plans.with_volumes.steps),
-        outline(&rest)
-    )
+    format!("{} | {}", outline(&plans.urgent.steps), outline(&rest))
 }
 
 fn pod_steps(scene: &Scene, pods: Vec<PodFacts>) -> String {
@@ -88,13 +84,23 @@ fn after_a_lost_race(
     other_instances: Result<Vec<InstanceId>, Failure>,
     pods: Vec<PodFacts>,
 ) -> String {
+    orphan_steps(name, other_instances, pods, volume("db"))
+}
+
+fn orphan_steps(
+    name: NameUse,
+    other_instances: Result<Vec<InstanceId>, Failure>,
+    pods: Vec<PodFacts>,
+    attachment: Attachment,
+) -> String {
     let orphans = Orphans {
-        attachments: vec![volume("db")],
+        attachments: vec![attachment.clone()],
         name,
         was_removed_by_us: false,
+        is_recent: true,
     };
     let unused_name = UnusedName {
-        attachments: vec![volume("db")],
+        attachments: vec![attachment],
         other_instances,
     };
     let workloads = Workloads {
@@ -289,7 +295,7 @@ fn an_empty_node_is_made_only_if_nobody_else_may_use_the_name() {
         Ok(Vec::new()),
         Ok(Vec::from_iter(InstanceId::parse("i-0123abcd"))),
     );
-    let unknown = Err(Failure::new(Cause::Unavailable, "throttled"));
+    let unknown = Err(Failure::new(Cause::Unavailable, "internal error"));
     assert_eq!(
         plan(NameUse::Unused, none.clone()),
         "recheck, RaceLost, recheck, delete db, empty node, detach db | recheck, delete web"
@@ -388,11 +394,12 @@ fn a_dry_run_names_every_pod_that_would_go_and_reports_no_change() {
     let scene = ec2_says(Terminated);
     let pods = workloads(vec![db(), tolerating(web(), None, None)]);
     let PodPlans {
-        with_volumes,
+        urgent,
         others,
         staying,
+        ..
     } = scene.pods(&pods);
-    let steps = [scene.node_plan().0, with_volumes, others, staying]
+    let steps = [scene.node_plan().0, urgent, others, staying]
         .map(|it| it.steps)
         .concat();
     let entries = steps.into_iter().flat_map(Step::in_dry_run);
@@ -401,4 +408,117 @@ fn a_dry_run_names_every_pod_that_would_go_and_reports_no_change() {
         outcomes,
         ["would-remove", "would-delete-pod", "would-delete-pod"]
     );
+}
+
+#[test]
+fn critical_pods_go_in_the_first_wave() {
+    let driver = PodFacts {
+        critical: true,
+        ..pod("csi", Controller::ReplicaSet)
+    };
+    let pods = vec![web(), driver, db()];
+    assert_eq!(
+        pod_steps(&ec2_says(Terminated), pods.clone()),
+        "recheck, delete csi db | recheck, delete web"
+    );
+    assert!(
+        after_a_lost_race(NameUse::Unused, Ok(Vec::new()), pods)
+            .contains("delete csi db, empty node")
+    );
+}
+
+#[test]
+fn a_finished_pod_keeps_no_tolerant_pod_on_a_stopped_machine() {
+    let finished = PodFacts {
+        finished: true,
+        ..pod("job", Controller::Job)
+    };
+    let pods = vec![finished, tolerating(db(), None, Some("NoSchedule"))];
+    assert_eq!(
+        pod_steps(&stopped_after_a_hang().marked(0), pods),
+        " | Already(PodLeft), later db, recheck, mark Tainted, await 200ms"
+    );
+}
+
+#[test]
+fn an_attachment_is_not_deleted_while_kubernetes_may_be_waiting_for_the_attach() {
+    let plan = |attaching, age, pods| {
+        let attachment = Attachment {
+            attaching,
+            changed: ago(age),
+            ..volume("db")
+        };
+        orphan_steps(NameUse::Unused, Ok(Vec::new()), pods, attachment)
+    };
+    assert!(plan(true, 1, vec![db()]).ends_with("delete db, empty node, await 3s | "));
+    assert_eq!(plan(true, 119, vec![]), "await 3s | ");
+    assert_eq!(plan(false, 7, vec![]), "empty node, await 3s | ");
+    for settled in [plan(true, 120, vec![]), plan(false, 8, vec![])] {
+        assert_eq!(settled, "RaceLost, empty node, detach db | ");
+    }
+}
+
+#[test]
+fn a_throttled_search_for_namesakes_is_repeated_before_the_volumes_take_the_slow_way() {
+    let steps = after_a_lost_race(NameUse::Unused, Err(Failure::throttle("busy")), vec![db()]);
+    assert!(steps.ends_with("delete db, await 3s | "), "{steps}");
+
+    let died = ec2_says(Terminated).event(Terminated, 0).renewed(1);
+    let wait = |namesakes| {
+        outline(
+            &died
+                .clone()
+                .with(|it| it.namesakes = namesakes)
+                .node_plan()
+                .0
+                .steps,
+        )
+    };
+    assert_eq!(wait(Namesakes::Unknown), "mark Noted, await 3s");
+    assert_eq!(wait(Namesakes::Possible), "mark Noted, await 14s");
+}
+
+#[test]
+fn a_webhook_that_is_down_counts_as_a_refusal_only_after_the_wait_for_volumes() {
+    let down = Failure {
+        is_webhook_down: true,
+        ..Failure::new(Cause::Unavailable, "down")
+    };
+    let keeps_and_waits = |fenced_ago| {
+        let scene = ec2_says(Terminated).marked(fenced_ago);
+        let steps = scene.pods(&workloads(vec![db()])).urgent.steps;
+        let Some(Step::DeletePods { pods, .. }) = steps.last() else {
+            panic!("{steps:?}")
+        };
+        let wait = super::wait_for_webhook(&down, &scene.facts(), &scene.settings, NOW);
+        (pods[0].if_refused(&down).is_some(), wait.is_some())
+    };
+    assert_eq!(keeps_and_waits(119), (false, true));
+    assert_eq!(keeps_and_waits(120), (true, false));
+}
+
+#[test]
+fn pods_leave_a_machine_that_is_shutting_down_only_if_no_other_can_have_its_node() {
+    let plan = |name: &str, event_ago, renewed_ago| {
+        let mut scene = ec2_says(ShuttingDown)
+            .event(ShuttingDown, event_ago)
+            .renewed(renewed_ago);
+        (scene.node.name, scene.node.machine) = (name.into(), Some("uuid".into()));
+        let (plan, dead) = scene.node_plan();
+        (outline(&plan.steps), dead.is_some())
+    };
+    for moves in [
+        plan("i-0123abcd", 60, 1),
+        plan("ip-10-0-0-1", 10, 1),
+        plan("fixed", 0, 15),
+    ] {
+        assert_eq!(moves, ("mark Tainted".into(), true));
+    }
+    for waits in [
+        plan("i-0123ffff", 0, 1),
+        plan("ip-10-0-0-1", 11, 1),
+        plan("fixed", 0, 1),
+    ] {
+        assert_eq!(waits, ("mark Tainted, await 14s".into(), false));
+    }
 }

@@ -95,10 +95,11 @@ fn with_a_replacement(pod: &PodFacts, fence: &Fence) -> PodAction {
 }
 
 /// Whether the `NoExecute` taint would evict a pod that should still be there when the machine
-/// starts.
+/// starts. A finished pod would not run again.
 pub fn is_lost_to_eviction(pod: &PodFacts, pod_action: PodAction) -> bool {
     let stays = matches!(pod_action, PodAction::Leave(_) | PodAction::Stuck(_))
-        && pod.controller != Controller::Node;
+        && pod.controller != Controller::Node
+        && !pod.is_done();
     stays && !pod.tolerates_for_good(&taint(OwnTaint::Evicting))
 }
 

@@ -1,4 +1,4 @@
-//! Plans the deletion of a dead machine's pods, those with volumes first.
+//! Plans the deletion of a dead machine's pods, the urgent ones first.
 
 use jiff::Timestamp;
 use steward_core::config::NodeSettings;
@@ -8,12 +8,13 @@ use steward_core::{Cause, Outcome, Result};
 use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};
 
-use super::deletions::deletions;
+use super::deletions::{ForceDeletes, is_urgent};
 use super::injectors;
 use super::local_volumes::read_failures;
 use super::orphans::{deletable_orphans, orphaned};
 use super::pod_actions::{PodAction, is_lost_to_eviction, pod_action};
 use super::removal::{MIN_DELAY, poll_delay};
+use super::shutdown::shutting_down;
 use super::step::{DeadMachine, Disposition, Fence, PodPlans, Step};
 use super::stopped::{depends_on_replacement, reason_to_stay};
 use crate::facts::Workloads;
@@ -25,8 +26,9 @@ pub fn pods(
     now: Timestamp,
 ) -> Result<PodPlans> {
     let mut plans = match dead {
+        DeadMachine::ShuttingDown(shutdown) => shutting_down(shutdown, workloads, settings, now),
         DeadMachine::Fenced(fence) => fenced(fence, workloads, settings, now),
-        DeadMachine::Orphaned(orphans) => orphaned(orphans, workloads, settings),
+        DeadMachine::Orphaned(orphans) => orphaned(orphans, workloads, settings, now),
     };
     let steps = &mut plans.staying.steps;
     steps.extend(read_failures(workloads, settings)?);
@@ -39,7 +41,7 @@ pub fn pods(
     Ok(plans)
 }
 
-/// The pods that may be deleted, judging by what `workloads` has so far.
+/// The pods that may be deleted from a terminated machine, judging by what `workloads` has so far.
 pub fn candidates<'a>(
     dead: &DeadMachine,
     workloads: &'a Workloads,
@@ -96,20 +98,26 @@ fn fenced(
 ) -> PodPlans {
     let actions = pod_actions(fence, workloads, now);
     let to_delete = with_action(&actions, PodAction::Delete);
-    let awaited = injectors::awaited(fence, &workloads.injectors, now);
+    let is_leaving = |pod: &PodFacts| pod_action(pod, Some(fence)) == PodAction::Delete;
+    let awaited = injectors::awaited(&fence.node, is_leaving, &workloads.injectors, now);
     let (waiting, due): (Vec<_>, Vec<_>) = to_delete
         .iter()
         .partition(|pod| injectors::must_wait(pod, &awaited));
-    let (others, with_volumes): (Vec<_>, Vec<_>) = due
-        .into_iter()
-        .partition(|pod: &&PodFacts| pod.claims.is_empty());
+    let (urgent, others): (Vec<_>, Vec<_>) =
+        due.into_iter().partition(|pod: &&PodFacts| is_urgent(pod));
 
-    let may_start = !fence.is_terminated();
-    let delete = |pods| deletions(pods, workloads, &fence.reason, may_start, settings);
-    let mut with_volumes = delete(&with_volumes);
+    let has_time = now < fence.since + settings.volume_wait;
+    let deletes = ForceDeletes {
+        workloads,
+        settings,
+        reason: &fence.reason,
+        may_start: !fence.is_terminated(),
+        awaits_webhooks: has_time,
+    };
+    let mut urgent = deletes.of(&urgent);
     // A stopped machine may have started while its taint was being written.
-    if fence.is_new && may_start && with_volumes.is_empty() {
-        with_volumes.push(Step::RECHECK);
+    if fence.is_new && deletes.may_start && urgent.is_empty() {
+        urgent.push(Step::RECHECK);
     }
 
     let reports = actions
@@ -117,24 +125,18 @@ fn fenced(
         .filter_map(|(pod, action)| report(pod, *action, fence));
     let mut staying: Vec<_> = reports.collect();
     staying.extend(replacement_failures(workloads, fence, now));
-    if let Some(service) = awaited.first().filter(|_| !waiting.is_empty()) {
-        let reason = format!(
-            "waiting for a new backend of the webhook {}, so that pods get their sidecars",
-            service.name
-        );
-        let wait = Step::wait(injectors::POLL_INTERVAL, reason);
-        staying.extend([postpone(&waiting, fence), wait]);
-    }
+    staying.extend(injectors::wait(&awaited, &waiting, &fence.reason));
     let tolerant_pods = TolerantPods {
         fence,
         pod_actions: &actions,
-        has_time: now < fence.since + settings.volume_wait,
+        has_time,
         now,
     };
     staying.extend(tolerant_pods.steps(!to_delete.is_empty()));
     PodPlans {
-        with_volumes: with_volumes.into(),
-        others: delete(&others).into(),
+        urgent: urgent.into(),
+        if_blocked: Vec::new().into(),
+        others: deletes.of(&others).into(),
         staying: staying.into(),
     }
 }
@@ -187,14 +189,6 @@ fn kept(pod: &PodFacts, why: &str) -> Step {
         "{pod} is not deleted, since its replacement would land on this Node: {why}. {fix}"
     );
     Step::Report(Entry::of_pod(Outcome::PodKept, pod, reason))
-}
-
-fn postpone(pods: &[&PodFacts], fence: &Fence) -> Step {
-    let pods = pods.iter().copied().cloned().collect();
-    Step::Postpone {
-        pods,
-        reason: fence.reason.clone(),
-    }
 }
 
 /// The pods whose replacements tolerate the out-of-service taint.
@@ -251,13 +245,13 @@ impl TolerantPods<'_> {
             let why = "it tolerates every taint, and a finalizer keeps the Node";
             steps.extend(self.wait(&after_node, why));
         } else if !after_node.is_empty() {
-            steps.push(postpone(&after_node, self.fence));
+            steps.push(Step::postpone(&after_node, &self.fence.reason));
         }
         steps
     }
 
     fn taint(&self, own: OwnTaint, pods: &[&PodFacts]) -> Vec<Step> {
-        let mut steps = vec![postpone(pods, self.fence)];
+        let mut steps = vec![Step::postpone(pods, &self.fence.reason)];
         // The write is conditional on the Node as it was read, which a new fence has just changed.
         if !self.fence.is_new {
             let node = self.fence.node.clone();
@@ -284,6 +278,9 @@ impl TolerantPods<'_> {
             return pods.iter().map(|pod| kept(pod, why)).collect();
         }
         let after = poll_delay(self.fence.since, self.now);
-        vec![postpone(pods, self.fence), Step::requeue(after)]
+        vec![
+            Step::postpone(pods, &self.fence.reason),
+            Step::requeue(after),
+        ]
     }
 }

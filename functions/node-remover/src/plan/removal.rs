@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use steward_core::config::NodeSettings;
 use steward_core::plan::Effect;
-use steward_core::{Outcome, Requeue};
+use steward_core::{Outcome, Requeue, Result};
 use steward_nodes::journal::Entry;
 use steward_nodes::node::NodeFacts;
 use steward_nodes::pods::PodFacts;
@@ -31,6 +31,37 @@ pub fn pod_waits_for_node(fence: &Fence, staying: &[PodFacts]) -> bool {
     staying
         .iter()
         .any(|pod| pod_action(pod, Some(fence)) == PodAction::AfterNode)
+}
+
+/// Whether the Node's turn has come, given the result of the plans for its `pods`. A pod that a webhook
+/// blocks keeps the Node, unless another pod can't be deleted before the Node is.
+pub fn may_delete_node(fence: &Fence, pods: &[PodFacts], after_pods: &Result<Requeue>) -> bool {
+    fence.disposition != Disposition::KeepStopped
+        && match after_pods {
+            Ok(requeue) => *requeue == Requeue::Done,
+            Err(failure) => failure.is_webhook_down && pod_waits_for_node(fence, pods),
+        }
+}
+
+/// How current the index of attachments must be, for a Node that had these `pods`. A catch-up takes up
+/// to a second.
+pub fn attachments_as_of(
+    fence: &Fence,
+    pods: &[PodFacts],
+    dead_by: Timestamp,
+    now: Timestamp,
+) -> Timestamp {
+    let with_claims = || pods.iter().filter(|pod| !pod.claims.is_empty());
+    if with_claims().any(|pod| pod.unstarted) {
+        // Kubernetes may have begun an attach since the death.
+        now
+    } else if fence.node.has_volumes || with_claims().next().is_some() || !fence.is_new {
+        // The Node's status doesn't show an attach that is going on, and an earlier attempt may have
+        // deleted the pod that it is for.
+        dead_by
+    } else {
+        Timestamp::MIN
+    }
 }
 
 /// Kubernetes detaches at once only while the tainted Node exists, so the Node is deleted last.

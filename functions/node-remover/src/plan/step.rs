@@ -65,6 +65,10 @@ pub struct PodDeletion {
     pub pod: PodFacts,
     pub releases: Vec<Release>,
     pub disruption: Disruption,
+    /// Zero for a force-delete.
+    pub grace_seconds: u32,
+    /// A webhook that can't be reached is waited for, and doesn't count as a refusal yet.
+    pub awaits_webhooks: bool,
 }
 
 /// Whether a pod is failed, with the condition `DisruptionTarget`, before it is deleted.
@@ -86,9 +90,28 @@ impl PodDeletion {
     /// What to report if `failure` leaves the pod in place for good, and `None` if it is retried. A
     /// webhook may refuse forever, and must not keep the other pods' volumes attached.
     pub fn if_refused(&self, failure: &Failure) -> Option<Entry> {
+        let is_overdue = failure.is_webhook_down && !self.awaits_webhooks;
+        let outcome = if self.is_forced() {
+            Outcome::PodKept
+        } else {
+            // The force-delete after the shutdown raises the alarm, if it is refused too.
+            Outcome::PodLeft
+        };
         let reason = format!("{} is not deleted: {failure}", self.pod);
-        let is_refused = failure.cause == Cause::Rejected;
-        is_refused.then(|| Entry::of_pod(Outcome::PodKept, &self.pod, reason))
+        (failure.cause == Cause::Rejected || is_overdue)
+            .then(|| Entry::of_pod(outcome, &self.pod, reason))
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        if self.is_forced() {
+            Outcome::PodDeleted
+        } else {
+            Outcome::PodTerminating
+        }
+    }
+
+    pub fn is_forced(&self) -> bool {
+        self.grace_seconds == 0
     }
 }
 
@@ -106,15 +129,20 @@ pub struct Release {
 /// stays.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodPlans {
-    pub with_volumes: Plan,
+    /// The pods with volumes, and the critical pods: a volume can't move without the CSI controller.
+    pub urgent: Plan,
+    /// What `urgent` can still do for the other pods, if a webhook that is down has blocked one of its own.
+    pub if_blocked: Plan,
     pub others: Plan,
     /// Reports the pods that are not deleted, and prepares for those that are deleted later.
     pub staying: Plan,
 }
 
-/// The finding that a machine is off, without which no pod is deleted.
+/// The finding that a machine is off or is being terminated, without which no pod is deleted.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DeadMachine {
+    /// Its containers may still be running, so no pod is force-deleted.
+    ShuttingDown(Box<Shutdown>),
     /// Its Node has the out-of-service taint.
     Fenced(Box<Fence>),
     /// It is terminated, and its Node has been deleted.
@@ -122,10 +150,20 @@ pub enum DeadMachine {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct Shutdown {
+    /// With this attempt's marks.
+    pub node: NodeFacts,
+    pub since: Timestamp,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Orphans {
     pub attachments: Vec<Attachment>,
     pub name: NameUse,
     pub was_removed_by_us: bool,
+    /// A webhook that is down, or a throttle, is still waited for.
+    pub is_recent: bool,
 }
 
 /// Whether another machine uses a deleted Node's name.
@@ -168,17 +206,21 @@ impl DeadMachine {
     pub fn fence(&self) -> Option<&Fence> {
         match self {
             Self::Fenced(fence) => Some(fence),
-            Self::Orphaned(_) => None,
+            Self::ShuttingDown(_) | Self::Orphaned(_) => None,
         }
     }
 
     /// `None` if it has been deleted.
     pub fn node(&self) -> Option<&NodeFacts> {
-        self.fence().map(|fence| &fence.node)
+        match self {
+            Self::ShuttingDown(shutdown) => Some(&shutdown.node),
+            Self::Fenced(fence) => Some(&fence.node),
+            Self::Orphaned(_) => None,
+        }
     }
 
     pub fn is_terminated(&self) -> bool {
-        self.fence().is_none_or(Fence::is_terminated)
+        matches!(self, Self::Orphaned(_)) || self.fence().is_some_and(Fence::is_terminated)
     }
 }
 
@@ -219,6 +261,13 @@ impl Step {
             _ => Outcome::NotVerified,
         };
         Self::report(outcome, format!("{consequence}: {failure}"))
+    }
+
+    pub fn postpone(pods: &[&PodFacts], reason: &str) -> Self {
+        Self::Postpone {
+            pods: pods.iter().copied().cloned().collect(),
+            reason: reason.into(),
+        }
     }
 
     pub fn requeue(after: Duration) -> Self {

@@ -24,7 +24,7 @@ use super::world::{Model, NAMES, will_be_replaced};
 use crate::facts::{Facts, Namesakes, Registration, StateEvent, Volumes, Workloads};
 use crate::observe::Observe;
 use crate::plan::scene::WHEN_STOPPED;
-use crate::plan::{DeadMachine, Disposition, Fence, NameUse, Step, recheck_valid_for};
+use crate::plan::{DeadMachine, Disposition, Fence, NameUse, PodDeletion, Step, recheck_valid_for};
 use crate::reconcile::reconcile;
 
 #[derive(Clone, Debug)]
@@ -182,7 +182,7 @@ impl Observe for Attempt<'_> {
             DeadMachine::Orphaned(orphans) if orphans.name == NameUse::Unused => {
                 workloads.unused_name = Some(world.unused_name(self.machine, self.run.ec2_lag));
             }
-            DeadMachine::Orphaned(_) => {}
+            DeadMachine::ShuttingDown(_) | DeadMachine::Orphaned(_) => {}
         }
         self.has_rechecked.set(false);
         self.listed.replace(workloads.clone());
@@ -242,7 +242,7 @@ impl Executor for Attempt<'_> {
                 self.task.record_progress();
             }
             Step::DeletePods { pods, .. } => {
-                pods.iter().for_each(|it| world.delete_pod(&it.pod));
+                pods.iter().for_each(|it| world.delete_pod(it));
                 self.task.record_progress();
             }
             Step::CreateEmptyNode => {
@@ -288,6 +288,10 @@ impl Attempt<'_> {
                 evicts || marks.taints.contains(&OwnTaint::OutOfService)
             }
             Step::DeleteNode { .. } | Step::CreateEmptyNode | Step::DeleteEmptyNode { .. } => true,
+            Step::DeletePods { pods, .. } if !pods.iter().any(PodDeletion::is_forced) => {
+                self.check_shutdown(pods);
+                false
+            }
             Step::DeletePods { pods, .. } => {
                 let releases: Vec<_> = pods.iter().flat_map(|it| &it.releases).collect();
                 let pods: Vec<_> = pods.iter().map(|it| it.pod.clone()).collect();
@@ -325,6 +329,25 @@ impl Attempt<'_> {
         };
         let harms = harms_its_user && world.is_in_use(machine.name);
         assert!(!harms, "{step:?} for a running machine, from {facts:?}");
+    }
+
+    /// For graceful deletions, which the machine's own kubelet may still see.
+    fn check_shutdown(&self, deletions: &[PodDeletion]) {
+        let world = self.world.borrow();
+        let machine = &world.machines[self.machine];
+        assert!(self.has_rechecked.get(), "{deletions:?} with no recheck");
+        assert!(matches!(machine.latest().state, ShuttingDown | Terminated));
+        assert!(
+            !world.is_used_by_another(self.machine),
+            "from {:?}",
+            self.facts
+        );
+        for PodDeletion { pod, .. } in deletions {
+            assert!(
+                will_be_replaced(pod) && !world.would_land_on(machine.name, pod),
+                "{pod:?}"
+            );
+        }
     }
 
     /// For the pods that are about to leave a stopped machine.

@@ -16,9 +16,6 @@ pub fn refusal(function: Function, right: Right, status: &Status) -> Failure {
         // A proxy's 404 page has no such reason, and says nothing about the object.
         404 if status.reason == "NotFound" => Cause::NotFound,
         409 => Cause::Conflict,
-        // An unreachable webhook with `failurePolicy: Fail` gives a 500. A retry won't help, so it
-        // counts as a refusal.
-        500 if status.message.contains("failed calling webhook") => Cause::Rejected,
         404 | 410 | 429 | 500.. => Cause::Unavailable,
         _ => Cause::Rejected,
     };
@@ -38,7 +35,10 @@ pub fn refusal(function: Function, right: Right, status: &Status) -> Failure {
     if status.code == 429 && resource != EVICT_POD.resource {
         return Failure::throttle(message);
     }
-    Failure::new(cause, message)
+    Failure {
+        is_webhook_down: status.code == 500 && status.message.contains("failed calling webhook"),
+        ..Failure::new(cause, message)
+    }
 }
 
 pub fn no_answer(cause: Cause, right: Right, why: &str) -> Failure {

@@ -21,6 +21,12 @@ impl Model {
             .any(|machine| machine.name == name && machine.kubelet_is_up)
     }
 
+    pub fn is_used_by_another(&self, machine: usize) -> bool {
+        let name = self.machines[machine].name;
+        let mut all = self.machines.iter().enumerate();
+        all.any(|(id, other)| id != machine && other.name == name && other.kubelet_is_up)
+    }
+
     /// Whether the scheduler could put the pod's replacement on the Node of this name.
     pub fn would_land_on(&self, name: usize, pod: &PodFacts) -> bool {
         let tolerates = |own: &OwnTaint| pod.tolerates(&taint(*own));

@@ -21,6 +21,7 @@ use steward_nodes::pods::{Controller, Deletion, PodFacts};
 use steward_nodes::silence::GRACE;
 
 use crate::facts::StateEvent;
+use crate::plan::PodDeletion;
 use crate::plan::scene::{pod, tolerating, with_volume};
 
 const BOOT: SignedDuration = SignedDuration::from_secs(20);
@@ -338,8 +339,12 @@ impl Model {
         self.nodes.remove(&self.machines[machine].name);
     }
 
-    pub fn delete_pod(&mut self, deleted: &PodFacts) {
-        self.pods.retain(|(_, pod)| pod != deleted);
+    pub fn delete_pod(&mut self, deletion: &PodDeletion) {
+        if deletion.is_forced() {
+            self.pods.retain(|(_, pod)| *pod != deletion.pod);
+        } else if let Some((_, pod)) = self.pods.iter_mut().find(|(_, pod)| *pod == deletion.pod) {
+            pod.deletion = Deletion::Begun;
+        }
     }
 
     pub fn detach(&mut self, attachment: &Attachment) {
