@@ -30,6 +30,6 @@ jobs:
             ~/.cargo/registry
             ~/.cache/eks-steward
           key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'lab/requirements/*', 'lab/steward_lab/tools.py') }}
-      - name: Allow the network namespace in which Argo CD is tested
+      - name: Allow the namespaces in which Argo CD and real kubelets are tested
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

@@ -14,6 +14,7 @@ COMMANDS = {
     "demo": "show a failover, a token, a scale-in and a hang",
     "up": "leave a lab running, for cargo lambda watch and invoke",
     "test": "run the end-to-end tests in parallel; given pytest's arguments, one at a time unless -n is among them",
+    "kubelets": "run the tests with real kubelets and containers; takes pytest's options",
     "bench": "run the benchmarks on release builds; takes their names",
     "lint": "run ruff, mypy, sam validate, cfn-lint, actionlint and cargo-deny",
     "ecosystem": "check a release, sam build, cargo lambda and cargo install against the lab; takes steps' names",

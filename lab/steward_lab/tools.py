@@ -34,7 +34,7 @@ def progress(text: str) -> None:
     print(f"lab: {text}", file=sys.stderr, flush=True)
 
 
-def _install_once(name: str, recipe: str, install: Callable[[Path], None]) -> Path:
+def install_once(name: str, recipe: str, install: Callable[[Path], None]) -> Path:
     """Fills a folder of the cache, unless it was last filled, to the end, from the same recipe."""
     folder, stamp = CACHE / name, CACHE / f"{name}.installed"
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,7 @@ def venv(name: str, *lists: str) -> Path:
 
     # A folder for each recipe, or a checkout with other lists would replace the packages under one that is running.
     recipe = f"{BASE_PYTHON}\n" + "".join(file.read_text() for file in files)
-    return _install_once(f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}", recipe, install)
+    return install_once(f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}", recipe, install)
 
 
 @cache
@@ -74,7 +74,7 @@ def conda(name: str) -> Path:
         installer = Path(__file__).with_name("conda_install.py")
         subprocess.run([venv("lab") / "python", "-P", installer, folder, *CONDA_PACKAGES[name]], check=True)
 
-    return _install_once(name, " ".join(CONDA_PACKAGES[name]), install)
+    return install_once(name, " ".join(CONDA_PACKAGES[name]), install)
 
 
 def build_environment() -> dict[str, str]:
@@ -109,10 +109,14 @@ def _build(*options: str) -> dict[str, Path]:
     return {each["target"]["name"]: Path(each["executable"]) for each in built if each.get("executable")}
 
 
-def prepare_for_tests() -> None:
+def prepare_functions() -> None:
     """Builds and installs once, so that pytest's workers find everything ready."""
     os.environ[BUILT] = json.dumps(binaries(), default=str)
     conda("kubernetes")
+
+
+def prepare_for_tests() -> None:
+    prepare_functions()
     conda("opentofu")
     venv("packaging")
     conda("argocd")
