@@ -10,14 +10,13 @@ from typing import Any
 from ..cloud.health import IMPAIRED_AFTER, QUICK_STOP_SECONDS, SLOW_STOP_SECONDS
 from ..cloud.instance import worker_tags
 from ..cluster import objects
-from ..cluster.control_plane import ControlPlane
+from ..cluster.attacher import REAL_EBS
+from ..cluster.control_plane import QUICK_BINDING, ControlPlane
 from ..cluster.machines import Machines
 from ..processes import wait_for
 from ..world import World
 from . import Results, deploy
-from .side_by_side import QUICK_BINDING
 
-DETACH_SECONDS = 5
 MOST_OVER_EC2, MOST_WHEN_SILENT = 15, 100
 # Kubernetes' wait for a silent kubelet is measured. These waits are added to it, without being run.
 NODE_REPAIR_WAIT, STATUS_POLLER_WAIT = 30 * 60, 120
@@ -31,7 +30,7 @@ class Trial:
         self.world, self.kube, self.machines = world, plane.kube, machines
         self.name = f"bench-{plane.url.rsplit(':', 1)[1]}"
         world.cluster(self.name, plane, endpoint=plane.url)
-        machines.detach_seconds = DETACH_SECONDS
+        machines.attacher.seconds = REAL_EBS
         self.node = machines.start_stateful_set("db", world.workers(3, tags=worker_tags(self.name)), seconds=180)
         self.instance = machines.instances[self.node]
 
@@ -84,7 +83,7 @@ def measure(results: Results) -> None:
         took = {name: each.result() for name, each in running.items()}
 
     floor = results.record(
-        "what EC2 and the detach alone take", IMPAIRED_AFTER + QUICK_STOP_SECONDS + DETACH_SECONDS, "s"
+        "what EC2 and EBS alone take", IMPAIRED_AFTER + QUICK_STOP_SECONDS + REAL_EBS.detach + REAL_EBS.attach, "s"
     )
     results.record("node-healer, with its defaults", took["impaired"], "s", most=floor + MOST_OVER_EC2)
     for name in ("silent, early", "silent, late"):

@@ -9,20 +9,18 @@ from statistics import median
 from typing import NamedTuple
 
 from ..cluster import objects
-from ..cluster.cloud_controller import deleting_dead_nodes
-from ..cluster.control_plane import ControlPlane
+from ..cluster.cloud_controller import POLL_SECONDS, deleting_dead_nodes
+from ..cluster.control_plane import QUICK_BINDING, ControlPlane
 from . import PROCESSES, Results, require
-from .scenario import POLICY_PERIOD
-from .side_by_side import QUICK_BINDING, Trial, new_trials, run_staggered
+from .side_by_side import Trial, new_trials, run_staggered
 
 TRIALS, TRIALS_IN_A_CLUSTER = 30, 10
-DETACH_SECONDS, EVENT_DELAY, MARGIN_SECONDS = 5, 1, 3
+EVENT_DELAY, MARGIN_SECONDS = 1, 3
 # Time for the node controller to taint the NotReady Node.
 NOT_READY_SECONDS = 2
 # Longer than the controller's resync, for which a pod waits if nothing frees its volume.
 TIMEOUT_SECONDS = 120
 FEWEST_FOR_A_MEDIAN = 5
-MEDIAN, SLOWEST = "hard case, median", "hard case, slowest"
 
 # Another controller that deletes the Node. Its context is entered when the machine dies.
 Rival = Callable[[Trial], AbstractContextManager[None]]
@@ -35,8 +33,8 @@ class Race(NamedTuple):
 
 
 def baseline_policy(it: Trial) -> AbstractContextManager[None]:
-    first_after = random.Random(it.name).uniform(0, POLICY_PERIOD)
-    return deleting_dead_nodes(it.machines, POLICY_PERIOD, first_after, only=it.home)
+    first_after = random.Random(it.name).uniform(0, POLL_SECONDS)
+    return deleting_dead_nodes(it.kube, {it.home: it.instance}, first_after)
 
 
 def immediate_deletion(it: Trial) -> AbstractContextManager[None]:
@@ -65,7 +63,7 @@ def trial(it: Trial, rival: Rival) -> Race:
 def races(plane: ControlPlane, prefix: str, count: int, rival: Rival) -> list[Race]:
     names, done = [f"{prefix}{number}" for number in range(count)], list[Race]()
     for first in range(0, count, TRIALS_IN_A_CLUSTER):
-        with new_trials(plane, names[first : first + TRIALS_IN_A_CLUSTER], DETACH_SECONDS) as trials:
+        with new_trials(plane, names[first : first + TRIALS_IN_A_CLUSTER]) as trials:
             for it in trials:
                 objects.stateful_set(it.kube, it.name, **it.placement)
             done += run_staggered(trials, lambda it: trial(it, rival))
@@ -81,8 +79,8 @@ def measure(results: Results) -> None:
             title = "with no competing deletion, median"
             won = races(plane, "alone", FEWEST_FOR_A_MEDIAN, lambda _: nullcontext())
         most = results.record(title, median(race.seconds for race in won), "s") + MARGIN_SECONDS
-        results.record(MEDIAN, median(race.seconds for race in raced), "s")
-        results.record(SLOWEST, max(race.seconds for race in raced), "s", most=most)
+        results.record("every race, median", median(race.seconds for race in raced), "s")
+        results.record("every race, slowest", max(race.seconds for race in raced), "s", most=most)
 
         lost = races(plane, "lost", TRIALS, immediate_deletion)
         results.record("Node deleted before every event, median", median(race.seconds for race in lost), "s")

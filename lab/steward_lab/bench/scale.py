@@ -27,6 +27,8 @@ SETTINGS = [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range
 JOB_CONTAINERS = [objects.CONTAINERS[0] | {"env": SETTINGS}]
 WARM_EVENTS, SWEEPS, STORM, DETACH_SECONDS = 25, 9, 1000, 5
 FINISHED_PODS = 12_000
+# With more than two pods on a Node, a backlog postpones their deletion until the queued Nodes are tainted.
+FULL_NODES, PODS_PER_FULL_NODE = 250, 20
 MOST_MIB = 48
 # How much longer than its writes alone the storm may take.
 MOST_OVER_BARE_WRITES = 1.5
@@ -41,6 +43,10 @@ def seconds(work: Callable[[], object]) -> float:
 def in_parallel(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     with ThreadPoolExecutor(PROCESSES * BATCH) as pool:
         return list(pool.map(work, items))
+
+
+def pods_of(node: str, count: int) -> list[str]:
+    return [f"{node}-pod", *(f"{node}-pod-{number}" for number in range(1, count))]
 
 
 class Cluster:
@@ -180,6 +186,21 @@ class Cluster:
         # The last Node waits for its detach, and then up to five seconds for its message's next delivery.
         self.results.record(f"{title}: the queue is empty in", took, "s", most=2 * most + DETACH_SECONDS + 5)
 
+    def storm_of_full_nodes(self) -> None:
+        def add_full_nodes(prefix: str) -> dict[str, Instance]:
+            machines = self.add(prefix, FULL_NODES)
+            pods = [(pod, name) for name in machines for pod in pods_of(name, PODS_PER_FULL_NODE)[1:]]
+            in_parallel(lambda it: objects.pod(self.kube, it[0], it[1], objects.owner("ReplicaSet")), pods)
+            return machines
+
+        title, doomed = f"storm of {FULL_NODES} Nodes of {PODS_PER_FULL_NODE} pods", add_full_nodes("full")
+        started, _ = self.terminate(doomed)
+        took = self.results.record(title, time.monotonic() - started, "s")
+        self.require_gone(doomed)
+        doomed = add_full_nodes("bare-full")
+        bare = seconds(lambda: in_parallel(lambda name: self.bare_writes(name, PODS_PER_FULL_NODE), doomed))
+        self.results.record(f"{title}, over its bare writes", took / bare, "x", most=MOST_OVER_BARE_WRITES)
+
     def finished_pods(self) -> None:
         def finished(number: int) -> None:
             objects.pod(self.kube, f"done-{number}", "piled-0", objects.owner("Job"), containers=JOB_CONTAINERS)
@@ -204,7 +225,7 @@ class Cluster:
             wait_for("the storm to pass", lambda: not self.remover.queue.messages, seconds=600)
         return started, processes
 
-    def bare_writes(self, name: str) -> None:
+    def bare_writes(self, name: str, pods: int = 1) -> None:
         def event(reason: str) -> None:
             self.kube.create("events", f"{name}-{reason}", involvedObject={"kind": "Node", "name": name}, reason=reason)
 
@@ -212,7 +233,8 @@ class Cluster:
             "nodes", name, spec={"taints": [{"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"}]}
         )
         event("fenced")
-        self.kube.delete("pods", f"{name}-pod")
+        for pod in pods_of(name, pods):
+            self.kube.delete("pods", pod)
         event("pods-deleted")
         self.kube.delete("nodes", name)
         event("removed")
@@ -239,4 +261,5 @@ def measure(results: Results) -> None:
         bare = results.record("the storm's bare writes", seconds(lambda: in_parallel(cluster.bare_writes, doomed)), "s")
         results.record("the storm over its bare writes", storm / bare, "x", most=MOST_OVER_BARE_WRITES)
         cluster.storm_with_volumes(bare)
+        cluster.storm_of_full_nodes()
         cluster.finished_pods()

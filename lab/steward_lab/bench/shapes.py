@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from statistics import median
 
 from ..cluster import objects
-from ..cluster.control_plane import ControlPlane
+from ..cluster.control_plane import QUICK_BINDING, ControlPlane
 from ..processes import wait_for
 from . import Results, require
-from .side_by_side import QUICK_BINDING, Trial, new_trials, run_staggered
+from .side_by_side import Trial, new_trials, run_staggered
 
-DETACH_SECONDS, MARGIN_SECONDS = 1, 2
+MARGIN_SECONDS = 2
 # DefaultJobPodFailureBackOff, in Kubernetes' pkg/controller/job: the wait before a first failed pod is replaced.
 JOB_BACK_OFF_SECONDS = 10
 # Kubernetes takes a silent Node for Ready for at least 40 s. After that, its own taints would help.
@@ -124,7 +124,7 @@ def trial(it: Trial, shape: Shape, state: str) -> Outcome:
 
 def measure_state(results: Results, plane: ControlPlane, state: str) -> None:
     shapes = {f"{state}{number}": shape for number, shape in enumerate(SHAPES + [ORDINARY] * ORDINARY_TRIALS)}
-    with new_trials(plane, list(shapes), DETACH_SECONDS) as trials:
+    with new_trials(plane, list(shapes)) as trials:
         for it in trials:
             shapes[it.name].create(it)
         outcomes = run_staggered(trials, lambda it: trial(it, shapes[it.name], state))

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TypeVar
 
 from ..cluster import objects
+from ..cluster.attacher import REAL_EBS
 from ..cluster.client import Object
 from ..cluster.control_plane import ControlPlane
 from ..cluster.machines import Machines
@@ -19,8 +20,6 @@ T = TypeVar("T")
 
 # A trial mostly waits. This far apart, the work that follows each death is over before the next.
 STAGGER_SECONDS = 1.5
-# It only shortens the set-up: a claim that misses its volume waits for this resync, by default 15 s.
-QUICK_BINDING = {"kube-controller-manager": {"pvclaimbinder-sync-period": "1s"}}
 
 
 class Trial:
@@ -63,12 +62,12 @@ class Trial:
 
 
 @contextmanager
-def new_trials(plane: ControlPlane, names: Sequence[str], detach_seconds: float) -> Iterator[list[Trial]]:
+def new_trials(plane: ControlPlane, names: Sequence[str]) -> Iterator[list[Trial]]:
     """Each trial needs a name that none has had: the controllers remember volumes."""
     objects.clear(plane.kube)
     with ExitStack() as stack:
         machines = stack.enter_context(closing(Machines(plane.kube)))
-        machines.detach_seconds = detach_seconds
+        machines.attacher.seconds = REAL_EBS
         # All first, since a new World resets the simulated AWS services that they share.
         worlds = {name: stack.enter_context(World()) for name in names}
         trials = [Trial(world, plane, machines, name) for name, world in worlds.items()]

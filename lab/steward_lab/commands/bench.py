@@ -1,9 +1,11 @@
 """Runs the benchmarks named, or all of them, and fails if one misses its target."""
 
-from .. import tools
+import os
+import sys
+
+from .. import isolation, tools
 from ..bench import (
     Results,
-    chart,
     cold_start,
     failover,
     fleet,
@@ -19,6 +21,7 @@ from ..bench import (
     tokens,
     zone,
 )
+from ..kubelets import programs
 
 BENCHMARKS = {
     "cold-start": cold_start,
@@ -42,12 +45,13 @@ def main(*names: str) -> None:
     if unknown := set(names) - BENCHMARKS.keys():
         raise SystemExit(f"lab: there is no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
     tools.release_binaries()
+    if "failover" in (names or BENCHMARKS) and not isolation.is_isolated():
+        programs.install()
+        command = isolation.isolated(sys.executable, "-m", "steward_lab", "bench", *names)
+        os.execvp(command[0], command)
     results = Results()
     for name in names or BENCHMARKS:
         print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
         BENCHMARKS[name].measure(results)
-    if chart.BARS.keys() <= results.figures.keys():
-        chart.draw(results)
-        print(f"\ndrew {chart.PATH.relative_to(tools.ROOT)}")
     if results.missed:
         raise SystemExit(f"lab: missed: {'; '.join(results.missed)}")
