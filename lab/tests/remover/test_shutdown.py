@@ -108,4 +108,3 @@ def test_a_webhooks_refusal_raises_no_alarm_before_the_machine_is_off(world, rem
     run = remover.deliver()
 
     assert "is not deleted" in run.reason("pod-left") and run.metric("NodesStuck") == 0 and not remover.queue.messages
-
