@@ -66,7 +66,8 @@ def with_the_remover(arm: Arm) -> None:
     remover = deploy(arm.cluster.world, ClusterName=arm.cluster.name).remover
     processes = [remover.start() for _ in range(PROCESSES)]
     rounds: list[list[Death]] = [[deaths.power_cut, deaths.power_cut_and_a_script]] * FLOOR_ROUNDS
-    for ways in [*rounds, [deaths.termination, deaths.graceful_termination, behind_a_webhook]]:
+    rounds.append([deaths.termination, deaths.graceful_termination, behind_a_webhook])
+    for ways in rounds:
         prepared = arm.prepare(ways, PHASES)
         # One process is warm, as the schedule keeps it.
         remover.invoke({"action": "sweep"})

@@ -32,7 +32,7 @@ def send(kubelet: socket.socket, message: Any) -> None:
 
 def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-    kubelet, _ = socket.create_server(sys.argv[1], family=socket.AF_UNIX).accept()  # type: ignore[arg-type]
+    kubelet, _ = socket.create_server(sys.argv[1], family=socket.AF_UNIX).accept()
     authenticate(kubelet)
     released, lock = os.pipe()
     replies: dict[str, tuple[str, tuple[Any, ...]]] = {
