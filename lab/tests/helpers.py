@@ -12,6 +12,7 @@ from steward_lab.world import ACCOUNT, World
 
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 UNAVAILABLE = "eks-steward/unavailable"
+LOAD_BALANCER_EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
 OTHER_ACCOUNT = "111122223333"
 ACCESS_ROLE = f"arn:aws:iam::{OTHER_ACCOUNT}:role/eks-steward-{{function}}"
 AWS_SECRET = "eks-steward/prod/token"

@@ -14,7 +14,6 @@ from ..world import World
 from . import Results, deploy, require
 
 CLUSTERS, TRIALS = int(os.environ.get("CLUSTERS", "200")), int(os.environ.get("TRIALS", "3"))
-SCHEDULED_ACTIONS = {"token-refresher": "refresh", "node-healer": "heal"}
 
 
 def measure(results: Results) -> None:
@@ -24,9 +23,10 @@ def measure(results: Results) -> None:
         config = {"clusters": [{"tags": {"fleet": "yes"}}]}
         stack = deploy(world, config, EnableNodeDrainer="true", EnableNodeHealer="true")
         # The command searches the log for each function's last scheduled run, unless the function is new.
-        for name, function in stack.functions.items():
+        for function in stack.functions.values():
             function.modified -= 3600
-            function.invoke({"action": SCHEDULED_ACTIONS.get(name, "sweep")})
+            [schedule] = (it for it in function.properties["Events"].values() if it["Type"] == "Schedule")
+            function.invoke(json.loads(schedule["Properties"]["Input"]))
         for number in range(CLUSTERS):
             cluster = world.cluster(f"cluster-{number:03}", plane, tags={"fleet": "yes"})
             world.admit(cluster, stack.role_parameters())

@@ -1,42 +1,18 @@
 """`eks-steward drill`. The test plays the person: it reads the command that is printed, and kills the machine."""
 
-import json
 import re
-import subprocess
 from contextlib import ExitStack
 
 import pytest
 from helpers import HEAL, MINUTE
 
 from cli import CALLER
+from cli.drills import started_drill
 from steward_lab import command, tools
 from steward_lab.cloud.instance import worker_tags
 from steward_lab.cluster import objects
 from steward_lab.traffic import refuse
 from steward_lab.world import ACCOUNT, REGION
-
-
-class Drill:
-    """A drill that has printed its command, and is waiting."""
-
-    def __init__(self, process):
-        self.process, self.shown = process, ""
-        self.progress = process.stderr if "--json" in process.args else process.stdout
-        self.await_text("Waiting.")
-        self.command = re.search(r"^  (aws .*)$", self.shown, re.MULTILINE)[1]
-
-    def await_text(self, text):
-        """The drill's own timeout ends this wait."""
-        while text not in self.shown:
-            line = self.progress.readline()
-            assert line, self.shown + self.process.stderr.read()
-            self.shown += line
-
-    def finish(self, expect=0):
-        self.shown += self.progress.read()
-        print(self.shown)
-        assert self.process.wait() == expect, self.shown + self.process.stderr.read()
-        return json.load(self.process.stdout) if "--json" in self.process.args else self.shown
 
 
 @pytest.fixture
@@ -46,18 +22,8 @@ def drill(world, healthy_stack, caller):
         cleanup.enter_context(healthy_stack.remover.polling())
 
         def start(*arguments):
-            timeout = [] if "--timeout" in arguments else ["--timeout", "2m"]
-            process = subprocess.Popen(
-                [tools.binaries()["eks-steward"], "drill", *arguments, *timeout],
-                env=command.environment(world, CALLER),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                encoding="utf-8",
-            )
-            cleanup.enter_context(process)
-            cleanup.callback(process.kill)
-            return Drill(process)
+            line = [tools.binaries()["eks-steward"], "drill", *arguments]
+            return cleanup.enter_context(started_drill(line, env=command.environment(world, CALLER)))
 
         yield start
 

@@ -1,9 +1,13 @@
 """Sets of parameters for the templates, and how each is given to a module."""
 
+import json
 from dataclasses import dataclass
+
+import yaml
 
 from steward_lab import tools
 from steward_lab.terraform.expected import Expected
+from steward_lab.terraform.tofu import Tofu
 from steward_lab.terraform.translation import snake_case
 from steward_lab.world import ACCOUNT, REGION
 
@@ -167,3 +171,49 @@ CASES = {
     "hook": Case("drain-hook", {"AutoScalingGroupName": "workers"}),
     "named_hook": Case("drain-hook", {"AutoScalingGroupName": "workers", "HookName": "drain"}),
 }
+
+# What a template has no parameter for: its stack's name and region, its code and its tags. modules/account also does
+# the work of region.yaml.
+MODULE_ONLY = {
+    ".": {"name", "functions_dir", "create_bus_policy", "tags"},
+    "modules/account": {"event_bus_arn", "regions", "tags"},
+    "modules/region": {"name", "regions", "tags"},
+    "modules/cluster": {"region", "tags"},
+}
+EVERY_LIST = f"""\ufeff---
+clusters:
+  - {{name: a, role: ' arn:aws:iam::011122223333:role/steward-{{function}}', externalId: 007}}
+  - {{name: b, role: 'arn:aws:iam::{ACCOUNT}:role/{{function}}'}}
+  - &edge {{name: edge, region: eu-west-1, kubeconfigSecret: 'edge/{{function}}'}}
+  - {{<<: *edge, name: theirs, role: '{ROLE}fixed'}}
+  - {{name: k3s, kubeconfigSecret: 'arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:k3s'}}
+  - {{tags: {{version: 1.30, spot: no}}}}
+tokens:
+  - clusters: [a]
+    role: arn:aws:iam::011122223333:role/deployer
+    to:
+      - secretsManager: {{name: 'ci/eks-east/{{cluster}}', kmsKey: 1234abcd, region: eu-west-1}}
+      - secretsManager: {{name: ci/eks-edge, kmsKey: alias/ours}}
+      - secretsManager: {{name: theirs, role: 'arn:aws:iam::444455556666:role/writer', kmsKey: 5678abcd}}
+      - kubernetes: {{}}
+---
+"""
+CONFIGS = {
+    "every_list": EVERY_LIST,
+    "three_accounts": (tools.ROOT / "examples/three-accounts.yaml").read_text(),
+    "fleet_as_value": yaml.safe_load((tools.ROOT / "examples/fleet.yaml").read_text()),
+    "readers_as_value": yaml.safe_load((tools.ROOT / "examples/readers.yaml").read_text()),
+}
+OWNS_BUS = {"create_bus_policy": True}
+TAGS = {"tags": {"team": "platform"}}
+
+
+def root(folder, aws, calls, providers, **more):
+    (folder / "root").mkdir()
+    source = {"provider": {"aws": providers}, "resource": {"terraform_data": {"unknown": {}}}, "module": calls}
+    (folder / "root/main.tf.json").write_text(json.dumps(source | more))
+    return Tofu(folder / "root", aws.server.url)
+
+
+def call(module=".", **variables):
+    return {"source": f"../infra/terraform/{module}", **variables}

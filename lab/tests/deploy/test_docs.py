@@ -1,15 +1,19 @@
 """The manual's links, and the commands of the README and of Get started, run as they are written."""
 
 import re
+import shlex
 import shutil
 import subprocess
 from contextlib import closing
 
 import pytest
+from cli.drills import started_drill
+from manual import code_blocks
 
 from steward_lab import tools
 from steward_lab.cluster.control_plane import ControlPlane
 from steward_lab.cluster.machines import Machines
+from steward_lab.world import ACCOUNT, REGION
 
 from .workstation import Workstation
 
@@ -43,17 +47,26 @@ def test_every_link_to_the_manual_leads_to_a_page_and_a_heading():
     assert len(links) > 100 and [it[1:] for it in links if not exists(*it)] == []
 
 
-def commands(page, first_heading):
-    text = (tools.ROOT / page).read_text().split(f"\n## {first_heading}\n")[1]
-    return "".join(re.findall(r"^```sh\n(.*?)```", text, re.MULTILINE | re.DOTALL)).splitlines()
+def drill(world, station, line, instance):
+    """The lab's EC2 stands in for the second terminal."""
+    with (
+        world.stacks[-1].remover.polling(),
+        started_drill(shlex.split(line), cwd=station.folder, env=station.env) as running,
+    ):
+        assert running.command.endswith(f"--instance-ids {instance.id}")
+        world.ec2.enter(instance, "shutting-down", "terminated")
+        return running.finish()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("page", "heading", "last_line"),
-    [("README.md", "Deploy", "Successfully"), ("docs/get-started.md", "1. Deploy as a dry run", "Median")],
+    ("page", "headings", "last_line"),
+    [
+        ("README.md", ["Deploy"], "Successfully"),
+        ("docs/get-started.md", ["1. Deploy as a dry run", "2. Audit", "3. Drill"], "Median"),
+    ],
 )
-def test_the_first_steps_work_as_written(world, page, heading, last_line):
+def test_the_first_steps_work_as_written(world, page, headings, last_line):
     plane = world.enter_context(closing(ControlPlane(controllers=True, login_cache="0s", infra=None)))
     machines, station = world.enter_context(closing(Machines(plane.kube))), Workstation(world)
     station.add_cluster("staging", plane)
@@ -63,27 +76,28 @@ def test_the_first_steps_work_as_written(world, page, heading, last_line):
     station.env["KUBECONFIG"] = str(plane.admin_kubeconfig)
     world.cloud.logs.page_size = 1000
 
-    for line in commands(page, heading):
-        command = ["bash", "-c", line.replace("NODE", node)]
+    script = "".join(block for heading in headings for block in code_blocks(page, heading))
+    for line in script.replace("NODE", node).splitlines():
         if " drill " in line:
-            output = drill(world, station, command, machines.instances[node])
+            output = drill(world, station, line, machines.instances[node])
             assert "pod-recovered" in output
         else:
-            output = station.shell(*command, answer="y\n")
+            output = station.shell("bash", "-c", line, answer="y\n")
         print(f"$ {line}\n{output}")
 
     assert last_line in output and world.stacks[-1].remover.env["DRY_RUN"] == "false"
 
 
-def drill(world, station, command, instance):
-    """The lab's EC2 stands in for the second terminal."""
-    options = {"cwd": station.folder, "env": station.env, "stdout": subprocess.PIPE, "text": True}
-    with world.stacks[-1].remover.polling(), subprocess.Popen(command, **options) as process:
-        output = ""
-        for line in process.stdout:
-            output += line
-            if "Waiting." in line:
-                assert f"--instance-ids {instance.id}" in output
-                world.ec2.enter(instance, "shutting-down", "terminated")
-    assert process.returncode == 0, output
-    return output
+def test_the_runbook_lists_each_function_beside_its_stack(world, cluster):
+    for name in ("eks-steward", "production"):
+        world.deploy(name, ClusterName=cluster.name)
+    [script] = code_blocks("docs/runbook.md", "Stop it now")
+    listing = script.split("aws lambda put-")[0].replace("=REGION", f"={REGION}")
+
+    rows = [it.split() for it in Workstation(world).shell("bash", "-c", listing).splitlines()]
+
+    assert rows == [
+        [f"{ACCOUNT}/{REGION}/{stack}", f"{stack}-{function}"]
+        for stack in ("eks-steward", "production")
+        for function in ("node-remover", "token-refresher")
+    ]

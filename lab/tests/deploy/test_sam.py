@@ -6,6 +6,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from manual import section
 
 from steward_lab import tools
 from steward_lab.cloudformation import CloudFormation
@@ -25,8 +26,8 @@ def commands_in(text):
 
 
 def documented(page, heading):
-    [section] = re.findall(rf"^## {heading}\n(.*?)(?=^## |\Z)", (tools.ROOT / page).read_text(), re.S | re.M)
-    return commands_in(section)
+    text = section(page, heading).replace("name STACK --region REGION", f"name eks-steward --region {REGION}")
+    return commands_in(text)
 
 
 class Folder:
@@ -71,10 +72,7 @@ def test_every_documented_or_advised_deploy_gives_its_parameters_on_the_command_
 @pytest.mark.slow
 def test_each_step_from_one_cluster_to_a_paused_fleet_changes_only_what_it_names(folder):
     first, go_live = documented("README.md", "Deploy")
-    [fleet], [pause] = (
-        documented("docs/command.md", "Before you deploy"),
-        documented("docs/runbook.md", "Stop it now"),
-    )
+    [fleet], [pause] = documented("docs/command.md", "Before you deploy"), documented("docs/runbook.md", "Stop it now")
     same_go_live, clear_topic, update_lists, short_config = documented("docs/deploy.md", "Change a parameter")
     assert same_go_live == go_live
 
@@ -98,10 +96,7 @@ def test_each_step_from_one_cluster_to_a_paused_fleet_changes_only_what_it_names
 
 @pytest.mark.slow
 def test_the_documented_commands_ignore_saved_parameters_and_a_bare_deploy_sends_them(folder):
-    [fleet], [pause] = (
-        documented("docs/command.md", "Before you deploy"),
-        documented("docs/runbook.md", "Stop it now"),
-    )
+    [fleet], [pause] = documented("docs/command.md", "Before you deploy"), documented("docs/runbook.md", "Stop it now")
     [upgrade] = documented("docs/deploy.md", "Upgrade")
     folder.changes(f"{fleet} ClusterName=prod AlarmTopicArn={TOPIC} DryRun=false")
     with (folder.path / "samconfig.toml").open("a") as config:

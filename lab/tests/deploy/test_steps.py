@@ -1,17 +1,18 @@
 """The output of `eks-steward steps`, run by bash with the real AWS CLI, SAM CLI, jq and kubectl."""
 
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from helpers import OUT_OF_SERVICE, UNAVAILABLE
+from helpers import LOAD_BALANCER_EXCLUSION, OUT_OF_SERVICE, UNAVAILABLE
+from manual import code_blocks
 
 from steward_lab import tools
 from steward_lab.cloud.iam import Role
 from steward_lab.cluster import objects
 from steward_lab.cluster.control_plane import ControlPlane
+from steward_lab.processes import wait_for
 from steward_lab.world import ACCOUNT, REGION
 
 from .workstation import DEV, PROD, Workstation
@@ -20,7 +21,6 @@ FLEET = tools.ROOT / "examples/three-accounts.yaml"
 EUROPE = "eu-west-1"
 MAIN = (ACCOUNT, REGION, "eks-steward")
 WITH_ALL = "--with=node-drainer,node-healer"
-EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
 KINDS = "clusterroles,clusterrolebindings,roles,rolebindings,configmaps,secrets"
 POLICIES = "validatingadmissionpolicies,validatingadmissionpolicybindings"
 
@@ -38,7 +38,7 @@ def add_marked_nodes(kube):
 
     def drained(is_our_cordon, label):
         mark = json.dumps({"format": "v1", "uncordon": is_our_cordon})
-        metadata = {"annotations": {"eks-steward/node-drainer": mark}, "labels": {EXCLUSION: label}}
+        metadata = {"annotations": {"eks-steward/node-drainer": mark}, "labels": {LOAD_BALANCER_EXCLUSION: label}}
         return {"metadata": metadata, "spec": {"unschedulable": True}}
 
     ours, theirs = [taint(UNAVAILABLE), taint(OUT_OF_SERVICE)], [taint(OUT_OF_SERVICE, "theirs"), taint("team")]
@@ -48,7 +48,10 @@ def add_marked_nodes(kube):
     objects.node(kube, "drained", "aws:///a/i-3", **drained(True, "eks-steward"))
     objects.node(kube, "cordoned-by-hand", "aws:///a/i-4", **drained(False, "true"))
     kube.create("nodes", "empty", metadata={"labels": {"eks-steward/empty-node": "i-5"}})
-    by_hand = {"fenced-by-hand": {"taints": theirs}, "cordoned-by-hand": {"unschedulable": True, EXCLUSION: "true"}}
+    by_hand = {
+        "fenced-by-hand": {"taints": theirs},
+        "cordoned-by-hand": {"unschedulable": True, LOAD_BALANCER_EXCLUSION: "true"},
+    }
     return {"fenced": {}, "drained": {}} | by_hand
 
 
@@ -157,7 +160,7 @@ def test_the_documented_uninstall_of_one_cluster_can_be_finished_after_a_failure
     cluster = station.add_cluster("prod", plane)
     plane.kubectl("apply", "-k", tools.ROOT / "infra")
     station.shell("bash", "-c", "sam deploy --no-confirm-changeset --parameter-overrides ClusterName=prod DryRun=false")
-    [commands] = re.findall(r"## Uninstall\n.*?```sh\n(.*?)```", (tools.ROOT / "docs/deploy.md").read_text(), re.S)
+    [commands] = code_blocks("docs/deploy.md", "Uninstall")
     endpoint, cluster.endpoint = cluster.endpoint, "https://127.0.0.1:9"
 
     assert f"run this again:\n{ACCOUNT}/{REGION}/prod" in station.shell("bash", "-c", commands, expect=1)
@@ -192,6 +195,28 @@ def test_an_install_that_is_not_this_configs_cloudformation_stack_is_left_alone(
 
     assert list(station.cloudformation.stacks) == [MAIN] and names_in(plane) == before
     assert [it["Version"] for it in ssm.describe_parameters()["Parameters"]] == [1]
+
+
+@pytest.mark.slow
+def test_what_a_destroyed_terraform_install_left_is_removed_once_that_is_confirmed(world):
+    plane = world.enter_context(closing(ControlPlane(login_cache="0s", infra=None)))
+    station, config, before = Workstation(world), world.folder / "config.yaml", names_in(plane)
+    cluster = station.add_cluster("prod", plane)
+    plane.kubectl("apply", "-k", tools.ROOT / "infra")
+    config.write_text("clusters: [{name: prod}]\n")
+    stack = world.deploy("by-terraform", ClusterName=cluster.name)
+    wait_for("the tokens", lambda: stack.refresher.invoke({}).error is None)
+    secrets = world.client("secretsmanager")
+    assert secrets.list_secrets()["SecretList"]
+    world.cloud.functions.stacks.clear()
+
+    refusal = station.run_steps(config, "--stack=by-terraform", "--uninstall", expect=1)
+    assert "there is no stack" in refusal and names_in(plane) > before
+    station.shell("bash", "-c", refusal.splitlines()[-1])
+    station.run_steps(config, "--stack=by-terraform", "--uninstall")
+
+    assert names_in(plane) == before and secrets.list_secrets()["SecretList"] == []
+    assert world.client("ssm").describe_parameters()["Parameters"] == []
 
 
 @pytest.mark.slow

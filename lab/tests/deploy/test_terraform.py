@@ -1,37 +1,38 @@
 """infra/terraform against the templates and `eks-steward parameters`. The provider is slow to start, so many modules
-are called from each of three roots: those with plain values, with sensitive or unknown ones, and with bad ones."""
+are called from each of two roots: one with good values, and one with bad ones."""
 
 import json
-import re
 import shutil
 import subprocess
-from contextlib import closing
 from operator import itemgetter
 
 import pytest
-import yaml
 
 from steward_lab import tools
-from steward_lab.cloud.eks import Eks
-from steward_lab.cloud.provisioning import Provisioning
 from steward_lab.terraform.drift import differences
 from steward_lab.terraform.expected import transform
-from steward_lab.terraform.tofu import Tofu, copy_release
+from steward_lab.terraform.tofu import copy_release
 from steward_lab.terraform.translation import translate
 from steward_lab.world import ACCOUNT, REGION
 
-from .terraform_cases import BUS, CASES, MODULES, NAME, ROLE, Case, variable_of
+from .terraform_cases import (
+    BUS,
+    CASES,
+    CONFIGS,
+    MODULE_ONLY,
+    MODULES,
+    NAME,
+    OWNS_BUS,
+    ROLE,
+    TAGS,
+    Case,
+    call,
+    root,
+    variable_of,
+)
 
 pytestmark = [pytest.mark.xdist_group("terraform"), pytest.mark.slow]
 
-# What a template has no parameter for: its stack's name and region, its code and its tags. modules/account also does
-# the work of region.yaml.
-MODULE_ONLY = {
-    ".": {"name", "functions_dir", "create_bus_policy", "tags"},
-    "modules/account": {"event_bus_arn", "regions", "tags"},
-    "modules/region": {"name", "regions", "tags"},
-    "modules/cluster": {"region", "tags"},
-}
 # Edits of one side: a text, its replacement, and a word of the difference that must then show.
 TEMPLATE_EDITS = [
     ("Action: ec2:DescribeInstances,", "Action: ec2:DescribeVolumes,", "ec2:DescribeVolumes"),
@@ -71,33 +72,8 @@ MODULE_EDITS = [
 ]
 UNKNOWN_MOUNT = 'arn = aws_sqs_queue.dead_letters[0].arn\nlocal_mount_path = "/mnt/a"'
 
-EVERY_LIST = f"""\ufeff---
-clusters:
-  - {{name: a, role: ' arn:aws:iam::011122223333:role/steward-{{function}}', externalId: 007}}
-  - {{name: b, role: 'arn:aws:iam::{ACCOUNT}:role/{{function}}'}}
-  - &edge {{name: edge, region: eu-west-1, kubeconfigSecret: 'edge/{{function}}'}}
-  - {{<<: *edge, name: theirs, role: '{ROLE}fixed'}}
-  - {{name: k3s, kubeconfigSecret: 'arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:k3s'}}
-  - {{tags: {{version: 1.30, spot: no}}}}
-tokens:
-  - clusters: [a]
-    role: arn:aws:iam::011122223333:role/deployer
-    to:
-      - secretsManager: {{name: 'ci/eks-east/{{cluster}}', kmsKey: 1234abcd, region: eu-west-1}}
-      - secretsManager: {{name: ci/eks-edge, kmsKey: alias/ours}}
-      - secretsManager: {{name: theirs, role: 'arn:aws:iam::444455556666:role/writer', kmsKey: 5678abcd}}
-      - kubernetes: {{}}
----
-"""
-CONFIGS = {
-    "every_list": EVERY_LIST,
-    "three_accounts": (tools.ROOT / "examples/three-accounts.yaml").read_text(),
-    "fleet_as_value": yaml.safe_load((tools.ROOT / "examples/fleet.yaml").read_text()),
-    "readers_as_value": yaml.safe_load((tools.ROOT / "examples/readers.yaml").read_text()),
-}
 CONFIG_PARAMETER = f"/eks-steward/{NAME}/config"
 UNKNOWN = "${terraform_data.unknown.id}"
-OWNS_BUS = {"create_bus_policy": True}
 # Configs of which only a part is unknown until apply.
 LATE_VALUES = {
     "late_external_id": {
@@ -125,32 +101,6 @@ LONGEST = {
         "regions": [REGION],
         "function_role_arns": {"token-refresher": f"arn:aws-us-gov:iam::{ACCOUNT}:role{LONGEST_PATH}{'r' * 64}"},
     },
-}
-TAGS = {"tags": {"team": "platform"}}
-SWITCHES = {"enable_node_remover", "enable_token_refresher", "enable_node_drainer", "enable_node_healer"}
-# These, or their keys, say which resources there are, which no plan can do without.
-DECIDE_RESOURCES = {
-    ".": SWITCHES | {"enable_notifications", "create_access_entries", "create_bus_policy", "alarms_by_cluster"},
-    "modules/account": {"regions", "function_role_arns"},
-    "modules/region": {"regions"},
-    "modules/cluster": SWITCHES | {"function_role_arns", "drain_hook_groups"},
-}
-# Between them, these give every variable of every module.
-EVERY_VARIABLE = {
-    "parameter": (
-        ".",
-        CASES["everything"].variables()
-        | dict.fromkeys(DECIDE_RESOURCES["."], True)
-        | {"functions_dir": "../functions", **TAGS},
-    ),
-    "text": (".", {"dry_run": True, "cluster_name": "prod", "config": CONFIGS["three_accounts"], **OWNS_BUS}),
-    "object": (".", {"dry_run": True, "config": CONFIGS["fleet_as_value"], **OWNS_BUS}),
-    "one_cluster": (".", CASES["no_config"].variables() | {"create_access_entries": True}),
-    "account": ("modules/account", CASES["account_in_full"].variables() | {"regions": [REGION], **TAGS}),
-    "region": ("modules/region", CASES["bounded_region"].variables() | TAGS),
-    "given_roles": ("modules/cluster", CASES["home_cluster"].variables() | {"region": "eu-west-1", **TAGS}),
-    "found_roles": ("modules/cluster", CASES["other_member_cluster"].variables()),
-    "hook": ("modules/cluster", CASES["named_hook"].variables() | {"enable_node_remover": True}),
 }
 REFUSED = {
     "Give cluster_name, config or config_parameter": {"cluster_name": None},
@@ -194,24 +144,6 @@ def replaced(path, old, new):
     text = path.read_text()
     assert old in text, f"{path.name} no longer has {old}"
     return text.replace(old, new, 1)
-
-
-def root(folder, aws, calls, providers, **more):
-    (folder / "root").mkdir()
-    source = {"provider": {"aws": providers}, "resource": {"terraform_data": {"unknown": {}}}, "module": calls}
-    (folder / "root/main.tf.json").write_text(json.dumps(source | more))
-    return Tofu(folder / "root", aws.server.url)
-
-
-def call(module=".", **variables):
-    return {"source": f"../infra/terraform/{module}", **variables}
-
-
-@pytest.fixture(scope="module")
-def aws():
-    aws = Provisioning(Eks())
-    with closing(aws.server):
-        yield aws
 
 
 @pytest.fixture(scope="module")
@@ -349,73 +281,6 @@ def test_a_part_of_the_config_may_be_unknown_until_apply(plan):
     assert all(len(plan.of_type(name, "aws_lambda_function")) == 2 for name in LATE_VALUES)
     [bus] = plan.of_type("late_external_id", "aws_cloudwatch_event_bus_policy")
     assert "999999999999" in bus["policy"]
-
-
-@pytest.fixture(scope="module")
-def late_plan(aws, tmp_path_factory):
-    """Each of EVERY_VARIABLE twice: with all its values sensitive, and behind `depends_on` with all unknown. What plans
-    with all of them plans with fewer."""
-    folder = tmp_path_factory.mktemp("late")
-    copy_release(folder, dict.fromkeys(tools.FUNCTIONS, b"zip"))
-    calls = {}
-    for name, (module, variables) in EVERY_VARIABLE.items():
-        secret = {key: f"${{sensitive({json.dumps(it)})}}" for key, it in variables.items()}
-        late = {key: as_late_as_possible(module, key, it) for key, it in variables.items()}
-        calls[f"sensitive_{name}"] = call(module, **secret)
-        calls[f"unknown_{name}"] = call(module, **late, depends_on=["terraform_data.unknown"])
-    return root(folder, aws, calls, [{"region": REGION}]).plan()
-
-
-def unknown(value):
-    # Of the value's type. A conditional or an interpolation would let the plan know that it is not null.
-    return f"${{tolist([{json.dumps(value)}])[length(terraform_data.unknown.id)]}}"
-
-
-def as_late_as_possible(module, variable, value):
-    if variable not in DECIDE_RESOURCES[module]:
-        return unknown(value)
-    return {key: unknown(it) for key, it in value.items()} if isinstance(value, dict) else value
-
-
-@pytest.mark.parametrize("name", EVERY_VARIABLE)
-def test_every_value_may_be_sensitive_or_unknown_until_apply(late_plan, name):
-    assert late_plan.addresses(f"unknown_{name}") == late_plan.addresses(f"sensitive_{name}")
-    assert late_plan.resources(f"unknown_{name}")
-
-
-@pytest.mark.parametrize("module", MODULE_ONLY)
-def test_no_variable_escapes_that_and_the_readme_names_those_that_must_be_known(late_plan, module):
-    given = {name: variables for name, (its, variables) in EVERY_VARIABLE.items() if its == module}
-    declared = late_plan.module(f"unknown_{next(iter(given))}")["variables"]
-    assert {key for variables in given.values() for key in variables} == declared.keys()
-
-    table = (tools.ROOT / "infra/terraform/README.md").read_text().split("The plan must know")[1]
-    row = table.split("| The main one |" if module == "." else f"| `{module}` |")[1].splitlines()[0]
-    assert set(re.findall(r"`(\w+)`", row)) == DECIDE_RESOURCES[module]
-
-
-def test_each_variable_that_must_be_known_stops_the_plan_if_it_is_not(aws, tmp_path):
-    source, calls = copy_release(tmp_path, dict.fromkeys(tools.FUNCTIONS, b"zip")), {}
-    for case, (module, variables) in EVERY_VARIABLE.items():
-        for variable in DECIDE_RESOURCES[module] & variables.keys():
-            # An error names a file and not a call, so each call gets a copy.
-            name = f"{case}_{variable}"
-            shutil.copytree(source, source.with_name(name))
-            calls[name] = call(f"../{name}/{module}", **variables | {variable: unknown(variables[variable])})
-    run = root(tmp_path, aws, calls, [{"region": REGION}]).run("plan", "-json", "-concise")
-
-    errors = [it for it in run.diagnostics() if it["severity"] == "error"]
-    assert {it["summary"] for it in errors} <= {"Invalid count argument", "Invalid for_each argument"}
-    assert all("until apply" in it["detail"] for it in errors)
-    stopped = {it["range"]["filename"].split("/")[2] for it in errors}
-    for module, variables in DECIDE_RESOURCES.items():
-        cases = [case for case, (its, _) in EVERY_VARIABLE.items() if its == module]
-        assert {it for it in variables if any(f"{case}_{it}" in stopped for case in cases)} == variables
-
-
-def test_a_role_that_is_unknown_until_apply_gets_its_access_entry(late_plan):
-    assert 'aws_eks_access_entry.this["readers"]' in late_plan.addresses("unknown_given_roles")
-    assert 'aws_eks_access_entry.this["readers"]' not in late_plan.addresses("unknown_found_roles")
 
 
 def test_null_stands_for_a_variable_that_is_left_out(plan):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import HEAL, MINUTE, SWEEP, hung_worker, is_cordoned, mark
+from helpers import HEAL, LOAD_BALANCER_EXCLUSION, MINUTE, SWEEP, hung_worker, is_cordoned, mark
 
 from steward_lab import command
 from steward_lab.world import ACCOUNT, REGION
@@ -11,7 +11,6 @@ from steward_lab.world import ACCOUNT, REGION
 from .releases import Release
 
 RELEASE = Release("0.2.0")
-EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 
 @pytest.fixture
@@ -29,11 +28,11 @@ def test_a_machine_that_was_shutting_down_loses_its_node(world, stack, kube):
 
 def test_a_node_drained_for_maintenance_is_put_back_once_the_event_has_gone(world, stack, kube):
     RELEASE.add_node(world, kube, "maintenance", age=10 * MINUTE)
-    assert EXCLUSION in kube.get("nodes", "maintenance")["metadata"]["labels"]
+    assert LOAD_BALANCER_EXCLUSION in kube.get("nodes", "maintenance")["metadata"]["labels"]
 
     assert "restored" in stack.drainer.invoke(SWEEP).outcomes()
     assert not is_cordoned(kube, "maintenance") and mark(kube, "maintenance", "node-drainer") is None
-    assert EXCLUSION not in kube.get("nodes", "maintenance")["metadata"].get("labels", {})
+    assert LOAD_BALANCER_EXCLUSION not in kube.get("nodes", "maintenance")["metadata"].get("labels", {})
 
 
 @pytest.mark.parametrize(("minutes_ago", "outcome"), [(30, "held-back"), (70, "switched-off")])

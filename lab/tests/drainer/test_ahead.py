@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import HOUR, MINUTE, SWEEP, causes, is_cordoned, mark, named_pods
+from helpers import HOUR, LOAD_BALANCER_EXCLUSION, MINUTE, SWEEP, causes, is_cordoned, mark, named_pods
 
 from steward_lab.cloud.instance import ScheduledEvent
 from steward_lab.cluster import objects
@@ -12,7 +12,6 @@ from steward_lab.processes import wait_for
 from steward_lab.rate_limit import RateLimit
 from steward_lab.traffic import before, refuse
 
-EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 REBALANCE = {"drain": {"rebalance": "drain"}}
 
 
@@ -41,7 +40,7 @@ def add_quick_pod(kube, node):
 
 
 def exclusion(kube, name="worker"):
-    return kube.get("nodes", name)["metadata"].get("labels", {}).get(EXCLUDED)
+    return kube.get("nodes", name)["metadata"].get("labels", {}).get(LOAD_BALANCER_EXCLUSION)
 
 
 def cordoned(kube):
@@ -62,7 +61,9 @@ def test_a_node_leaves_its_load_balancers_first_and_only_our_label_is_taken_back
     world, clock, stack, worker, kube, traffic, lifter, theirs
 ):
     seen = []
-    world.events.put(world.ec2.spot_warning(worker(metadata={"labels": {EXCLUDED: theirs} if theirs else {}})))
+    world.events.put(
+        world.ec2.spot_warning(worker(metadata={"labels": {LOAD_BALANCER_EXCLUSION: theirs} if theirs else {}}))
+    )
     traffic.on("create pods/eviction", before(lambda: seen.append(exclusion(kube))))
     stack.drainer.deliver()
     clock.advance(HOUR)
@@ -113,7 +114,7 @@ def test_neither_an_earlier_reboot_nor_a_mistyped_config_ends_a_maintenance_drai
 
 
 def test_our_label_is_taken_back_though_its_annotation_has_gone(drainer, idle, kube):
-    idle(metadata={"labels": {EXCLUDED: "eks-steward"}}, spec={"unschedulable": True})
+    idle(metadata={"labels": {LOAD_BALANCER_EXCLUSION: "eks-steward"}}, spec={"unschedulable": True})
     drainer.invoke(SWEEP)
 
     assert exclusion(kube) is None and is_cordoned(kube)

@@ -1,11 +1,10 @@
 """`drain.loadBalancerWait`, for a Node that is a load balancer's target and has no pod to evict."""
 
 import pytest
-from helpers import MINUTE, changes
+from helpers import LOAD_BALANCER_EXCLUSION, MINUTE, changes
 
 from steward_lab.cluster import objects
 
-EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 WAIT = {"loadBalancerWait": "5m"}
 
 
@@ -25,7 +24,7 @@ def test_the_hook_is_kept_alive_for_the_wait_whichever_process_gets_it(clock, dr
     action = scale_in(target, timeout=2 * MINUTE)
     for _ in range(5):
         assert "drain.loadBalancerWait is 5m" in drainer.deliver().reason("waiting") and action.result is None
-        assert EXCLUDED in kube.get("nodes", "worker")["metadata"]["labels"]
+        assert LOAD_BALANCER_EXCLUSION in kube.get("nodes", "worker")["metadata"]["labels"]
         drainer.stop()
         clock.advance(61)
 
@@ -33,7 +32,7 @@ def test_the_hook_is_kept_alive_for_the_wait_whichever_process_gets_it(clock, dr
 
 
 def test_the_wait_counts_from_the_label_and_not_from_the_notice(clock, drainer, scale_in, target, kube):
-    kube.patch("nodes", "worker", metadata={"labels": {EXCLUDED: "by-hand"}})
+    kube.patch("nodes", "worker", metadata={"labels": {LOAD_BALANCER_EXCLUSION: "by-hand"}})
     clock.advance(6 * MINUTE)
     scale_in(target)
 

@@ -1,14 +1,12 @@
 """A drain ahead of an event costs no pod more than the event would: with the real scheduler and controllers."""
 
 import pytest
-from helpers import MINUTE, SWEEP, is_cordoned, named_pods
+from helpers import LOAD_BALANCER_EXCLUSION, MINUTE, SWEEP, is_cordoned, named_pods
 
 from steward_lab.cloud.instance import ScheduledEvent
 from steward_lab.cluster import objects
 from steward_lab.cluster.objects import ZONE
 from steward_lab.processes import wait_for
-
-EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 
 @pytest.fixture
@@ -65,7 +63,7 @@ def test_before_a_reboot_only_the_pod_that_gains_moves_and_the_node_goes_on_serv
     )
     assert len(named_pods(run, "pod-left")) == 3 and "out of reach of volume db" in run.reason("pod-left")
     assert "drained" not in run.outcomes() and not any(item.get("attention") for item in run.items)
-    assert EXCLUDED not in kube.get("nodes", "a")["metadata"]["labels"]
+    assert LOAD_BALANCER_EXCLUSION not in kube.get("nodes", "a")["metadata"]["labels"]
 
     # Its owner replaces the database, and the Job ends.
     kube.request("DELETE", kube.path("pods", "db-0"))

@@ -1,14 +1,25 @@
 """Which pods a drain ahead of time moves, when, and what it says of the others."""
 
 import pytest
-from helpers import HOUR, MINUTE, SWEEP, causes, changes, forbid, injector, is_cordoned, mark, named_pods
+from helpers import (
+    HOUR,
+    LOAD_BALANCER_EXCLUSION,
+    MINUTE,
+    SWEEP,
+    causes,
+    changes,
+    forbid,
+    injector,
+    is_cordoned,
+    mark,
+    named_pods,
+)
 
 from steward_lab.cloud.instance import ScheduledEvent
 from steward_lab.cluster import objects
 from steward_lab.runtime import Died
 from steward_lab.traffic import after, refuse
 
-EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 REBALANCE = {"drain": {"rebalance": "drain"}}
 # With no kubelet, only such a pod goes when it is evicted.
 QUICK = {"terminationGracePeriodSeconds": 0}
@@ -87,7 +98,7 @@ def needing_attention(run):
 
 
 def is_excluded(kube, name="worker"):
-    return EXCLUDED in kube.get("nodes", name)["metadata"].get("labels", {})
+    return LOAD_BALANCER_EXCLUSION in kube.get("nodes", name)["metadata"].get("labels", {})
 
 
 def test_before_a_reboot_each_pod_that_stays_has_its_reason_and_a_dry_run_says_the_same(

@@ -6,14 +6,13 @@ from contextlib import closing
 import pytest
 import yaml
 from helpers import HOUR, MANAGER, MINUTE
+from manual import code_blocks
 
 from steward_lab.cluster.argocd import ArgoCd
 from steward_lab.cluster.control_plane import ControlPlane
 from steward_lab.cluster.rights import OPTIONAL
 from steward_lab.processes import wait_for
 from steward_lab.world import kubernetes_secret
-
-from .recipes import recipe
 
 TO_ARGO_CD = {"namespace": "argocd", "name": "cluster-prod", "format": "argocd", "clusterName": "{cluster}-{region}"}
 
@@ -22,7 +21,7 @@ TO_ARGO_CD = {"namespace": "argocd", "name": "cluster-prod", "format": "argocd",
 def plane():
     """A new one for each test, since Argo CD is installed in it."""
     with closing(ControlPlane(login_cache="0s")) as plane:
-        for line in recipe("Argo CD")[1].splitlines():
+        for line in code_blocks("docs/tokens.md", "Argo CD")[1].splitlines():
             plane.kubectl(*line.split()[1:])
         plane.kubectl("apply", "-f", OPTIONAL)
         yield plane
@@ -70,7 +69,9 @@ def test_an_application_set_selects_clusters_by_their_tags(world, clock, plane, 
     def await_applications(*names):
         wait_for(f"the Applications {names}", lambda: argo.applications() == set(names), every=0.3)
 
-    config, application_set = map(yaml.safe_load, recipe("An ApplicationSet that selects clusters by tag"))
+    config, application_set = map(
+        yaml.safe_load, code_blocks("docs/tokens.md", "An ApplicationSet that selects clusters by tag")
+    )
     # As infra/rbac/optional/secrets.yaml advises for discovered clusters.
     remove = json.dumps([{"op": "remove", "path": "/rules/0/resourceNames"}])
     plane.kubectl("patch", "-n=argocd", "role", "eks-steward-secrets", "--type=json", "-p", remove)

@@ -7,11 +7,10 @@ from contextlib import chdir
 
 import pytest
 import yaml
+from manual import code_blocks
 
 from steward_lab import command, tools
 from steward_lab.processes import SEALED, wait_for
-
-from .recipes import recipe
 
 
 def test_kubectl_and_helm_deploy_to_one_namespace_with_the_published_token(world, live_plane):
@@ -22,9 +21,9 @@ def test_kubectl_and_helm_deploy_to_one_namespace_with_the_published_token(world
         return path
 
     def arguments(heading, program):
-        return shlex.split(re.search(rf"{program} (.*)", recipe(heading)[0])[1])
+        return shlex.split(re.search(rf"{program} (.*)", code_blocks("docs/tokens.md", heading)[0])[1])
 
-    config, manifests = recipe("A ServiceAccount for CI")
+    config, manifests = code_blocks("docs/tokens.md", "A ServiceAccount for CI")
     config = yaml.safe_load(config)
     live_plane.kubectl("apply", "-f", write("ci.yaml", manifests))
     ours = command.run(world, "manifests", write("config.yaml", yaml.dump(config)), "--cluster=prod").stdout

@@ -5,12 +5,11 @@ import json
 import pytest
 import yaml
 from helpers import AWS_SECRET, CHECK, HOUR, MINUTE, changes
+from manual import code_blocks
 
 from steward_lab.cluster.rights import grant_optional_rights
 from steward_lab.traffic import drop, refuse
 from steward_lab.world import ACCOUNT, kubernetes_secret
-
-from .recipes import recipe
 
 DEFAULTS = ["kubernetes:us-east-1/prod:eks-steward/cluster-auth", f"secretsmanager:us-east-1:{AWS_SECRET}"]
 ELSEWHERE = {"to": [{"secretsManager": {"name": "eks-steward/{cluster}/ci"}}]}
@@ -156,7 +155,7 @@ def test_without_the_refresher_there_is_no_reader_role(deploy):
 def test_the_argo_cd_recipe_keeps_the_default_token(world, clock, refresher, plane):
     grant_optional_rights(plane)
     refresher.invoke({})
-    config, _ = recipe("Argo CD")
+    config, _ = code_blocks("docs/tokens.md", "Argo CD")
     # The cluster is its own hub here.
     redeploy(refresher, tokens=yaml.safe_load(config.replace("cluster: hub", "cluster: prod"))["tokens"])
     clock.advance(10 * MINUTE)
