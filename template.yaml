@@ -245,6 +245,7 @@ Globals:
         NOTIFICATIONS: !If [HasNotifications, !Sub "/eks-steward/${AWS::StackName}/notified", ""]
         CLUSTER_METRICS: !If [HasClusterAlarms, "true", "false"]
         ALARM_TOPIC: !If [HasTopic, "true", "false"]
+        NOTIFICATION_TOPIC: !If [HasNotificationTopic, "true", "false"]
 
 Resources:
   # What the functions share

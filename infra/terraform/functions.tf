@@ -12,11 +12,12 @@ locals {
     # Every function gets it, so that all judge a config alike.
     TOKEN_ROLE_ARN = join("", local.reader_role_arns)
     # The eks-steward command finds the functions by this and their FUNCTION.
-    STACK           = local.stack
-    RUST_LOG        = var.log_level
-    NOTIFICATIONS   = local.has.notifications ? local.notified_path : ""
-    CLUSTER_METRICS = tostring(local.has_cluster_alarms)
-    ALARM_TOPIC     = tostring(var.alarm_topic_arn != null)
+    STACK              = local.stack
+    RUST_LOG           = var.log_level
+    NOTIFICATIONS      = local.has.notifications ? local.notified_path : ""
+    CLUSTER_METRICS    = tostring(local.has_cluster_alarms)
+    ALARM_TOPIC        = tostring(var.alarm_topic_arn != null)
+    NOTIFICATION_TOPIC = tostring(local.has.notification_topic)
   }
 }
 

@@ -79,6 +79,8 @@ class CloudFormation:
             case "CreateChangeSet":
                 self._change_sets[key] = self._plan(key, arguments)
                 return {"Id": arguments["ChangeSetName"]}
+            case "DescribeChangeSet" if self._changes_nothing(key):
+                return {"Status": "FAILED", "StatusReason": "The submitted information didn't contain changes."}
             case "DescribeChangeSet":
                 return {"Status": "CREATE_COMPLETE", "Changes": ""}
             case "ExecuteChangeSet":
@@ -96,6 +98,13 @@ class CloudFormation:
                 event = {"EventId": self.updates, "Timestamp": rfc3339(self.updates), "ResourceStatus": status}
                 return {"StackEvents": _members(names | event | {"ResourceType": "AWS::CloudFormation::Stack"})}
         raise ValueError(f"the lab has no {action}")
+
+    def _changes_nothing(self, key: StackKey) -> bool:
+        """Whatever has become of the resources. The main stack's code is not here to compare, so it always changes."""
+        old, new = self.stacks.get(key), self._change_sets[key]
+        if not old or "Transform" in new.template.source:
+            return False
+        return (old.template.source, old.parameters, old.tags) == (new.template.source, new.parameters, new.tags)
 
     def _delete(self, key: StackKey) -> None:
         if stack := self.stacks.pop(key, None):

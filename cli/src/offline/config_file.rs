@@ -17,6 +17,7 @@ use crate::exit::{Error, Result};
 /// optional. These are their placeholders, and output that contains one is not printed.
 const UNKNOWN_REGION: &str = "zz-central-0";
 const UNKNOWN_ACCOUNT: &str = "000000000000";
+pub const DEFAULT_STACK: &str = "eks-steward";
 /// A placeholder for the reader role, whose name only the stack knows.
 const READER: &str = "the-stacks-reader-role";
 /// UTF-16 takes two bytes for each ASCII character.
@@ -31,7 +32,7 @@ pub struct Arguments {
     #[arg(long, value_name = "ID", value_parser = account)]
     account: Option<String>,
     /// The stack's name
-    #[arg(long, value_name = "NAME", default_value = "eks-steward", value_parser = stack)]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_STACK, value_parser = stack)]
     stack: String,
     /// The stack's ClusterName parameter, if you set it
     #[arg(long, value_name = "NAME")]
@@ -144,6 +145,7 @@ impl ConfigFile {
         let mut options = vec![
             format!("--account={}", self.account),
             format!("--region={}", self.region),
+            format!("--stack={}", self.stack),
         ];
         options.extend(
             self.cluster_name

@@ -49,6 +49,7 @@ fn variables_bytes(file: &ConfigFile) -> usize {
         "DRY_RUN": "false",
         "FUNCTION": "node-remover",
         "NOTIFICATIONS": format!("/eks-steward/{stack}/notified"),
+        "NOTIFICATION_TOPIC": "false",
         "QUEUE_ARN": format!("arn:{partition}:sqs:{region}:{account}:{}", "q".repeat(80)),
         "RUST_LOG": "debug",
         "STACK": format!("{account}/{region}/{stack}"),

@@ -8,7 +8,7 @@ use steward_core::config::DEFAULT_NAMESPACE;
 use steward_core::function::Function;
 use steward_core::rights::GRANT_READER;
 
-use super::config_file::ConfigFile;
+use super::config_file::{ConfigFile, DEFAULT_STACK};
 use super::permissions::{Names, Permissions};
 use super::selection::{SelectedCluster, Tags, select};
 use crate::exit::{Error, Result, Verdict};
@@ -41,7 +41,8 @@ pub fn print(file: &ConfigFile, cluster: &str, tags: &Tags, json: bool) -> Resul
             "note: a `tags` entry would change this; if one selects it, give its tags as --tag"
         );
     }
-    let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects(&permissions) });
+    let list =
+        json!({ "apiVersion": "v1", "kind": "List", "items": objects(&permissions, &file.stack) });
     file.refuse_placeholders(&list.to_string())?;
     if json {
         print_json(&list)?;
@@ -66,6 +67,7 @@ fn common_permissions(
     let config = file.config();
     let mut all = selected.iter().map(|it| Permissions::of(file, &config, it));
     let first = all.next().unwrap_or_default();
+    let objects = |permissions: &Permissions| objects(permissions, &file.stack);
     if all.all(|permissions| objects(&permissions) == objects(&first)) {
         return Ok(first);
     }
@@ -123,8 +125,8 @@ fn heading(file: &ConfigFile, cluster: &str, permissions: &Permissions) -> Vec<S
     lines
 }
 
-/// `KIND/NAME` of every object in `infra/`, the optional ones too.
-pub fn every_name() -> BTreeSet<String> {
+/// `KIND/NAME` of every object in `infra/`, the optional ones too, and of the stack's own Roles.
+pub fn every_name(stack: &str) -> BTreeSet<String> {
     let any = Names::from([(String::new(), BTreeSet::new())]);
     let everything = Permissions {
         node_functions: Function::ALL.into(),
@@ -134,7 +136,12 @@ pub fn every_name() -> BTreeSet<String> {
         secrets: any.clone(),
         service_accounts: any,
     };
-    let all = [objects(&everything), infra!("rbac/readers.yaml")].concat();
+    let all = [
+        objects(&everything, DEFAULT_STACK),
+        objects(&everything, stack),
+        infra!("rbac/readers.yaml"),
+    ]
+    .concat();
     let name = |it: &Value| {
         Some(format!(
             "{}/{}",
@@ -146,7 +153,7 @@ pub fn every_name() -> BTreeSet<String> {
 }
 
 /// Each admission policy comes before the permission that it restricts.
-fn objects(permissions: &Permissions) -> Vec<Value> {
+fn objects(permissions: &Permissions, stack: &str) -> Vec<Value> {
     let has = |function| permissions.node_functions.contains(&function);
     let mut objects = Vec::new();
     if permissions.default_secret
@@ -181,11 +188,11 @@ fn objects(permissions: &Permissions) -> Vec<Value> {
     }
     for (namespace, names) in &permissions.secrets {
         let file = infra!("rbac/optional/secrets.yaml");
-        objects.extend(narrowed(file, namespace, names));
+        objects.extend(narrowed(file, stack, namespace, names));
     }
     for (namespace, names) in &permissions.service_accounts {
         let file = infra!("rbac/optional/service-account-token.yaml");
-        objects.extend(narrowed(file, namespace, names));
+        objects.extend(narrowed(file, stack, namespace, names));
     }
     for object in &mut objects {
         object["metadata"]["labels"]["app.kubernetes.io/part-of"] = "eks-steward".into();
@@ -194,10 +201,22 @@ fn objects(permissions: &Permissions) -> Vec<Value> {
 }
 
 /// A Role and its binding, moved to a namespace. The Role's first rule is the one with names.
-fn narrowed(mut file: Vec<Value>, namespace: &str, names: &BTreeSet<String>) -> Vec<Value> {
+fn narrowed(
+    mut file: Vec<Value>,
+    stack: &str,
+    namespace: &str,
+    names: &BTreeSet<String>,
+) -> Vec<Value> {
+    // Two stacks may publish to one namespace, and neither's list of names may replace the other's.
+    let name = match file[0]["metadata"]["name"].as_str().unwrap_or_default() {
+        name if stack == DEFAULT_STACK => json!(name),
+        name => json!(format!("{name}-{stack}")),
+    };
     for object in &mut file {
+        object["metadata"]["name"] = name.clone();
         object["metadata"]["namespace"] = namespace.into();
     }
+    file[1]["roleRef"]["name"] = name;
     let rule = &mut file[0]["rules"][0];
     rule["resourceNames"] = json!(names);
     if let Some(rule) = rule.as_object_mut().filter(|_| has_wildcard(names)) {

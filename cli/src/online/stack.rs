@@ -24,6 +24,7 @@ pub struct Stack {
     pub functions: Vec<DeployedFunction>,
     /// `None` if the stack was deployed without the variable that says so.
     pub has_alarm_topic: Option<bool>,
+    pub has_notification_topic: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -82,7 +83,9 @@ fn choose(all: &[FunctionConfiguration], name: &str, region: &str) -> Result<Sta
         return Err(missing(all, name, region));
     };
     let ours = all.iter().filter(|it| stack_of(it).as_ref() == Some(&id));
-    let alarm_topic = ours.clone().find_map(|it| variable(it, "ALARM_TOPIC"));
+    let is_true = |name| Some(ours.clone().find_map(|it| variable(it, name))? == "true");
+    let has_alarm_topic = is_true("ALARM_TOPIC");
+    let has_notification_topic = is_true("NOTIFICATION_TOPIC") == Some(true);
     let mut functions = ours
         .map(|it| deployed(it, name))
         .collect::<Result<Vec<_>, _>>()?;
@@ -90,7 +93,8 @@ fn choose(all: &[FunctionConfiguration], name: &str, region: &str) -> Result<Sta
     Ok(Stack {
         id,
         functions,
-        has_alarm_topic: alarm_topic.map(|it| it == "true"),
+        has_alarm_topic,
+        has_notification_topic,
     })
 }
 

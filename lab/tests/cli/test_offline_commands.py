@@ -272,3 +272,12 @@ def test_the_script_passes_shellcheck(run, options):
 
     subprocess.run([tools.conda("shell") / "shellcheck", "-"], input=script.stdout, text=True, check=True)
     assert script.returncode == 0
+
+
+def test_the_scripts_know_each_template_by_its_description():
+    script = (tools.ROOT / "cli/src/offline/steps/common.sh").read_text()
+    known = json.loads(script.split("descriptions='")[1].split("'")[0])
+    templates = (tools.ROOT / "infra/cloudformation").glob("*.yaml")
+    described = {it.stem: yaml.load(it.read_text(), yaml.BaseLoader)["Description"] for it in templates}
+
+    assert {name: text[: len(known[name])] for name, text in described.items()} == known

@@ -76,6 +76,9 @@ def test_each_trigger_that_is_disabled_or_missing_fails_the_check(run, deploy, c
     }
     assert "`aws events enable-rule --name eks-steward-RemoverRule`" in run("check", expect=1)
 
+    del stack.rules["NotificationRule"]
+    assert ("stack", "notification rule") in failures(run("check", "--json", role=CALLER, expect=1))
+
 
 def test_a_schedule_that_has_stopped_running_fails_the_check_at_any_log_level(run, deploy):
     stack = deploy(LogLevel="error")

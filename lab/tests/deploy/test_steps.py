@@ -9,24 +9,16 @@ from helpers import LOAD_BALANCER_EXCLUSION, OUT_OF_SERVICE, UNAVAILABLE
 from manual import code_blocks
 
 from steward_lab import tools
-from steward_lab.cloud.iam import Role
 from steward_lab.cluster import objects
 from steward_lab.cluster.control_plane import ControlPlane
 from steward_lab.processes import wait_for
 from steward_lab.world import ACCOUNT, REGION
 
-from .workstation import DEV, PROD, Workstation
+from .workstation import DEV, MAIN, PROD, Workstation, names_in
 
 FLEET = tools.ROOT / "examples/three-accounts.yaml"
 EUROPE = "eu-west-1"
-MAIN = (ACCOUNT, REGION, "eks-steward")
 WITH_ALL = "--with=node-drainer,node-healer"
-KINDS = "clusterroles,clusterrolebindings,roles,rolebindings,configmaps,secrets"
-POLICIES = "validatingadmissionpolicies,validatingadmissionpolicybindings"
-
-
-def names_in(plane):
-    return set(plane.kubectl("get", f"{KINDS},{POLICIES}", "--all-namespaces", "-o=name").split())
 
 
 def taint(key, value="eks-steward"):
@@ -48,11 +40,13 @@ def add_marked_nodes(kube):
     objects.node(kube, "drained", "aws:///a/i-3", **drained(True, "eks-steward"))
     objects.node(kube, "cordoned-by-hand", "aws:///a/i-4", **drained(False, "true"))
     kube.create("nodes", "empty", metadata={"labels": {"eks-steward/empty-node": "i-5"}})
+    adopted = {"eks-steward/empty-node": "i-6"}
+    kube.create("nodes", "adopted", metadata={"labels": adopted}, status={"nodeInfo": {"kubeletVersion": "v1.34.0"}})
     by_hand = {
         "fenced-by-hand": {"taints": theirs},
         "cordoned-by-hand": {"unschedulable": True, LOAD_BALANCER_EXCLUSION: "true"},
     }
-    return {"fenced": {}, "drained": {}} | by_hand
+    return {"fenced": {}, "drained": {}, "adopted": adopted} | by_hand
 
 
 def marks_in(kube):
@@ -154,11 +148,10 @@ def test_running_it_again_keeps_what_the_user_set_and_text_stays_text(world, pla
 
 
 @pytest.mark.slow
-def test_the_documented_uninstall_of_one_cluster_can_be_finished_after_a_failure(world):
-    plane = world.enter_context(closing(ControlPlane(login_cache="0s", infra=None)))
-    station, before = Workstation(world), names_in(plane)
-    cluster = station.add_cluster("prod", plane)
-    plane.kubectl("apply", "-k", tools.ROOT / "infra")
+def test_the_documented_uninstall_of_one_cluster_can_be_finished_after_a_failure(world, bare_plane):
+    station, before = Workstation(world), names_in(bare_plane)
+    cluster = station.add_cluster("prod", bare_plane)
+    bare_plane.kubectl("apply", "-k", tools.ROOT / "infra")
     station.shell("bash", "-c", "sam deploy --no-confirm-changeset --parameter-overrides ClusterName=prod DryRun=false")
     [commands] = code_blocks("docs/deploy.md", "Uninstall")
     endpoint, cluster.endpoint = cluster.endpoint, "https://127.0.0.1:9"
@@ -170,39 +163,14 @@ def test_the_documented_uninstall_of_one_cluster_can_be_finished_after_a_failure
     assert "was begun with another config" in station.shell("bash", "-c", for_another, expect=1)
     station.shell("bash", "-c", commands)
 
-    assert names_in(plane) == before and world.client("ssm").describe_parameters()["Parameters"] == []
+    assert names_in(bare_plane) == before and world.client("ssm").describe_parameters()["Parameters"] == []
 
 
 @pytest.mark.slow
-def test_an_install_that_is_not_this_configs_cloudformation_stack_is_left_alone(world, plane):
-    station, config, before = Workstation(world), world.folder / "config.yaml", names_in(plane)
-    station.add_cluster("prod", plane)
-    config.write_text("clusters: [{name: prod}]\n")
-    world.deploy("by-terraform", ClusterName="prod")
-    ssm = world.client("ssm")
-    ssm.put_parameter(Name="/eks-steward/by-terraform/config", Value="theirs", Type="String")
-    for options in ([], ["--uninstall"]):
-        assert "such as Terraform" in station.run_steps(config, "--stack=by-terraform", *options, expect=1)
-
-    deploy = ["sam", "deploy", "--no-confirm-changeset", "--parameter-overrides", "DryRun=false ClusterName=prod"]
-    station.shell(*deploy)
-    assert "has ClusterName=prod" in station.run_steps(config, "--uninstall", expect=1)
-    assert "another config" in station.run_steps(config, "--uninstall", "--cluster-name=prod", expect=1)
-
-    # The functions run, and the stack of their name is what a failed attempt has left.
-    for station.cloudformation.stacks[MAIN].status in ("ROLLBACK_COMPLETE", "REVIEW_IN_PROGRESS"):
-        assert "such as Terraform" in station.run_steps(config, expect=1)
-
-    assert list(station.cloudformation.stacks) == [MAIN] and names_in(plane) == before
-    assert [it["Version"] for it in ssm.describe_parameters()["Parameters"]] == [1]
-
-
-@pytest.mark.slow
-def test_what_a_destroyed_terraform_install_left_is_removed_once_that_is_confirmed(world):
-    plane = world.enter_context(closing(ControlPlane(login_cache="0s", infra=None)))
-    station, config, before = Workstation(world), world.folder / "config.yaml", names_in(plane)
-    cluster = station.add_cluster("prod", plane)
-    plane.kubectl("apply", "-k", tools.ROOT / "infra")
+def test_what_a_destroyed_terraform_install_left_is_removed_once_that_is_confirmed(world, bare_plane):
+    station, config, before = Workstation(world), world.folder / "config.yaml", names_in(bare_plane)
+    cluster = station.add_cluster("prod", bare_plane)
+    bare_plane.kubectl("apply", "-k", tools.ROOT / "infra")
     config.write_text("clusters: [{name: prod}]\n")
     stack = world.deploy("by-terraform", ClusterName=cluster.name)
     wait_for("the tokens", lambda: stack.refresher.invoke({}).error is None)
@@ -211,78 +179,46 @@ def test_what_a_destroyed_terraform_install_left_is_removed_once_that_is_confirm
     world.cloud.functions.stacks.clear()
 
     refusal = station.run_steps(config, "--stack=by-terraform", "--uninstall", expect=1)
-    assert "there is no stack" in refusal and names_in(plane) > before
+    assert "there is no stack" in refusal and names_in(bare_plane) > before
     station.shell("bash", "-c", refusal.splitlines()[-1])
     station.run_steps(config, "--stack=by-terraform", "--uninstall")
 
-    assert names_in(plane) == before and secrets.list_secrets()["SecretList"] == []
+    assert names_in(bare_plane) == before and secrets.list_secrets()["SecretList"] == []
     assert world.client("ssm").describe_parameters()["Parameters"] == []
 
 
 @pytest.mark.slow
-def test_a_stack_made_by_hand_is_upgraded_with_its_reader_and_a_failed_deploy_restores_the_config(world, plane):
+def test_a_cluster_that_was_created_again_gets_its_access_entries_again(world, bare_plane):
     station, config = Workstation(world), world.folder / "config.yaml"
-    cluster, mine = station.add_cluster("web", plane), f"arn:aws:iam::{ACCOUNT}:role/mine"
-    text = f"clusters: [{{name: web}}]\ntokens: [{{role: '{mine}'}}]\n"
-    config.write_text(text)
-    roles = {f"{it}RoleArn": f"arn:aws:iam::{ACCOUNT}:role/eks-steward-{it}Role" for it in ("Remover", "Refresher")}
-    world.cloud.iam.roles[mine] = Role(trusts=[roles["RefresherRoleArn"]])
-    pairs = [f"{key}={value}" for key, value in (roles | {"ClusterName": "web", "ReaderRoleArn": mine}).items()]
-    station.deploy_by_hand("cluster", "web-access", *pairs)
+    first = station.add_cluster("dev", bare_plane, env="dev")
+    config.write_text("clusters: [{tags: {env: dev}}]\n")
+    station.run_steps(config)
+    entries = dict(first.entries)
+    assert "Deleting" not in station.run_steps(config)
+    world.cloud.eks.delete(first)
+    second = station.add_cluster("dev", bare_plane, env="dev")
 
     station.run_steps(config)
 
-    stacks = station.cloudformation.stacks
-    assert {key[2] for key in stacks} == {"eks-steward", "web-access"} and mine in cluster.entries
-
-    config.write_text(f"# changed\n{text}")
-    assert "its earlier config again" in station.run_steps(config, "--parameter=LogLevel=loud", expect=1)
-    assert (
-        world.client("ssm").get_parameter(Name=stacks[MAIN].parameters["ConfigParameter"])["Parameter"]["Value"] == text
-    )
+    assert second.entries == entries != {}
 
 
 @pytest.mark.slow
-def test_an_untagged_stack_with_our_name_and_other_roles_is_not_taken_over(world, plane):
-    station, config = Workstation(world), world.folder / "config.yaml"
-    station.add_cluster("web", plane)
-    config.write_text("clusters: [{name: web}]\n")
-    theirs = f"RemoverRoleArn=arn:aws:iam::{ACCOUNT}:role/theirs"
-    station.deploy_by_hand("cluster", "eks-steward-web", "ClusterName=web", theirs)
-    before = station.cloudformation.stacks[ACCOUNT, REGION, "eks-steward-web"]
+def test_two_stacks_publish_to_one_namespace_with_a_role_each(world, bare_plane):
+    station, kube = Workstation(world), bare_plane.kube
+    kube.create("namespaces", "argocd")
+    kube.create("serviceaccounts", "manager", "argocd")
+    station.add_cluster("hub", bare_plane)
+    stacks = ["eks-steward", "second"]
+    for stack in stacks:
+        (world.folder / stack).write_text(f"""
+            clusters: [{{name: hub}}]
+            tokens:
+              - serviceAccount: {{namespace: argocd, name: manager}}
+                to: [{{kubernetes: {{namespace: argocd, name: of-{stack}}}}}]""")
+        station.run_steps(world.folder / stack, f"--stack={stack}", "--without=node-remover")
 
-    assert "is not for this stack's roles or bus" in station.run_steps(config, expect=1)
-    assert station.cloudformation.stacks[ACCOUNT, REGION, "eks-steward-web"] is before
+    assert [it.refresher.invoke({}).outcomes() for it in world.stacks] == [["written"], ["written"]]
 
-
-@pytest.mark.slow
-def test_another_installs_stacks_in_a_member_account_outlive_ours(world):
-    plane = world.enter_context(closing(ControlPlane(login_cache="0s", infra=None)))
-    station, config = Workstation(world), world.folder / "config.yaml"
-    station.add_cluster("web", plane, PROD)
-    config.write_text(f"clusters: [{{name: web, role: 'arn:aws:iam::{PROD}:role/eks-steward-{{function}}'}}]\n")
-    theirs = f"RemoverRoleArn=arn:aws:iam::{PROD}:role/node-remover"
-    station.deploy_by_hand("cluster", "their-access", "ClusterName=web", theirs, account=PROD)
-    bus = f"EventBusArn=arn:aws:events:{REGION}:{ACCOUNT}:event-bus/default"
-    station.deploy_by_hand("region", "their-rule", bus, account=PROD)
-    stacks = station.cloudformation.stacks
-    access = stacks[PROD, REGION, "their-access"]
-
-    station.run_steps(config, f"--profile={PROD}=p{PROD}")
-    station.run_steps(config, f"--profile={PROD}=p{PROD}", "--uninstall")
-
-    assert {key[2] for key in stacks} == {"their-access", "their-rule"}
-    assert stacks[PROD, REGION, "their-access"] is access
-
-
-@pytest.mark.slow
-def test_a_stack_that_was_taken_over_is_found_again_when_a_function_is_switched_on(world, plane):
-    station, config = Workstation(world), world.folder / "config.yaml"
-    station.add_cluster("web", plane)
-    config.write_text("clusters: [{name: web}]\n")
-    remover = f"RemoverRoleArn=arn:aws:iam::{ACCOUNT}:role/eks-steward-RemoverRole"
-    station.deploy_by_hand("cluster", "web-access", "ClusterName=web", remover)
-
-    for option in ("--without", "--with"):
-        station.run_steps(config, f"{option}=token-refresher")
-        assert {key[2] for key in station.cloudformation.stacks} == {"eks-steward", "web-access"}
+    station.run_steps(world.folder / "second", "--stack=second", "--uninstall")
+    assert [it for it in names_in(bare_plane) if "second" in it] == []

@@ -14,6 +14,13 @@ from steward_lab.web import Server
 from steward_lab.world import ACCOUNT, REGION
 
 PROD, DEV = "111122223333", "444455556666"
+MAIN = (ACCOUNT, REGION, "eks-steward")
+KINDS = "clusterroles,clusterrolebindings,roles,rolebindings,configmaps,secrets"
+POLICIES = "validatingadmissionpolicies,validatingadmissionpolicybindings"
+
+
+def names_in(plane):
+    return set(plane.kubectl("get", f"{KINDS},{POLICIES}", "--all-namespaces", "-o=name").split())
 
 
 class Workstation:

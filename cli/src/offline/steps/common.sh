@@ -6,6 +6,14 @@ trap 'rm -rf "$work"' EXIT
 # The value of the tag eks-steward/stack, on the stack's secrets and on the further stacks.
 owner=$home_account/$home_region/$stack
 own_parameter=/eks-steward/$stack/config
+# How the description of each template in infra/cloudformation begins, in every release.
+descriptions='{
+  "account": "The roles through which eks-steward works in a further account.",
+  "cluster": "Lets eks-steward into a further EKS cluster.",
+  "drain-hook": "Makes an Auto Scaling group wait for eks-steward\u0027s node-drainer before it terminates an instance.",
+  "heal-self-managed": "Lets node-healer switch off the instances of one self-managed cluster.",
+  "region": "Forwards instance events to eks-steward."
+}'
 
 fail() {
   printf 'error: %s\n' "$*" >&2
@@ -40,12 +48,17 @@ use_context() {
 }
 
 # stacks JQ_ARGUMENT...: queries the stacks that this account and region had when they were first listed.
+# .Template names a stack's template, unless the stack belongs to a StackSet, a parent stack or another install.
 stacks() {
   local file=$work/stacks-$account-$region
   if [[ ! -e $file ]]; then
-    aws "${aws_options[@]}" cloudformation describe-stacks | jq '.Stacks[]
+    aws "${aws_options[@]}" cloudformation describe-stacks |
+      jq --arg owner "$owner" --argjson descriptions "$descriptions" '.Stacks[] | (.Description // "") as $description
       | .Parameters = (.Parameters // [] | map({(.ParameterKey): .ParameterValue}) | add // {})
-      | .Tags = (.Tags // [] | from_entries)' >"$work/listing" || return
+      | .Tags = (.Tags // [] | from_entries)
+      | if .ParentId or (.StackName | startswith("StackSet-")) or (.Tags["eks-steward/stack"] // $owner) != $owner then .
+        else .Template = ($descriptions | keys | map(select(. as $name | $description | startswith($descriptions[$name]))))[0]
+        end' >"$work/listing" || return
     mv "$work/listing" "$file"
   fi
   jq --raw-output --arg owner "$owner" "$@" "$file"
@@ -56,10 +69,10 @@ read_stack() {
   existing=$(stacks --arg name "$1" 'select(.StackName == $name)')
 }
 
-# is_absent_or_ours KEY: whether $existing has this parameter, which identifies its template, and no other owner.
-is_absent_or_ours() {
-  [[ -z $existing ]] || jq -e --arg key "$1" --arg owner "$owner" '.StackStatus == "REVIEW_IN_PROGRESS"
-    or (.Parameters | has($key)) and (.Tags["eks-steward/stack"] // $owner) == $owner' <<<"$existing" >/dev/null
+# is_absent_or CONDITION [JQ_OPTION...]: whether $existing was never created, or meets a jq condition.
+is_absent_or() {
+  jq -e --arg owner "$owner" "${@:2}" ". == null or .StackStatus == \"REVIEW_IN_PROGRESS\" or ($1)" \
+    <<<"${existing:-null}" >/dev/null
 }
 
 # current KEY: the value of a parameter of $existing.
@@ -70,7 +83,7 @@ current() {
 read_main_stack() {
   enter "$home_account" "$home_region"
   read_stack "$stack"
-  is_absent_or_ours CreateAccessEntries ||
+  is_absent_or '(.Parameters | has("CreateAccessEntries")) and (.Tags["eks-steward/stack"] // $owner) == $owner' ||
     fail "the stack $stack is not eks-steward's main stack; give eks-steward steps another --stack"
   # A stack that was never created has no functions.
   jq -e '. == null or (.StackStatus | IN("ROLLBACK_COMPLETE", "REVIEW_IN_PROGRESS"))' <<<"${existing:-null}" >/dev/null || return 0

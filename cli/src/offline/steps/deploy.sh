@@ -82,52 +82,66 @@ output() {
   jq -r --arg key "$1" '.Outputs[] | select(.OutputKey == $key).OutputValue' <<<"$main"
 }
 
-# stacks_like IDENTIFYING_KEY KEY=VALUE...: the stacks of this template that are for the same cluster, roles and bus.
+# stacks_like TEMPLATE KEY=VALUE...: the stacks of this template that are for the same cluster, roles and bus.
 stacks_like() {
   local wanted
   wanted=$(jq -n '$ARGS.positional | map(capture("^(?<key>[^=]+)=(?<value>.*)$")) | from_entries' --args "${@:2}")
-  stacks --arg key "$1" --arg account "$account" --argjson wanted "$wanted" '
+  stacks --arg template "$1" --arg account "$account" --argjson wanted "$wanted" '
     def agrees_on($keys): . as $stack | all($keys[]; $wanted[.] == null or $wanted[.] == $stack[.]);
     def arns($keys): with_entries(select((.key | IN($keys[])) and .value != ""));
     # A function that is off has no ARN, on either side.
-    def has_our_arns: arns(["RemoverRoleArn", "RefresherRoleArn"]) | . != {} and agrees_on(keys);
+    def has_our_arns: arns($wanted | arns(["RemoverRoleArn", "RefresherRoleArn"]) | keys) | . != {} and agrees_on(keys);
     def has_our_prefix: arns(["RemoverRoleArn", "RefresherRoleArn", "DrainerRoleArn", "HealerRoleArn"])
       | all(.[]; split(":")[4] == $account and (split("/")[-1]
         | IN($wanted.RoleNamePrefix + "-" + ("node-remover", "token-refresher", "node-drainer", "node-healer"))));
     .Tags["eks-steward/stack"] as $tag
-    | select((.Description // "" | contains("eks-steward")) and (.StackName | startswith("StackSet-") | not)
-      and .ParentId == null and ($tag // $owner) == $owner)
-    | select(.Parameters | has($key) and agrees_on(["ClusterName", "EventBusArn", "RoleNamePrefix"]) and (
-      if $key == "HealerRoleArn" then (has("RemoverRoleArn") | not) and agrees_on([$key])
-      elif $tag or $key == "EventBusArn" then true
-      elif $wanted | has("RemoverRoleArn") then has_our_arns
-      else has_our_prefix end)).StackName'
+    | select(.Template == $template and (.Parameters | agrees_on(["ClusterName", "EventBusArn", "RoleNamePrefix"]) and (
+      if $template == "heal-self-managed" then agrees_on(["HealerRoleArn"])
+      elif $tag or $template == "region" then true
+      elif $template == "cluster" and $wanted.RoleNamePrefix then has_our_prefix
+      else has_our_arns end))).StackName'
 }
 
-# further_stack SUFFIX TEMPLATE IDENTIFYING_KEY KEY=VALUE...
-further_stack() {
-  local name=$stack-$1 template=infra/cloudformation/$2.yaml tags alike reader
+# find_stack SUFFIX TEMPLATE KEY=VALUE...: sets $name and $existing to the stack to deploy, unless it is someone else's.
+find_stack() {
+  local alike reader
+  name=$stack-$1
   # A stack's name takes fewer kinds of character than a cluster's or a role's. The checksum keeps a_b apart from a-b.
   [[ $name != *[^a-zA-Z0-9-]* ]] || name=${name//[^a-zA-Z0-9]/-}-$(cksum <<<"$name" | cut -d ' ' -f 1)
   # One that was deployed by hand is taken over, whatever its name.
-  alike=$(stacks_like "${@:3}")
+  alike=$(stacks_like "${@:2}")
   [[ -z $alike ]] || grep -qxF "$name" <<<"$alike" || name=${alike%%$'\n'*}
-  echo "Deploying $template as $account/$region/$name"
   read_stack "$name"
-  [[ $alike ]] || jq -e --arg owner "$owner" '. == null or .StackStatus == "REVIEW_IN_PROGRESS"
-    or .Tags["eks-steward/stack"] == $owner' <<<"${existing:-null}" >/dev/null ||
+  is_absent_or '.Template == $template' --arg template "$2" ||
+    fail "the stack $name is someone else's; give eks-steward steps another --stack"
+  [[ $alike ]] || is_absent_or '.Tags["eks-steward/stack"] == $owner' ||
     fail "the stack $name is not for this stack's roles or bus; if it should be, tag it eks-steward/stack=$owner"
-  is_absent_or_ours "$3" || fail "the stack $name is someone else's; give eks-steward steps another --stack"
   # CloudFormation may shorten the stack's name in a role's.
   reader=$(current ReaderRoleArn)
-  [[ " ${*:4}" != *" ReaderRoleArn="* || -z $reader || $reader == *":$home_account:role"*"/${stack:0:20}"*-ReaderRole* ]] ||
+  [[ " ${*:3}" != *" ReaderRoleArn="* || -z $reader || $reader == *":$home_account:role"*"/${stack:0:20}"*-ReaderRole* ]] ||
     fail "the stack $name maps your role $reader, where the default reader belongs; give yours an access entry of its own"
+}
+
+# further_stack SUFFIX TEMPLATE KEY=VALUE...
+further_stack() {
+  local name template=infra/cloudformation/$2.yaml endpoint='' tags kept=()
+  find_stack "$@"
+  echo "Deploying $template as $account/$region/$name"
   forget_failed_creation "$name"
-  choose_parameters "${@:4}"
+  # A cluster that was deleted and created again has a new endpoint. It has lost its access entries, which CloudFormation
+  # would not notice.
+  [[ $2 != cluster ]] || endpoint=$(jq -r .endpoint <<<"$description")
+  if ! is_absent_or '(.Tags["eks-steward/endpoint"] // $endpoint) == $endpoint' --arg endpoint "$endpoint"; then
+    read_pairs "$(jq .Parameters <<<"$existing")"
+    kept=("${pairs[@]}")
+    delete_stack "$name"
+  fi
+  choose_parameters ${kept[@]+"${kept[@]}"} "${@:3}"
   # The stack's tags are replaced as a whole. The uninstall deletes by our tag, so a rule that someone else deployed doesn't
   # get it: every install on the same bus may rely on that rule.
-  read_pairs "$(jq --arg owner "$owner" --arg template "$2" '
-    if . and $template == "region" then .Tags else .Tags + {"eks-steward/stack": $owner} end' <<<"${existing:-null}")"
+  read_pairs "$(jq --arg owner "$owner" --arg template "$2" --arg endpoint "$endpoint" '
+    if . and $template == "region" then .Tags else .Tags + {"eks-steward/stack": $owner} end
+    + if $template == "cluster" then {"eks-steward/endpoint": $endpoint} else {} end' <<<"${existing:-null}")"
   tags=(${pairs[@]+--tags "${pairs[@]}"})
   read_pairs "$parameters"
   aws "${aws_options[@]}" cloudformation deploy --stack-name "$name" --template-file "$template" \
@@ -146,13 +160,13 @@ read_pairs() {
 # account_stack ACCOUNT SUFFIX KEY=VALUE...
 account_stack() {
   enter "$1" "$home_region"
-  further_stack "$2" account ExternalId "${role_arns[@]}" "${@:3}"
+  further_stack "$2" account "${role_arns[@]}" "${@:3}"
 }
 
 # region_stack ACCOUNT REGION [KEY=VALUE...]
 region_stack() {
   enter "$1" "$2"
-  further_stack region region EventBusArn "EventBusArn=$(output EventBusArn)" "${@:3}"
+  further_stack region region "EventBusArn=$(output EventBusArn)" "${@:3}"
 }
 
 # on_cluster CLUSTER ACCESS [KEY=VALUE...]: ACCESS says which stack the cluster needs.
@@ -169,9 +183,10 @@ on_cluster() {
   case $1 in account* | cluster-* | heal-* | region) suffix=cluster-$1 ;; esac
   case $(jq -r .accessConfig.authenticationMode <<<"$description"):$2 in
     CONFIG_MAP:*) echo "This cluster takes no access entries. Add the roles to aws-auth, as the check will show." ;;
-    *:main-roles) further_stack "$suffix" cluster ReaderRoleArn "${entries[@]}" "${role_arns[@]}" ;;
-    *:account-roles) further_stack "$suffix" cluster ReaderRoleArn "${entries[@]}" "${@:3}" ;;
-    *:heal) further_stack "heal-$1" heal-self-managed HealerRoleArn "ClusterName=$1" "HealerRoleArn=$(output HealerRoleArn)" "${@:3}" ;;
+    *:main-roles) further_stack "$suffix" cluster "${entries[@]}" "${role_arns[@]}" ;;
+    # With no ARNs, the template finds the roles by their prefix.
+    *:account-roles) further_stack "$suffix" cluster "${entries[@]}" {Remover,Refresher,Drainer,Healer}RoleArn= "${@:3}" ;;
+    *:heal) further_stack "heal-$1" heal-self-managed "ClusterName=$1" "HealerRoleArn=$(output HealerRoleArn)" "${@:3}" ;;
   esac
 
   # The heading names the namespaces and ServiceAccounts that are yours to create.

@@ -25,7 +25,7 @@ pub fn write(script: &mut Script, file: &ConfigFile) {
     script.code("delete_main_stack\n");
 
     script.comment("Each cluster's marks, Secrets, RBAC and admission policies.");
-    script.assign("our_objects", &json!(every_name()).to_string());
+    script.assign("our_objects", &json!(every_name(&file.stack)).to_string());
     visit_clusters(script, file, |_| Vec::new());
 
     script.comment("The further stacks, the secrets in Secrets Manager, and the config.");

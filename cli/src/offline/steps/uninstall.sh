@@ -51,8 +51,8 @@ prepare_main_stack() {
 # its timeout. And IAM doesn't delete the healer's role while heal-self-managed.yaml has a policy on it.
 delete_hooks_and_policies() {
   delete_stacks "$1" "$2" --argjson hooks "$3" --arg has_drainer "$has_drainer" 'select(
-    $has_drainer == "true" and (.Description // "" | contains("eks-steward")) and (.Parameters.HookName | IN($hooks[]))
-    or .Tags["eks-steward/stack"] == $owner and (.Parameters | has("HealerRoleArn") and (has("RemoverRoleArn") | not)))'
+    .Template == "drain-hook" and $has_drainer == "true" and (.Parameters.HookName | IN($hooks[]))
+    or .Template == "heal-self-managed" and .Tags["eks-steward/stack"] == $owner)'
 }
 
 # Before the marks and secrets, which the functions would write again.
@@ -81,7 +81,8 @@ lift_marks() {
     [[ -z $name ]] || kube patch node "$name" --type=merge --patch "$patch"
   done <<<"$patches"
   # A Node that node-remover created, and that no kubelet has adopted.
-  delete_objects nodes '.metadata.labels["eks-steward/empty-node"] and (.spec.providerID | not)'
+  delete_objects nodes '.metadata.labels["eks-steward/empty-node"] and (.spec.providerID | not)
+    and (.status.nodeInfo.kubeletVersion // "") == ""'
 }
 
 # delete_objects KINDS CONDITION: deletes those of every namespace for which a jq condition holds.
@@ -122,6 +123,9 @@ on_cluster() {
 delete_stacks_and_secrets() {
   enter "$1" "$2"
   delete_stacks "$1" "$2" 'select(.Tags["eks-steward/stack"] == $owner)'
+  stacks 'select((.Template // "drain-hook") != "drain-hook" and .Tags["eks-steward/stack"] == null)
+    | "Keeping the stack \($place)/\(.StackName), which was made by hand. Delete it unless another install uses it"' \
+    --arg place "$1/$2"
   local arns arn
   arns=$(aws "${aws_options[@]}" secretsmanager list-secrets --filters Key=tag-key,Values=eks-steward/stack |
     jq -r --arg owner "$owner" '.SecretList[] | select(.Tags | from_entries["eks-steward/stack"] == $owner).ARN')

@@ -60,15 +60,16 @@ pub fn event_rule(rules: &[&Rule]) -> StepResult {
     )
 }
 
-/// `None` for a stack without one. Users' own rules may match the stack's notifications too, and are
-/// theirs to disable.
-pub fn notification_rule(rules: &[Rule], stack: &Id) -> Option<StepResult> {
+/// Users' own rules may match the stack's notifications too, and are theirs to disable.
+pub fn notification_rule(rules: &[Rule], stack: &Id) -> StepResult {
     let quoted = format!("\"{stack}\"");
     // CloudFormation shortens the name, NotificationRule, to fit a long stack name.
     let is_ours = |it: &&Rule| {
         it.name.contains("-Notif") && it.pattern.as_ref().is_some_and(|it| it.contains(&quoted))
     };
-    rules.iter().find(is_ours).map(is_enabled)
+    let fix = "Clear NotificationTopicArn, and then set it again, which creates the rule";
+    let ours = rules.iter().find(is_ours);
+    is_enabled(ours.ok_or_else(|| broken("no rule sends notifications to the topic", fix))?)
 }
 
 fn is_enabled(
@@ -163,11 +164,11 @@ mod tests {
     fn only_the_stacks_own_notification_rule_counts() {
         let judged = |name, suffix| {
             let pattern = format!(r#"{{"detail":{{"stack":["{}{suffix}"]}}}}"#, stack());
-            notification_rule(&[rule(name, false, Some(&pattern))], &stack()).map(|it| it.is_ok())
+            notification_rule(&[rule(name, true, Some(&pattern))], &stack()).is_ok()
         };
-        assert_eq!(judged("a-NotificationRule-X1", ""), Some(false));
-        assert_eq!(judged("a-2-NotificationRule-X1", "-2"), None);
-        assert_eq!(judged("to-our-pager", ""), None);
+        assert!(judged("a-NotificationRule-X1", ""));
+        assert!(!judged("a-2-NotificationRule-X1", "-2"));
+        assert!(!judged("to-our-pager", ""));
     }
 
     #[test]

@@ -48,9 +48,12 @@ pub async fn check(session: &Session) -> Vec<(Option<Function>, Item)> {
     let mut items = join_all(session.stack.functions.iter().map(of_function))
         .await
         .concat();
-    let rules = reader.rules.as_deref().unwrap_or_default();
-    let notifications = judge::notification_rule(rules, &session.stack.id);
-    items.extend(notifications.map(|it| (None, item("notification rule", Ok(it)))));
+    if session.stack.has_notification_topic {
+        let judged = reader
+            .rules
+            .map(|it| judge::notification_rule(&it, &session.stack.id));
+        items.push((None, item("notification rule", judged)));
+    }
     items
 }
 
