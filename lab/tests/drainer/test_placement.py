@@ -61,7 +61,7 @@ def test_before_a_reboot_only_the_pod_that_gains_moves_and_the_node_goes_on_serv
     assert pod_of(machines, "web")[1] != "a" and all(
         pod_of(machines, it) == before[it] for it in ("db", "cache", "job")
     )
-    assert len(named_pods(run, "pod-left")) == 3 and "out of reach of volume db" in run.reason("pod-left")
+    assert len(named_pods(run, "pod-left")) == 3 and "unable to mount volume db" in run.reason("pod-left")
     assert "drained" not in run.outcomes() and not any(item.get("attention") for item in run.items)
     assert LOAD_BALANCER_EXCLUSION not in kube.get("nodes", "a")["metadata"]["labels"]
 

@@ -111,7 +111,7 @@ def test_each_pod_with_a_claim_or_no_controller_has_a_verdict_a_reason_and_a_fix
     expected = {
         "safe-0": ("recovers", "has room"),
         "web": ("recovers", "has room"),
-        "alone-0": ("needs-a-node", "(4 out of reach of volume alone-0); it needs a Node in us-east-1b"),
+        "alone-0": ("needs-a-node", "(4 unable to mount volume alone-0); it needs a Node in us-east-1b"),
         "bare": ("needs-a-person", "no controller"),
         "ignored-0": ("needs-a-person", "eks-steward/ignore"),
         "hybrid-0": ("needs-a-person", "names no EC2 instance"),

@@ -59,7 +59,7 @@ pub enum SchedulingRule {
 impl fmt::Display for SchedulingRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Volume(name) => write!(f, "out of reach of volume {name}"),
+            Self::Volume(name) => write!(f, "unable to mount volume {name}"),
             Self::NodeAffinity => f.write_str("excluded by its node selector or affinity"),
             Self::NotReady => f.write_str("not Ready"),
             Self::Cordon => f.write_str("cordoned"),

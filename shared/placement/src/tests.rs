@@ -118,7 +118,7 @@ fn a_no_says_what_rules_each_node_out_and_where_a_new_one_is_needed() {
         .volume(EBS_DRIVERS[0], ZONE, "a")
         .pod("db", "a1", 2, with_claim())
         .lose_a1(Deleted, &["db"]);
-    let expected = "no: no other Node can take it (2 out of reach of volume data, 1 cordoned, \
+    let expected = "no: no other Node can take it (2 unable to mount volume data, 1 cordoned, \
                     1 short of cpu); it needs a Node in a";
     assert_eq!(answer, [expected]);
 }
