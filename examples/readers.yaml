@@ -19,6 +19,11 @@ tokens:
           clusterName: "{cluster}-{region}"
           # For an ApplicationSet to select by.
           labels: { region: "{region}", env: "{tag:Environment}" }
+
+  # CI has its own ServiceAccount, since Argo CD's is usually an administrator.
+  - clusters: [prod]
+    serviceAccount: { namespace: ci, name: deployer }
+    to:
       - secretsManager: { name: "eks-steward/{cluster}/ci", tags: { team: platform } }
 
   - clusters: [prod]
