@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ class DeployedStack:
     parameters: dict[str, str]
     tags: dict[str, str]
     status: str
+    created: float
     # Closing it deletes the stack's resources.
     resources: ExitStack = field(default_factory=ExitStack)
 
@@ -121,6 +123,7 @@ class CloudFormation:
         return {
             "StackName": key[2],
             "StackStatus": stack.status,
+            "CreationTime": rfc3339(stack.created),
             "Description": stack.template.source["Description"],
             "EnableTerminationProtection": "false",
             "Parameters": _pairs("Parameter", stack.parameters),
@@ -149,4 +152,5 @@ class CloudFormation:
             template = Template(path, name, account, region, given)
         declared = template.source["Parameters"]
         parameters = {it: given.get(it, str(declared[it].get("Default"))) for it in declared}
-        return DeployedStack(template, parameters, tags, "UPDATE_COMPLETE" if old else "CREATE_COMPLETE")
+        status, created = ("UPDATE_COMPLETE", old.created) if old else ("CREATE_COMPLETE", time.time())
+        return DeployedStack(template, parameters, tags, status, created)

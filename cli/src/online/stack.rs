@@ -24,6 +24,7 @@ pub struct Stack {
     pub functions: Vec<DeployedFunction>,
     /// `None` if the stack was deployed without the variable that says so.
     pub has_alarm_topic: Option<bool>,
+    /// Also false without that variable.
     pub has_notification_topic: bool,
 }
 

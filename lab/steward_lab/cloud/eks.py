@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,7 @@ class EksCluster:
     outpost_id: str | None = None
     # Set instead for one with etcd instances of its own. It has an ID too, but wants tokens signed for its name.
     etcd_instance_type: str | None = None
+    created: float = field(default_factory=time.time)
     # Access entries: the groups of each role.
     entries: dict[str, list[str]] = field(default_factory=dict)
 
@@ -69,7 +71,7 @@ class Eks:
         cluster = self.clusters[call.resource]
         described = self._from_moto[call.resource] | {"status": cluster.status, "tags": cluster.tags}
         ca = {"data": base64.b64encode(cluster.ca_pem.encode()).decode()}
-        described |= {"endpoint": cluster.endpoint, "certificateAuthority": ca}
+        described |= {"endpoint": cluster.endpoint, "certificateAuthority": ca, "createdAt": cluster.created}
         if cluster.status == "CREATING":
             described |= {"endpoint": None, "certificateAuthority": None}
         if cluster.outpost_id or cluster.etcd_instance_type:

@@ -192,6 +192,8 @@ def test_a_cluster_that_was_created_again_gets_its_access_entries_again(world, b
     station, config = Workstation(world), world.folder / "config.yaml"
     first = station.add_cluster("dev", bare_plane, env="dev")
     config.write_text("clusters: [{tags: {env: dev}}]\n")
+    # EKS's times are printed in the local zone, and CloudFormation's in UTC.
+    station.env["TZ"] = "JST-9"
     station.run_steps(config)
     entries = dict(first.entries)
     assert "Deleting" not in station.run_steps(config)

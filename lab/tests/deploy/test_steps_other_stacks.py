@@ -65,11 +65,11 @@ def test_a_stack_made_by_hand_is_upgraded_with_its_reader_and_a_failed_deploy_re
     world.cloud.iam.roles[mine] = Role(trusts=[roles["RefresherRoleArn"]])
     pairs = [f"{key}={value}" for key, value in (roles | {"ClusterName": "web", "ReaderRoleArn": mine}).items()]
     station.deploy_by_hand("cluster", "web-access", *pairs)
-
-    station.run_steps(config)
-
     stacks = station.cloudformation.stacks
-    assert {key[2] for key in stacks} == {"eks-steward", "web-access"} and mine in cluster.entries
+
+    for stacks[ACCOUNT, REGION, "web-access"].status in ("CREATE_COMPLETE", "ROLLBACK_COMPLETE"):
+        station.run_steps(config)
+        assert {key[2] for key in stacks} == {"eks-steward", "web-access"} and mine in cluster.entries
 
     config.write_text(f"# changed\n{text}")
     assert "its earlier config again" in station.run_steps(config, "--parameter=LogLevel=loud", expect=1)
@@ -135,13 +135,13 @@ def test_a_stack_made_by_hand_is_found_when_a_function_is_switched_off(world, pl
 def test_a_member_accounts_stack_that_was_given_arns_gains_a_function(world, bare_plane):
     station, config = Workstation(world), world.folder / "config.yaml"
     cluster = station.add_cluster("web", bare_plane, PROD)
-    config.write_text(IN_PROD)
-    arns = role_arns(PROD, "eks-steward-node-remover", "eks-steward-token-refresher")
+    config.write_text(IN_PROD.replace("eks-steward-", "ops-"))
+    arns = role_arns(PROD, "ops-node-remover", "ops-token-refresher")
     station.deploy_by_hand("cluster", "web-access", "ClusterName=web", *arns, account=PROD)
 
     station.run_steps(config, f"--profile={PROD}=p{PROD}", "--with=node-healer")
 
-    assert f"arn:aws:iam::{PROD}:role/eks-steward-node-healer" in cluster.entries
+    assert f"arn:aws:iam::{PROD}:role/ops-node-healer" in cluster.entries
     assert (PROD, REGION, "eks-steward-web") not in station.cloudformation.stacks
 
 

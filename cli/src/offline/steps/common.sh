@@ -1,5 +1,5 @@
 set -euo pipefail
-export AWS_PAGER='' AWS_DEFAULT_OUTPUT=json AWS_CLI_FILE_ENCODING=UTF-8
+export AWS_PAGER='' AWS_DEFAULT_OUTPUT=json AWS_CLI_FILE_ENCODING=UTF-8 TZ=UTC
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -91,15 +91,18 @@ stacks_like() {
     def arns($keys): with_entries(select((.key | IN($keys[])) and .value != ""));
     # A function that is off has no ARN, on either side.
     def has_our_arns: arns($wanted | arns(["RemoverRoleArn", "RefresherRoleArn"]) | keys) | . != {} and agrees_on(keys);
-    def has_our_prefix: arns(["RemoverRoleArn", "RefresherRoleArn", "DrainerRoleArn", "HealerRoleArn"])
-      | all(.[]; split(":")[4] == $account and (split("/")[-1]
-        | IN($wanted.RoleNamePrefix + "-" + ("node-remover", "token-refresher", "node-drainer", "node-healer"))));
+    def is_in_our_account_stack: split(":")[4] == $account and (split("/")[-1]
+      | IN($wanted.RoleNamePrefix + "-" + ("node-remover", "token-refresher", "node-drainer", "node-healer")));
+    # cluster.yaml ignores its prefix if it is given ARNs.
+    def has_our_prefix: arns(["RemoverRoleArn", "RefresherRoleArn", "DrainerRoleArn", "HealerRoleArn"]) as $arns
+      | if $arns == {} then agrees_on(["RoleNamePrefix"]) else all($arns[]; is_in_our_account_stack) end;
     .Tags["eks-steward/stack"] as $tag
-    | select(.Template == $template and (.Parameters | agrees_on(["ClusterName", "EventBusArn", "RoleNamePrefix"]) and (
-      if $template == "heal-self-managed" then agrees_on(["HealerRoleArn"])
-      elif $tag or $template == "region" then true
-      elif $template == "cluster" and $wanted.RoleNamePrefix then has_our_prefix
-      else has_our_arns end))).StackName'
+    | select(.Template == $template and (.Parameters | agrees_on(["ClusterName", "EventBusArn"]) and (
+      if $template == "region" then true
+      elif $template == "heal-self-managed" then agrees_on(["HealerRoleArn"])
+      elif $template == "account" then agrees_on(["RoleNamePrefix"]) and ($tag or has_our_arns)
+      elif $wanted.RoleNamePrefix then $tag or has_our_prefix
+      else $tag or has_our_arns end))).StackName'
 }
 
 # find_stack SUFFIX TEMPLATE KEY=VALUE...: sets $name and $existing to the stack to deploy, unless it is someone else's.
@@ -122,26 +125,29 @@ find_stack() {
     fail "the stack $name maps your role $reader, where the default reader belongs; give yours an access entry of its own"
 }
 
+# A cluster that was deleted and created again has lost its access entries, and CloudFormation would not notice.
+delete_if_older_than_cluster() {
+  # Version 1 of the AWS CLI prints some times as numbers.
+  local is_older
+  is_older=$(jq --argjson cluster "$description" '. != null
+    and ([.CreationTime, $cluster.createdAt] | map((numbers | floor | todate) // . | .[:19]) | .[0] < .[1])' <<<"${existing:-null}")
+  [[ $is_older == false ]] || delete_stack "$1"
+}
+
 # further_stack SUFFIX TEMPLATE KEY=VALUE...
 further_stack() {
-  local name template=infra/cloudformation/$2.yaml endpoint='' tags kept=()
+  local name template=infra/cloudformation/$2.yaml tags kept=()
   find_stack "$@"
   echo "Deploying $template as $account/$region/$name"
+  # A reader of your own outlives the deletions below.
+  [[ $2 != cluster ]] || kept=("ReaderRoleArn=$(current ReaderRoleArn)")
   forget_failed_creation "$name"
-  # A cluster that was deleted and created again has a new endpoint. It has lost its access entries, which CloudFormation
-  # would not notice.
-  [[ $2 != cluster ]] || endpoint=$(jq -r .endpoint <<<"$description")
-  if ! is_absent_or '(.Tags["eks-steward/endpoint"] // $endpoint) == $endpoint' --arg endpoint "$endpoint"; then
-    read_pairs "$(jq .Parameters <<<"$existing")"
-    kept=("${pairs[@]}")
-    delete_stack "$name"
-  fi
+  [[ $2 != cluster ]] || delete_if_older_than_cluster "$name"
   choose_parameters ${kept[@]+"${kept[@]}"} "${@:3}"
   # The stack's tags are replaced as a whole. The uninstall deletes by our tag, so a rule that someone else deployed doesn't
   # get it: every install on the same bus may rely on that rule.
-  read_pairs "$(jq --arg owner "$owner" --arg template "$2" --arg endpoint "$endpoint" '
-    if . and $template == "region" then .Tags else .Tags + {"eks-steward/stack": $owner} end
-    + if $template == "cluster" then {"eks-steward/endpoint": $endpoint} else {} end' <<<"${existing:-null}")"
+  read_pairs "$(jq --arg owner "$owner" --arg template "$2" '
+    if . and $template == "region" then .Tags else .Tags + {"eks-steward/stack": $owner} end' <<<"${existing:-null}")"
   tags=(${pairs[@]+--tags "${pairs[@]}"})
   read_pairs "$parameters"
   aws "${aws_options[@]}" cloudformation deploy --stack-name "$name" --template-file "$template" \

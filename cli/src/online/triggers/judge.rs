@@ -60,16 +60,18 @@ pub fn event_rule(rules: &[&Rule]) -> StepResult {
     )
 }
 
-/// Users' own rules may match the stack's notifications too, and are theirs to disable.
-pub fn notification_rule(rules: &[Rule], stack: &Id) -> StepResult {
+/// `None` for a stack that needs none. Users' own rules may match the stack's notifications too, and
+/// are theirs to disable.
+pub fn notification_rule(rules: &[Rule], stack: &Id, has_topic: bool) -> Option<StepResult> {
     let quoted = format!("\"{stack}\"");
     // CloudFormation shortens the name, NotificationRule, to fit a long stack name.
     let is_ours = |it: &&Rule| {
         it.name.contains("-Notif") && it.pattern.as_ref().is_some_and(|it| it.contains(&quoted))
     };
     let fix = "Clear NotificationTopicArn, and then set it again, which creates the rule";
-    let ours = rules.iter().find(is_ours);
-    is_enabled(ours.ok_or_else(|| broken("no rule sends notifications to the topic", fix))?)
+    let missing =
+        || has_topic.then(|| Err(broken("no rule sends notifications to the topic", fix)));
+    rules.iter().find(is_ours).map(is_enabled).or_else(missing)
 }
 
 fn is_enabled(
@@ -162,13 +164,15 @@ mod tests {
 
     #[test]
     fn only_the_stacks_own_notification_rule_counts() {
-        let judged = |name, suffix| {
+        let judged = |name, suffix, has_topic| {
             let pattern = format!(r#"{{"detail":{{"stack":["{}{suffix}"]}}}}"#, stack());
-            notification_rule(&[rule(name, true, Some(&pattern))], &stack()).is_ok()
+            let rules = [rule(name, false, Some(&pattern))];
+            notification_rule(&rules, &stack(), has_topic).map(|it| it.is_ok())
         };
-        assert!(judged("a-NotificationRule-X1", ""));
-        assert!(!judged("a-2-NotificationRule-X1", "-2"));
-        assert!(!judged("to-our-pager", ""));
+        assert_eq!(judged("a-NotificationRule-X1", "", false), Some(false));
+        assert_eq!(judged("a-2-NotificationRule-X1", "-2", false), None);
+        assert_eq!(judged("to-our-pager", "", false), None);
+        assert_eq!(judged("to-our-pager", "", true), Some(false));
     }
 
     #[test]

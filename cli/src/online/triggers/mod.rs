@@ -48,12 +48,11 @@ pub async fn check(session: &Session) -> Vec<(Option<Function>, Item)> {
     let mut items = join_all(session.stack.functions.iter().map(of_function))
         .await
         .concat();
-    if session.stack.has_notification_topic {
-        let judged = reader
-            .rules
-            .map(|it| judge::notification_rule(&it, &session.stack.id));
-        items.push((None, item("notification rule", judged)));
-    }
+    let stack = &session.stack;
+    let rules = reader.rules.as_deref().ok();
+    let notifications =
+        rules.and_then(|it| judge::notification_rule(it, &stack.id, stack.has_notification_topic));
+    items.extend(notifications.map(|it| (None, item("notification rule", Ok(it)))));
     items
 }
 
