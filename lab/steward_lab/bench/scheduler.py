@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 
+from .. import tools
 from ..placement.comparison import compare, rules_met, wrong_yeses
 from . import Results
 
@@ -14,7 +15,7 @@ RULES = 12
 
 def measure(results: Results) -> None:
     seeds = range(*map(int, os.environ.get("SEEDS", SEEDS).split(":")))
-    cases = compare(seeds)
+    cases = compare(seeds, tools.release_example(tools.PLACEMENT_EXAMPLE))
     results.record("clusters", len(seeds))
     for verdict in ("yes", "no", "undecided"):
         for is_placed, outcome in ((True, "placed"), (False, "left Pending")):

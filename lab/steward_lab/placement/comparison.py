@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ..cluster.client import RESOURCES, Object
 from ..cluster.control_plane import ControlPlane
@@ -38,9 +39,9 @@ def condition(pod: Object) -> Object:
 class Trial:
     """One seed. One Node is deleted and another is drained, in either order. Pending pods remain between the two."""
 
-    def __init__(self, plane: ControlPlane, seed: int) -> None:
+    def __init__(self, plane: ControlPlane, seed: int, program: Path | None) -> None:
         self.kube, self.seed, self.cluster = plane.kube, seed, RandomCluster(seed)
-        self.random = self.cluster.random
+        self.random, self.program = self.cluster.random, program
         # The pods that should exist. One that is preempted is created again, as its controller would.
         self.wanted = {pod.name: pod for pod in self.cluster.pods if not pod.is_terminating}
         self.barriers = 0
@@ -74,7 +75,7 @@ class Trial:
         before = self._pods().values()
         on_node = [pod["metadata"] for pod in before if pod["spec"].get("nodeName") == node]
         asked = [each for each in on_node if each["name"] in self.wanted and self.random.random() < 0.9]
-        found = ask(self.kube, node, is_gone, [each["uid"] for each in asked])
+        found = ask(self.kube, node, is_gone, [each["uid"] for each in asked], self.program)
         answers = {each["name"]: answer for each, answer in zip(asked, found, strict=True)}
 
         if is_gone:
@@ -156,7 +157,7 @@ class Trial:
         return wait_for(f"the scheduler to settle in seed {self.seed}", pods_if_settled, every=0.04)
 
 
-def compare(seeds: Iterable[int]) -> list[Case]:
+def compare(seeds: Iterable[int], program: Path | None = None) -> list[Case]:
     with closing(ControlPlane(flags=FLAGS, infra=None)) as plane:
         plane.start_scheduler()
         for name, labels in NAMESPACES.items():
@@ -166,7 +167,7 @@ def compare(seeds: Iterable[int]) -> list[Case]:
             plane.kube.request("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", body)
         body = {"metadata": {"name": RUNTIME_CLASS}, "handler": "sandbox", "overhead": {"podFixed": {"cpu": "250m"}}}
         plane.kube.request("POST", "/apis/node.k8s.io/v1/runtimeclasses", body)
-        return [case for seed in seeds for case in Trial(plane, seed).run()]
+        return [case for seed in seeds for case in Trial(plane, seed, program).run()]
 
 
 def wrong_yeses(cases: list[Case]) -> list[Case]:

@@ -48,9 +48,9 @@ def everywhere(kube: Kube, kind: str) -> list[Object]:
     return items
 
 
-def ask(kube: Kube, node: str, is_gone: bool, uids: list[str]) -> list[Answer]:
-    """One query about a cluster as it is now."""
-    with closing(Driver(tools.binaries()[tools.PLACEMENT_EXAMPLE])) as driver:
+def ask(kube: Kube, node: str, is_gone: bool, uids: list[str], program: Path | None = None) -> list[Answer]:
+    """One query about a cluster as it is now. The default program is the debug build."""
+    with closing(Driver(program or tools.binaries()[tools.PLACEMENT_EXAMPLE])) as driver:
         for kind in KINDS:
             driver.add(kind, json.dumps(everywhere(kube, kind)).encode())
         return driver.ask(node, is_gone, uids)
