@@ -1,6 +1,8 @@
 """One of the two clusters: its machines, its workloads, and the last look at them."""
 
+import time
 from contextlib import ExitStack, closing
+from datetime import datetime
 
 from helpers import mark
 
@@ -16,6 +18,15 @@ CLUSTER = "prod"
 TAGS = {"aws:eks:cluster-name": CLUSTER, f"kubernetes.io/cluster/{CLUSTER}": "owned"}
 # Each machine's zone. `home` is alone in its own, until an event launches its `successor`.
 ZONES = {"home": "a", "second": "b", "third": "c", "successor": "a"}
+# Time for the taint eviction controller to see a taint, on a busy host too. `timeAdded` is rounded down to a second.
+TAINT_SEEN_SECONDS = 3
+
+
+def has_evictions_scheduled(node):
+    """Kubernetes taints a Node a moment after it marks it NotReady, and evicts nothing from one that is deleted between
+    the two. Its pods are then all collected at once, much later. The matrix compares with Kubernetes at its best."""
+    taints = [it for it in node["spec"].get("taints", []) if it["effect"] == "NoExecute" and "timeAdded" in it]
+    return any(time.time() - datetime.fromisoformat(it["timeAdded"]).timestamp() > TAINT_SEEN_SECONDS for it in taints)
 
 
 class Arm(ExitStack):
@@ -34,7 +45,7 @@ class Arm(ExitStack):
         objects.clear(self.kube)
         self.machines = self.enter_context(closing(Machines(self.kube)))
         self.machines.probe = self._probe
-        self.enter_context(deleting_dead_nodes(self.kube, self.machines.instances))
+        self.enter_context(deleting_dead_nodes(self.kube, self.machines.instances, only_if=has_evictions_scheduled))
         self.launch("home")
         for workload in self.workloads.values():
             workload.create()
