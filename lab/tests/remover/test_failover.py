@@ -1,7 +1,7 @@
 """The main job, with the real controller manager and scheduler."""
 
 import pytest
-from helpers import SWEEP, changes, named_pods
+from helpers import SWEEP, changes, injector, named_pods
 
 from steward_lab.cluster import objects
 from steward_lab.cluster.attacher import EbsSeconds
@@ -51,6 +51,21 @@ def test_a_stateful_pod_moves_after_a_lost_race(world, remover, machines, home, 
     assert run.metric("RacesLost") == 1 and "empty-node-deleted" in run.outcomes(), run.items
     assert wait_for("the pod to run again", lambda: machines.running_on("db-0")) != home
     assert home not in machines.kube.names("nodes")
+
+
+def test_a_volume_moves_though_kubernetes_collects_a_pod_that_waits_for_an_injector(world, remover, machines, home):
+    kube = machines.kube
+    machines.frozen.add(home)
+    kube.delete("nodes", home)
+    objects.pod(kube, "starting", "has-no-kubelet", {"labels": {"app": "injector"}})
+    with injector(kube, policy="Ignore"):
+        world.ec2.enter(machines.instances[home], "terminated")
+        run = remover.deliver()
+    assert "the webhook default/injector" in run.reason("waiting") and named_pods(run, "pod-deleted") == []
+
+    # The remover is not called again, so only its empty Node can have freed the volume.
+    kube.delete("pods", "db-0")
+    assert wait_for("the pod to run again", lambda: machines.running_on("db-0")) != home
 
 
 @pytest.mark.parametrize(("state", "effect"), [("terminated", ""), ("stopped", "NoSchedule")])

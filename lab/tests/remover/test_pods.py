@@ -97,6 +97,57 @@ def test_an_injector_that_died_with_the_node_is_replaced_first(
     assert kube.names("pods") == ["new"] and kube.names("nodes") == []
 
 
+@pytest.mark.parametrize("replacement", ["becomes Ready", "never does"])
+@pytest.mark.parametrize("has_volume", [True, False], ids=["with a volume", "without"])
+@pytest.mark.parametrize("node_is_deleted", ["before the fence", "during the wait"])
+def test_pods_wait_for_the_injector_though_eks_deletes_their_node(
+    world, clock, remover, worker, kube, traffic, node_is_deleted, has_volume, replacement
+):
+    def replace():
+        objects.pod(kube, "new", "other", {"labels": {"app": "injector"}})
+
+    instance = worker(silent_for=MINUTE)
+    if has_volume:
+        objects.attachment(kube, "volume", "worker", instance)
+    traffic.on(real_delete_of("injector-worker"), before(replace), times=1)
+    with injector(kube, "worker", policy="Ignore"):
+        world.ec2.enter(instance, "terminated")
+        if node_is_deleted == "during the wait":
+            remover.deliver()
+        kube.delete("nodes", "worker")
+        for _ in range(2):
+            remover.stop()
+            run = remover.deliver()
+            assert kube.names("pods") == ["new", "worker-pod"] and not traffic.named("delete volumeattachments")
+            assert "the webhook default/injector" in run.reason("waiting") and run.metric("RacesLost") == 0
+            assert ("empty-node-deleted" in run.outcomes()) == has_volume
+
+        if replacement == "becomes Ready":
+            kube.patch("pods", "new", status={"conditions": [{"type": "Ready", "status": "True"}]})
+        else:
+            clock.advance(MINUTE)
+        run = remover.deliver()
+
+    assert kube.names("pods") == ["new"] and run.metric("RacesLost") == 1
+    assert len(traffic.named("delete volumeattachments")) == has_volume
+
+
+def test_a_sweep_lets_a_deleted_nodes_pods_wait_for_the_injector(clock, remover, worker, kube, traffic):
+    instance = worker(silent_for=MINUTE)
+    objects.attachment(kube, "volume", "worker", instance)
+    kube.delete("nodes", "worker")
+    instance.state = "terminated"
+    objects.pod(kube, "new", "other", {"labels": {"app": "injector"}})
+    with injector(kube, policy="Ignore"):
+        assert "the webhook default/injector" in remover.invoke(SWEEP).reason("waiting")
+        assert kube.names("pods") == ["new", "worker-pod"]
+
+        clock.advance(5 * MINUTE)
+        remover.invoke(SWEEP)
+
+    assert kube.names("pods") == ["new"] and traffic.named("delete volumeattachments")
+
+
 def test_a_jobs_pod_that_has_yet_to_start_waits_for_its_stopped_machine(remover, worker, kube, stop_after_a_hang):
     instance = worker()
     job_pod(kube)

@@ -258,7 +258,9 @@ impl Observe for Observer<'_> {
         let loses_most_pods = match dead {
             DeadMachine::ShuttingDown(_) => true,
             DeadMachine::Fenced(fence) => fence.scope == PodScope::Replaceable,
-            DeadMachine::Orphaned(_) => false,
+            DeadMachine::Orphaned(orphans) => {
+                orphans.name == NameUse::Unused && orphans.awaits_injectors_since.is_some()
+            }
         };
         let injectors = loses_most_pods.then(|| reads.webhooks.injectors(cx));
         let (workloads, injectors) = join(

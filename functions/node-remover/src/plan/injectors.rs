@@ -15,31 +15,59 @@ use super::step::Step;
 pub const MAX_WAIT: SignedDuration = SignedDuration::from_mins(1);
 pub const POLL_INTERVAL: Duration = Duration::from_secs(3);
 
+/// The Node that the pods are leaving, and since when.
+pub struct Departure<'a> {
+    node: &'a str,
+    /// The wait counts from here.
+    since: Timestamp,
+    /// A backend that was created after this is a replacement.
+    down_at: Timestamp,
+}
+
+impl<'a> Departure<'a> {
+    pub fn from_marked_node(node: &'a NodeFacts) -> Option<Self> {
+        let mark = node.marks.remover.as_ref()?;
+        Some(Self {
+            node: &node.name,
+            since: mark.at,
+            down_at: mark.down_at.unwrap_or(mark.at),
+        })
+    }
+
+    /// The mark went with the Node, so a backend that was created up to [`MAX_WAIT`] before `since`
+    /// counts as a replacement.
+    pub fn from_deleted_node(node: &'a str, since: Timestamp) -> Self {
+        Self {
+            node,
+            since,
+            down_at: since - MAX_WAIT,
+        }
+    }
+}
+
 /// The injectors that have no Ready backend elsewhere, and are about to get one. `is_leaving` says
-/// which pods leave the marked `node`.
+/// which pods leave the Node.
 pub fn awaited<'a>(
-    node: &NodeFacts,
+    departure: Option<Departure<'_>>,
     is_leaving: impl Fn(&PodFacts) -> bool,
     injectors: &'a [WebhookService],
     now: Timestamp,
 ) -> Vec<&'a WebhookService> {
-    let Some(mark) = &node.marks.remover else {
+    let Some(departure) = departure.filter(|it| now < it.since + MAX_WAIT) else {
         return Vec::new();
     };
-    let is_here = |pod: &PodFacts| pod.node == node.name;
+    let is_here = |pod: &PodFacts| pod.node == departure.node;
     let is_coming = |pod: &PodFacts| match is_here(pod) {
         true => is_leaving(pod),
         false => {
-            pod.created + CLOCK_SKEW >= mark.down_at.unwrap_or(mark.at)
+            pod.created + CLOCK_SKEW >= departure.down_at
                 && !pod.unschedulable
                 && pod.deletion == Deletion::NotAsked
         }
     };
     let is_awaited = |service: &&WebhookService| {
         let backends = || service.backends.iter();
-        now < mark.at + MAX_WAIT
-            && !backends().any(|pod| pod.is_serving() && !is_here(pod))
-            && backends().any(is_coming)
+        !backends().any(|pod| pod.is_serving() && !is_here(pod)) && backends().any(is_coming)
     };
     injectors.iter().filter(is_awaited).collect()
 }
@@ -90,7 +118,8 @@ mod tests {
             }];
             let fence = scene.marked(fenced_ago).fence();
             let is_leaving = |pod: &PodFacts| pod_action(pod, Some(&fence)) == PodAction::Delete;
-            let awaited = awaited(&fence.node, is_leaving, &injectors, NOW);
+            let departure = Departure::from_marked_node(&fence.node);
+            let awaited = awaited(departure, is_leaving, &injectors, NOW);
             assert!(!must_wait(&backend("dead", true, HOUR), &awaited));
             must_wait(&pod("db", Controller::Other), &awaited)
         };

@@ -128,7 +128,7 @@ mod tests {
         );
         // A second renewal means `held`.
         let for_the_lease = receives(QUIET_FOR, SEARCH_AGAIN_AFTER) + 2;
-        // Both count from the fence.
+        // These two waits run side by side.
         let for_webhooks = receives(injectors::MAX_WAIT, injectors::POLL_INTERVAL)
             .max(receives(MAX_VOLUME_WAIT, RETRY_INTERVAL));
         let needed = receives(UNREACHABLE_RETRY_FOR, MIN_BACK_OFF)

@@ -49,11 +49,13 @@ pub fn node(facts: &Facts, settings: &NodeSettings, now: Timestamp) -> (Plan, Op
                 state: State::Terminated,
                 ..
             }) => {
+                let since = facts.event.map_or(now, |event| event.first_seen);
                 let orphans = Orphans {
                     attachments: facts.orphaned_attachments.clone(),
                     name: name_use(facts),
                     was_removed_by_us: facts.was_removed,
                     is_recent: is_recent(facts, settings, now),
+                    awaits_injectors_since: (!facts.was_removed).then_some(since),
                 };
                 // The `terminated` event would settle who uses the name, but may be lost.
                 let is_racing = orphans.name == NameUse::Unknown;

@@ -11,6 +11,7 @@ use steward_nodes::pods::{Controller, PodFacts};
 use super::decide::ADOPTION_FIX;
 use super::deletions::{ForceDeletes, is_urgent};
 use super::evidence::CLOCK_SKEW;
+use super::injectors::{self, Departure};
 use super::orphaned_volumes::OrphanedVolumes;
 use super::pod_actions::{PodAction, pod_action};
 use super::removal::MIN_DELAY;
@@ -53,8 +54,14 @@ pub fn orphaned(
         "EC2 says terminated, and the Node has gone"
     };
 
+    let departure = to_delete.first().zip(orphans.awaits_injectors_since);
+    let departure = departure.map(|(pod, since)| Departure::from_deleted_node(&pod.node, since));
+    let awaited = injectors::awaited(departure, is_deletable, &workloads.injectors, now);
+    let (waiting, due): (Vec<_>, Vec<_>) = to_delete
+        .iter()
+        .partition(|pod| injectors::must_wait(pod, &awaited));
     let (urgent, others): (Vec<&PodFacts>, Vec<_>) =
-        to_delete.iter().partition(|pod| is_urgent(pod));
+        due.into_iter().partition(|pod: &&PodFacts| is_urgent(pod));
     let deletes = ForceDeletes {
         workloads,
         settings,
@@ -62,6 +69,18 @@ pub fn orphaned(
         may_start: false,
         awaits_webhooks: orphans.is_recent,
     };
+    if !waiting.is_empty() {
+        // The attachments stay until their pods are deleted. The empty Node doesn't wait: the injector
+        // may need a volume, and once Kubernetes has collected the pods, this target may not be found.
+        let mut first = deletes.of(&urgent);
+        first.extend(volumes.empty_node);
+        return PodPlans {
+            urgent: first.into(),
+            if_blocked: Vec::new().into(),
+            others: deletes.of(&others).into(),
+            staying: injectors::wait(&awaited, &waiting, reason).into(),
+        };
+    }
     // The empty Node frees only the volumes that no pod uses, so it needn't wait for every pod.
     let may_free_others = urgent.len() > 1 || !frees_volumes;
     let if_blocked = volumes.empty_node.clone().filter(|_| may_free_others);
@@ -119,7 +138,9 @@ pub fn is_untouched(node: &NodeFacts, has_lease: bool, lease: Option<Lease>) -> 
 
 /// The pods to delete, of those that are left under a deleted Node's name.
 pub fn deletable_orphans(pods: &[PodFacts]) -> Vec<&PodFacts> {
-    pods.iter()
-        .filter(|pod| pod_action(pod, None) == PodAction::Delete)
-        .collect()
+    pods.iter().filter(|pod| is_deletable(pod)).collect()
+}
+
+fn is_deletable(pod: &PodFacts) -> bool {
+    pod_action(pod, None) == PodAction::Delete
 }

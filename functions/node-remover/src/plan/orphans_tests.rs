@@ -3,11 +3,13 @@ use steward_core::instance::State::*;
 use steward_core::{Cause, Failure};
 use steward_nodes::attachments::Attachment;
 use steward_nodes::node::NodeFacts;
+use steward_nodes::pods::{Controller, PodFacts};
+use steward_nodes::webhooks::WebhookService;
 
 use super::outline::*;
 use super::scene::*;
 use super::{DeadMachine, NameUse, node};
-use crate::facts::{Namesakes, Registration};
+use crate::facts::{Namesakes, Registration, Workloads};
 
 #[test]
 fn an_empty_node_is_made_only_if_nobody_else_may_use_the_name() {
@@ -29,6 +31,42 @@ fn an_empty_node_is_made_only_if_nobody_else_may_use_the_name() {
     }
     assert_eq!(plan(NameUse::Unknown, none.clone()), " | Kept");
     assert_eq!(plan(NameUse::Taken, none), "RaceLost, detach db | ");
+}
+
+#[test]
+fn pods_and_their_attachments_wait_for_an_injector_that_is_on_its_way() {
+    let plan = |backend, pods| {
+        let injectors = vec![WebhookService {
+            name: String::new(),
+            backends: vec![backend],
+        }];
+        let workloads = Workloads {
+            injectors,
+            ..workloads(pods)
+        };
+        orphan_steps(NameUse::Unused, Ok(Vec::new()), workloads, volume("db"))
+    };
+    let dead = || pod("injector", Controller::ReplicaSet);
+    let starting = |age| PodFacts {
+        node: "other".into(),
+        ready: false,
+        created: ago(age),
+        ..dead()
+    };
+    assert_eq!(
+        plan(dead(), vec![dead(), db()]),
+        "empty node | recheck, delete injector, later db, await 3s"
+    );
+    assert_eq!(
+        plan(starting(55), vec![db()]),
+        "empty node | later db, await 3s"
+    );
+    assert!(plan(starting(HOUR), vec![db()]).ends_with("delete db, empty node, detach db | "));
+    // The injector's own volume must move before it can be Ready.
+    assert_eq!(
+        plan(with_volume(dead()), vec![with_volume(dead()), db()]),
+        "recheck, delete injector, empty node | later db, await 3s"
+    );
 }
 
 #[test]
@@ -87,7 +125,7 @@ fn an_attachment_is_not_deleted_while_kubernetes_may_be_waiting_for_the_attach()
             changed: ago(age),
             ..volume("db")
         };
-        orphan_steps(NameUse::Unused, Ok(Vec::new()), pods, attachment)
+        orphan_steps(NameUse::Unused, Ok(Vec::new()), workloads(pods), attachment)
     };
     assert!(plan(true, 1, vec![db()]).ends_with("delete db, empty node, await 3s | "));
     assert_eq!(plan(true, 119, vec![]), "await 3s | ");

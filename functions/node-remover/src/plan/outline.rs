@@ -81,13 +81,13 @@ pub fn after_a_lost_race(
     other_instances: Result<Vec<InstanceId>, Failure>,
     pods: Vec<PodFacts>,
 ) -> String {
-    orphan_steps(name, other_instances, pods, volume("db"))
+    orphan_steps(name, other_instances, workloads(pods), volume("db"))
 }
 
 pub fn orphan_steps(
     name: NameUse,
     other_instances: Result<Vec<InstanceId>, Failure>,
-    pods: Vec<PodFacts>,
+    workloads: Workloads,
     attachment: Attachment,
 ) -> String {
     let orphans = Orphans {
@@ -95,6 +95,7 @@ pub fn orphan_steps(
         name,
         was_removed_by_us: false,
         is_recent: true,
+        awaits_injectors_since: Some(NOW),
     };
     let unused_name = UnusedName {
         attachments: vec![attachment],
@@ -102,7 +103,7 @@ pub fn orphan_steps(
     };
     let workloads = Workloads {
         unused_name: Some(unused_name).filter(|_| name == NameUse::Unused),
-        ..workloads(pods)
+        ..workloads
     };
     let dead = DeadMachine::Orphaned(orphans);
     both(super::pods(&dead, &workloads, &Default::default(), NOW).unwrap())

@@ -9,7 +9,7 @@ use steward_nodes::journal::Entry;
 use steward_nodes::pods::{Controller, PodFacts};
 
 use super::deletions::{ForceDeletes, is_urgent};
-use super::injectors;
+use super::injectors::{self, Departure};
 use super::local_volumes::read_failures;
 use super::orphans::{deletable_orphans, orphaned};
 use super::pod_actions::{PodAction, is_lost_to_eviction, pod_action};
@@ -99,7 +99,8 @@ fn fenced(
     let actions = pod_actions(fence, workloads, now);
     let to_delete = with_action(&actions, PodAction::Delete);
     let is_leaving = |pod: &PodFacts| pod_action(pod, Some(fence)) == PodAction::Delete;
-    let awaited = injectors::awaited(&fence.node, is_leaving, &workloads.injectors, now);
+    let departure = Departure::from_marked_node(&fence.node);
+    let awaited = injectors::awaited(departure, is_leaving, &workloads.injectors, now);
     let (waiting, due): (Vec<_>, Vec<_>) = to_delete
         .iter()
         .partition(|pod| injectors::must_wait(pod, &awaited));

@@ -13,7 +13,7 @@ use steward_nodes::marks::taint;
 use steward_nodes::pods::{Controller, Deletion, PodFacts};
 
 use super::deletions::{after_a_recheck, is_urgent};
-use super::injectors;
+use super::injectors::{self, Departure};
 use super::step::{Disruption, PodDeletion, PodPlans, Shutdown};
 use crate::facts::Workloads;
 
@@ -24,7 +24,8 @@ pub fn shutting_down(
     now: Timestamp,
 ) -> PodPlans {
     let moves = |pod: &PodFacts| can_move(pod, shutdown);
-    let awaited = injectors::awaited(&shutdown.node, moves, &workloads.injectors, now);
+    let departure = Departure::from_marked_node(&shutdown.node);
+    let awaited = injectors::awaited(departure, moves, &workloads.injectors, now);
     let pods = workloads.pods.iter();
     let (waiting, due): (Vec<_>, Vec<_>) = pods
         .filter(|pod| moves(pod) && pod.deletion == Deletion::NotAsked)

@@ -170,6 +170,9 @@ pub struct Orphans {
     pub was_removed_by_us: bool,
     /// A webhook that is down, or a throttle, is still waited for.
     pub is_recent: bool,
+    /// When the event was first delivered. A sweep counts from now, so only the age of the injector's
+    /// replacement ends its wait. `None` if we deleted the Node, since the wait was over by then.
+    pub awaits_injectors_since: Option<Timestamp>,
 }
 
 /// Whether another machine uses a deleted Node's name.
